@@ -1,0 +1,6 @@
+"""A model of how Linux's perf_event core dispatches work between CPUs.
+
+The supported Python surface is `perfd.testing` and the `perfd_client` package.
+"""
+
+__version__ = "0.1.0"

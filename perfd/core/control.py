@@ -1,0 +1,102 @@
+"""Enable, disable, reset, pause and period: the ioctls, and their in-kernel relatives."""
+
+from collections.abc import Callable
+
+from perfd.core.calls import (
+    event_function_call,
+    event_function_local,
+    lock_children,
+    lock_context_of,
+)
+from perfd.core.context import CpuContext
+from perfd.core.event import ACTIVE, ERROR, INACTIVE, OFF, Event
+from perfd.core.operation import Operation, Steps
+from perfd.core.read import refresh
+from perfd.core.schedule import group_out, reschedule_for, switch_off, time_frozen
+from perfd.errors import Refusal
+
+Action = Callable[[Operation, Event], Steps[None]]
+
+
+def _enable_here(event: Event, cpu: CpuContext) -> None:
+    if event.state is not OFF:
+        return
+    ctx, leader = event.ctx, event.leader
+    with time_frozen(ctx, cpu):
+        event.set_state(INACTIVE)
+        ctx.count_cgroup_event(event, +1)
+        if ctx.is_active and event.can_count_on(cpu) and (leader is event or leader.oncpu):
+            reschedule_for(event, cpu)
+
+
+def _disable_here(event: Event, cpu: CpuContext) -> None:
+    if event.state < INACTIVE:
+        return
+    event.ctx.update_time_for(event, cpu)
+    if event.leader is event:
+        group_out(event)
+    switch_off(event, OFF)
+
+
+def enable(op: Operation, event: Event) -> Steps[None]:
+    """`_perf_event_enable`: the only way out of the error state."""
+    if event.state is ERROR:
+        event.state = OFF
+    if event.state is OFF:
+        yield from event_function_call(op, event, _enable_here)
+
+
+def disable(op: Operation, event: Event) -> Steps[None]:
+    if event.state > OFF:
+        yield from event_function_call(op, event, _disable_here)
+
+
+def reset(op: Operation, event: Event) -> Steps[None]:
+    """Zero the count. The times stay, and so do the counts of children that have exited."""
+    yield from refresh(op, event)
+    event.count = 0
+
+
+def ioctl(op: Operation, event: Event, action: Action, whole_group: bool) -> Steps[None]:
+    """Apply an action to an event or its group, and to all of their inherited copies."""
+    with (yield from lock_context_of(op, event)):
+        for member in (event.leader, *event.leader.siblings) if whole_group else (event,):
+            with (yield from lock_children(op, member)):
+                yield from action(op, member)
+                for child in member.children:
+                    yield from action(op, child)
+                    yield
+
+
+def enable_local(cpu: CpuContext, event: Event) -> None:
+    event_function_local(cpu, event, _enable_here)
+
+
+def disable_local(cpu: CpuContext, event: Event) -> None:
+    event_function_local(cpu, event, _disable_here)
+
+
+def pause(op: Operation, event: Event, *, reset: bool) -> Steps[int]:
+    """`perf_event_pause`: disable, read and perhaps reset, with nobody able to get in between."""
+    if event.attr.inherit:
+        raise Refusal("EINVAL", "pause would miss an inherited event's children; use disable")
+    with (yield from lock_context_of(op, event)):
+        yield from disable(op, event)
+        count = event.count
+        if reset:
+            event.count = 0
+        return count
+
+
+def set_period(op: Operation, event: Event, period: int) -> Steps[None]:
+    """`perf_event_period`. It costs a call even when the event is disabled."""
+    if not event.period:
+        raise Refusal("EINVAL", "the event does not sample: open it with a period")
+
+    def restart(event: Event, cpu: CpuContext) -> None:
+        if event.state is ACTIVE:
+            event.pmu.read(event, cpu)
+        event.period = period
+
+    with (yield from lock_context_of(op, event)):
+        yield from event_function_call(op, event, restart)

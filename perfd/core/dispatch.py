@@ -1,0 +1,113 @@
+"""Mailboxes, and the stepping of operations (`kernel/smp.c`).
+
+A machine's history is the order of two kinds of step: `start` an operation, and `serve` a CPU's
+mailbox. Whoever drives the dispatcher picks that order; everything else follows from it.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import cast
+
+from perfd.core.context import CpuContext
+from perfd.core.operation import CrossCall, Operation
+from perfd.errors import Refusal
+from perfd.hardware.ledger import Ledger
+
+
+class Dispatcher:
+    def __init__(self, cpus: list[CpuContext], ledger: Ledger) -> None:
+        self.ledger = ledger
+        #: Only CPUs with mail have an entry.
+        self.mailboxes: dict[CpuContext, list[Operation]] = {}
+        #: Operations that have ended, for the driver to collect.
+        self.finished: deque[Operation] = deque()
+        #: Told of each CPU whose mailbox stops being empty.
+        self.signal: Callable[[CpuContext], None] = lambda cpu: None
+        #: Asked at each breather in long work whether to leave the rest to `run`.
+        self.should_pause: Callable[[], bool] = lambda: False
+        self._cpus = cpus
+        self._runnable: deque[tuple[Operation, object]] = deque()
+        # A CPU has one synchronous call in flight, at the head of its line.
+        self._outgoing: dict[CpuContext, deque[Operation]] = {}
+
+    @property
+    def paused(self) -> bool:
+        """Whether a step is unfinished. If so, `run` must finish it before any other begins."""
+        return bool(self._runnable)
+
+    def start(self, op: Operation) -> None:
+        if self._resume(op, None) and self._runnable:
+            self.run()
+
+    def serve(self, cpu: CpuContext) -> None:
+        """Run every function queued for a CPU, oldest first, then let their callers go on."""
+        for op in self.mailboxes.pop(cpu):
+            self._runnable.append((op, cast(CrossCall, op.waits_for).function(cpu)))
+            self._outgoing[op.cpu].popleft()
+            self._send_next(op.cpu)
+        self.run()
+
+    def wake(self, op: Operation) -> None:
+        self._runnable.append((op, None))
+
+    def run(self) -> None:
+        while self._runnable and self._resume(*self._runnable.popleft()):
+            pass
+
+    def ahead_of(self, op: Operation) -> Operation | None:
+        """The operation whose call must return before this one's can be sent."""
+        head = self._outgoing[op.cpu][0]
+        return None if head is op else head
+
+    def _resume(self, op: Operation, value: object) -> bool:
+        """Run an operation until it waits or ends; False if it paused instead."""
+        if not op.cpu.online:
+            # Hotplug moves threads off a CPU.
+            op.cpu = next(cpu for cpu in self._cpus if cpu.online)
+        try:
+            while (wait := op.steps.send(value)) is None:
+                value = None
+                if self.should_pause():
+                    op.waits_for = None
+                    self._runnable.appendleft((op, None))
+                    return False
+        except StopIteration as end:
+            op.result = end.value
+            if op.locks:
+                self.ledger.locks(op.cpu, op.cause, op.locks)
+        except Refusal as refusal:
+            op.refusal = refusal.with_traceback(None)
+        else:
+            op.waits_for = wait
+            if type(wait) is CrossCall:
+                line = self._outgoing.get(op.cpu)
+                if line is None:
+                    line = self._outgoing[op.cpu] = deque()
+                line.append(op)
+                if len(line) == 1:
+                    self._send_next(op.cpu)
+            return True
+        op.waits_for = None
+        self.finished.append(op)
+        return True
+
+    def _send_next(self, sender: CpuContext) -> None:
+        line = self._outgoing[sender]
+        while line:
+            op = line[0]
+            target = cast(CrossCall, op.waits_for).target
+            if target.online:
+                self._enqueue(op, target)
+                return
+            self.wake(line.popleft())
+
+    def _enqueue(self, op: Operation, target: CpuContext) -> None:
+        """Only the first call signals: the CPU drains its whole queue, so the rest ride along."""
+        op.xcalls.append(target.number)
+        mailbox = self.mailboxes.get(target)
+        self.ledger.cross_call(target, op.cause, signalled=mailbox is None)
+        if mailbox is None:
+            self.mailboxes[target] = [op]
+            self.signal(target)
+        else:
+            mailbox.append(op)

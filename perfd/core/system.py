@@ -1,0 +1,41 @@
+"""Everything that the core knows about one machine."""
+
+from collections.abc import Iterable
+from typing import get_args
+
+from perfd.core.cgroup import Cgroup
+from perfd.core.context import CpuContext
+from perfd.core.dispatch import Dispatcher
+from perfd.core.driver import Pmu
+from perfd.core.operation import Mutex
+from perfd.hardware.clock import Clock
+from perfd.hardware.cpu import Place, Scope
+from perfd.hardware.ledger import Ledger
+
+SCOPES: tuple[Scope, ...] = get_args(Scope)
+
+
+class System:
+    def __init__(self, places: Iterable[Place], pmus: Iterable[Pmu]) -> None:
+        """`places` holds CPUs 0 to N, in order, and at least one is online."""
+        self.clock = Clock()
+        self.ledger = Ledger()
+        self.root_cgroup = Cgroup(0, None)
+        self.cpus = [CpuContext(place, self.clock, self.root_cgroup) for place in places]
+        self.boot_cpu = next(cpu for cpu in self.cpus if cpu.online)
+        self.dispatcher = Dispatcher(self.cpus, self.ledger)
+        self.pmus = {pmu.name: pmu for pmu in pmus}
+        for position, pmu in enumerate(self.pmus.values()):
+            pmu.type = position
+        self.hotplug_mutex = Mutex()
+        #: For each scope and each of its domains, the CPU in a scoped PMU's `cpumask`.
+        self.readers: dict[Scope, dict[tuple[int, ...], CpuContext]] = {
+            scope: {} for scope in SCOPES
+        }
+        for cpu in self.cpus:
+            if cpu.online:
+                self.offer_as_reader(cpu)
+
+    def offer_as_reader(self, cpu: CpuContext) -> None:
+        for scope, readers in self.readers.items():
+            readers.setdefault(cpu.domain(scope), cpu)

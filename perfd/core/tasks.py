@@ -1,0 +1,114 @@
+"""Context switches, fork, exit, and moves between cgroups.
+
+Every switch goes through idle, so Linux's swapping of cloned contexts never applies.
+"""
+
+from perfd.core.calls import lock_children, lock_context, task_function_call
+from perfd.core.cgroup import Cgroup
+from perfd.core.context import Context, CpuContext, Task, queue_key
+from perfd.core.event import BOTH_CLASSES, DEAD, EXIT, FLEXIBLE, INACTIVE, OFF, PINNED, Event
+from perfd.core.membership import attach, remove_here
+from perfd.core.operation import Operation, Steps
+from perfd.core.schedule import context_out, everything_in, follow_cgroup
+from perfd.errors import Refusal
+
+
+def _go_idle(cpu: CpuContext) -> None:
+    if cpu.current is None:
+        return
+    if cpu.task_ctx is not None:
+        context_out(cpu.task_ctx, cpu, BOTH_CLASSES, None)
+    cpu.current = None
+    cpu.busy = False
+    follow_cgroup(cpu)
+
+
+def sleep(task: Task) -> None:
+    if task.running:
+        _go_idle(task.cpu)
+
+
+def run(task: Task, cpu: CpuContext) -> None:
+    if cpu.current is task:
+        return
+    _go_idle(cpu)
+    sleep(task)
+    task.cpu = cpu
+    cpu.current = task
+    cpu.busy = True
+    follow_cgroup(cpu)
+    ctx = task.ctx
+    if ctx.events:
+        if any(part.groups[PINNED].queues for part in ctx.pmu_contexts.values()):
+            context_out(cpu.ctx, cpu, FLEXIBLE, None)
+        everything_in(cpu, ctx, None)
+
+
+def move(op: Operation, task: Task, cgroup: Cgroup) -> Steps[None]:
+    """`perf_cgroup_attach`."""
+    if task.cgroup is not cgroup:
+        task.cgroup = cgroup
+        yield from task_function_call(op, task, follow_cgroup)
+
+
+def fork(op: Operation, parent: Task, child: Task) -> Steps[None]:
+    """Copy the parent's inherited groups into a new task (`perf_event_init_task`)."""
+    if not parent.ctx.events:
+        return
+    with (yield from lock_context(op, parent.ctx)):
+        if parent.exited:
+            raise Refusal("ESRCH", "the parent exited while this call waited")
+        leaders = [each for each in parent.ctx.events if each.leader is each and each.attr.inherit]
+        leaders.sort(
+            key=lambda each: (each.priority, queue_key(each), each.pmu_ctx.pmu.type, each.group_index)
+        )
+        for leader in leaders:
+            new_leader = yield from _inherit(op, leader, child.ctx, None)
+            for sibling in leader.siblings:
+                yield from _inherit(op, sibling, child.ctx, new_leader)
+            if new_leader is not None:
+                new_leader.generation = leader.generation
+
+
+def _inherit(
+    op: Operation, source: Event, ctx: Context, leader: Event | None
+) -> Steps[Event | None]:
+    """The family is flat: a grandchild hangs off the user's event, but has its parent's state."""
+    root = source.parent or source
+    state = INACTIVE if source.state >= INACTIVE else OFF
+    with (yield from lock_children(op, root)):
+        if root.state is DEAD:
+            return None
+        copy = Event(root.pmu, root.attr, root.cpu, leader=leader)
+        copy.parent = root
+        copy.state = state
+        copy.period = root.period
+        ctx.adopt(copy, root.pmu_ctx.pmu)
+        attach(copy)
+        root.children[copy] = None
+        return copy
+
+
+def exit_task(op: Operation, task: Task) -> Steps[None]:
+    """`perf_event_exit_task`: children hand their counts to their parents, and go."""
+    ctx = task.ctx
+    op.locks += bool(ctx.events)
+    with (yield from ctx.mutex.acquire(op)):
+        sleep(task)
+        task.exited = True
+        for event in reversed(list(ctx.events)):
+            root = event.parent
+            if root is None:
+                remove_here(event, op.cpu, EXIT, ungroup=False)
+            else:
+                with (yield from lock_children(op, root)):
+                    remove_here(event, op.cpu, EXIT, ungroup=True)
+                    ctx.disown(event)
+                    del root.children[event]
+                    count, enabled, running = root.exited_totals
+                    root.exited_totals = (
+                        count + event.count,
+                        enabled + event.enabled,
+                        running + event.running,
+                    )
+            yield

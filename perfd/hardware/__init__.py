@@ -1,0 +1,1 @@
+"""What perf runs on: CPUs, their layout, the clock, and the ledger of disturbances."""
