@@ -1,0 +1,234 @@
+"""The `event.*` methods."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from perfd.api.request import Request
+from perfd.api.table import method
+from perfd.core import control, lifecycle, read
+from perfd.core.event import Attr, Event
+from perfd.core.operation import Steps
+from perfd.errors import Refusal, quoted
+from perfd.machine.description import INT64_MAX, Name, Natural, Strict, doc
+
+COUNTER_MASK = 2**64 - 1
+EVENT_STRING_LENGTH_MAX = 1024
+
+Caller = Annotated[int | None, doc("The CPU that the calling code runs on; by default CPU 0.")]
+Keep = Annotated[bool, doc("Outlive the connection that made it.")]
+XCalls = Annotated[list[int], doc("The CPUs that this call sent a cross-call to, in order.")]
+_Enabled = Annotated[int, doc("Nanoseconds enabled.")]
+_Running = Annotated[int, doc("Nanoseconds on a counter.")]
+
+
+class OpenArguments(Strict):
+    name: Annotated[Name, doc("Your name for it, unique in the machine.")]
+    event: Annotated[str, Meta(max_length=EVENT_STRING_LENGTH_MAX), doc("Such as `hw/a/`.")]
+    cpu: Annotated[int | None, doc("Count on this CPU; with `task`, only there.")] = None
+    task: Annotated[Name | None, doc("Count while this task runs.")] = None
+    cgroup: Annotated[Name | None, doc("With `cpu`: count while its tasks run there.")] = None
+    group: Annotated[Name | None, doc("The leader of the group to join.")] = None
+    disabled: Annotated[bool, doc("Start off.")] = False
+    pinned: Annotated[bool, doc("Always have a counter, or go into error.")] = False
+    exclusive: Annotated[bool, doc("Do not share the PMU with other groups.")] = False
+    inherit: Annotated[bool, doc("Count in the task's future children too.")] = False
+    period: Annotated[Natural, doc("Sample every so many occurrences; 0 only counts.")] = 0
+    keep: Keep = False
+    caller: Caller = None
+
+
+class EventArguments(Strict):
+    name: Annotated[Name, doc("The event.")]
+    caller: Caller = None
+
+
+class IoctlArguments(EventArguments):
+    group: Annotated[bool, doc("Act on its whole group (`PERF_IOC_FLAG_GROUP`).")] = False
+
+
+class PauseArguments(EventArguments):
+    reset: Annotated[bool, doc("Zero the count afterwards.")] = False
+
+
+class PeriodArguments(EventArguments, kw_only=True):
+    period: Annotated[int, Meta(ge=1, le=INT64_MAX), doc("The new sample period.")]
+
+
+class Called(Struct):
+    xcalls: XCalls
+
+
+class Opened(Struct):
+    name: Annotated[str, doc("As given.")]
+    xcalls: XCalls
+
+
+class Paused(Struct):
+    value: Annotated[int, doc("The count when it stopped.")]
+    xcalls: XCalls
+
+
+class Reading(Struct):
+    value: Annotated[int, doc("The count, modulo 2⁶⁴.")]
+    enabled: _Enabled
+    running: _Running
+    xcalls: XCalls
+
+
+class GroupReading(Struct):
+    values: Annotated[list[int], doc("The counts, leader first.")]
+    enabled: _Enabled
+    running: _Running
+    xcalls: XCalls
+
+
+class EventInfo(Struct):
+    state: Annotated[Literal["active", "inactive", "off", "error", "exit"], doc("Its state.")]
+    oncpu: Annotated[int | None, doc("The CPU that it is counting on.")]
+    xcalls: XCalls
+
+
+def _target(request: Request, args: EventArguments) -> Event:
+    request.call_from(args.caller)
+    return _open_event(request, args.name, "name")
+
+
+def _open_event(request: Request, name: str, argument: str) -> Event:
+    event = request.machine.events.find(name, argument)
+    if event.closed:
+        raise Refusal("ENOENT", f"{argument}: event {quoted(name)} is being closed")
+    return event
+
+
+def _reading(request: Request, value: int, enabled: int, running: int) -> Reading:
+    return Reading(
+        value & COUNTER_MASK, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls
+    )
+
+
+@method(
+    "event.open",
+    EEXIST="the name is in use",
+    ENOENT="the machine has no such PMU or event",
+    EINVAL="no target; a target that the PMU cannot count; a member that does not suit its group",
+    ESRCH="the task has exited",
+    ENODEV="the CPU is offline, or the leader's task or CPU has gone",
+    E2BIG="the group is too large to read",
+)
+def open_(request: Request, args: OpenArguments) -> Steps[Opened]:
+    """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`."""
+    machine = request.machine
+    request.call_from(args.caller)
+    with machine.events.reserving(args.name):
+        pmu, config = machine.resolve(args.event)
+        task = None if args.task is None else machine.tasks.find(args.task, "task")
+        event = Event(
+            pmu,
+            Attr(config, args.disabled, args.pinned, args.exclusive, args.inherit, args.period),
+            cpu=None if args.cpu is None else machine.cpu(args.cpu),
+            cgroup=None if args.cgroup is None else machine.cgroup(args.cgroup),
+            leader=None if args.group is None else _open_event(request, args.group, "group"),
+        )
+        yield from lifecycle.open_event(request, event, task)
+        machine.events.add(args.name, event, None if args.keep else request.owner)
+    return Opened(args.name, request.xcalls)
+
+
+@method("event.close")
+def close(request: Request, args: EventArguments) -> Steps[Called]:
+    """Close an event: the last `close(2)`. A leader's siblings go on, each by itself."""
+    yield from lifecycle.close_event(request, _target(request, args))
+    request.machine.events.remove(args.name)
+    return Called(request.xcalls)
+
+
+@method("event.enable")
+def enable(request: Request, args: IoctlArguments) -> Steps[Called]:
+    """Enable an event and its inherited copies, clearing any error: `PERF_EVENT_IOC_ENABLE`."""
+    yield from control.ioctl(request, _target(request, args), control.enable, args.group)
+    return Called(request.xcalls)
+
+
+@method("event.disable")
+def disable(request: Request, args: IoctlArguments) -> Steps[Called]:
+    """Disable an event and its inherited copies: `PERF_EVENT_IOC_DISABLE`."""
+    yield from control.ioctl(request, _target(request, args), control.disable, args.group)
+    return Called(request.xcalls)
+
+
+@method("event.reset")
+def reset(request: Request, args: IoctlArguments) -> Steps[Called]:
+    """Zero the count, but not the times: `PERF_EVENT_IOC_RESET`."""
+    yield from control.ioctl(request, _target(request, args), control.reset, args.group)
+    return Called(request.xcalls)
+
+
+_WRONG_CPU = "the event lives on another CPU than the caller's"
+
+
+@method("event.enable_local", EINVAL=_WRONG_CPU)
+def enable_local(request: Request, args: EventArguments) -> Called:
+    """Enable an event from its own CPU, with no lock and no cross-call: `event_function_local`."""
+    event = _target(request, args)
+    control.enable_local(request.cpu, event)
+    return Called([])
+
+
+@method("event.disable_local", EINVAL=_WRONG_CPU)
+def disable_local(request: Request, args: EventArguments) -> Called:
+    """Disable an event from its own CPU, with no lock and no cross-call."""
+    event = _target(request, args)
+    control.disable_local(request.cpu, event)
+    return Called([])
+
+
+@method("event.pause", EINVAL="the event is inherited")
+def pause(request: Request, args: PauseArguments) -> Steps[Paused]:
+    """Disable, read and optionally reset under one hold of the mutex: `perf_event_pause`."""
+    value = yield from control.pause(request, _target(request, args), reset=args.reset)
+    return Paused(value & COUNTER_MASK, request.xcalls)
+
+
+@method("event.period", EINVAL="the event was opened without a period")
+def period(request: Request, args: PeriodArguments) -> Steps[Called]:
+    """Change the sample period: `perf_event_period`."""
+    yield from control.set_period(request, _target(request, args), args.period)
+    return Called(request.xcalls)
+
+
+_IN_ERROR = "the event is in error, where Linux returns end-of-file"
+
+
+@method("event.read", ENODATA=_IN_ERROR)
+def read_(request: Request, args: EventArguments) -> Steps[Reading]:
+    """Read an event, summed over its inherited copies: `read(2)`."""
+    return _reading(request, *(yield from read.read(request, _target(request, args))))
+
+
+@method("event.read_group", ENODATA=_IN_ERROR, ECHILD="a child has an older shape of the group")
+def read_group(request: Request, args: EventArguments) -> Steps[GroupReading]:
+    """Read the event's whole group at once: `read(2)` with `PERF_FORMAT_GROUP`."""
+    counts, enabled, running = yield from read.read_group(request, _target(request, args))
+    values = [count & COUNTER_MASK for count in counts]
+    return GroupReading(values, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls)
+
+
+@method(
+    "event.read_local",
+    EINVAL="the counter is out of the caller's reach, or the event's task is not current there",
+    EBUSY="the event is pinned and not on a counter",
+    EOPNOTSUPP="the event is inherited",
+)
+def read_local(request: Request, args: EventArguments) -> Reading:
+    """Read with no lock and no cross-call, as BPF does: `perf_event_read_local`."""
+    event = _target(request, args)
+    return _reading(request, *read.read_local(request.cpu, event))
+
+
+@method("event.info")
+def info(request: Request, args: EventArguments) -> EventInfo:
+    """Look at an event's state, without disturbing anything."""
+    event = _target(request, args)
+    oncpu = None if event.oncpu is None else event.oncpu.number
+    return EventInfo(event.state.name.lower(), oncpu, [])  # type: ignore[arg-type]

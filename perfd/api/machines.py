@@ -1,0 +1,97 @@
+"""The `machine.*` methods."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from perfd.api.request import Request
+from perfd.api.table import Done, NoArguments, connection_method, method
+from perfd.core.driver import ContextKind, Pmu
+from perfd.core.event import READ_ACTIVE_PKG, READ_ANY_CPU
+from perfd.machine.description import Description, Name, Strict, doc
+
+
+class CreateArguments(Description):
+    name: Annotated[Name | None, doc("Without one, it is private to this connection.")] = None
+
+
+class MachineArguments(Strict):
+    name: Annotated[Name, doc("The machine.")]
+
+
+class Created(Struct):
+    cpus: Annotated[int, doc("How many CPUs it has.")]
+
+
+class MachineNames(Struct):
+    machines: Annotated[list[str], doc("Private machines are not listed.")]
+
+
+class CpuInfo(Struct, gc=False):
+    """A CPU's place and state."""
+
+    cpu: Annotated[int, doc("Its number.")]
+    package: Annotated[int, doc("Its package.")]
+    core: Annotated[int, doc("Its core.")]
+    online: Annotated[bool, doc("Whether it is plugged in.")]
+    busy: Annotated[bool, doc("Whether a task is running on it.")]
+
+
+class PmuInfo(Struct):
+    """A PMU, and the events that it has names for."""
+
+    name: Annotated[str, doc("Its name.")]
+    context: Annotated[ContextKind, doc("`none` has no per-task events.")]
+    counters: Annotated[int | None, doc("On each CPU; nil for no limit.")]
+    reach: Annotated[str, doc("Whence a read is free: `cpu`, a scope, `package` or `any`.")]
+    events: Annotated[list[str], doc("Its events' names.")]
+
+
+class MachineInfo(Struct):
+    cpus: Annotated[list[CpuInfo], doc("By CPU number.")]
+    pmus: Annotated[list[PmuInfo], doc("In order of type.")]
+    events: Annotated[int, doc("How many are open.")]
+    tasks: Annotated[int, doc("How many have names.")]
+    now: Annotated[int, doc("The clock, in nanoseconds.")]
+
+
+connection_method(
+    "machine.create",
+    CreateArguments,
+    Created,
+    "Build a machine and point this connection at it. A private one ends with the connection, "
+    "or when the connection turns to another; a named one lasts until `machine.destroy`.",
+    EEXIST="the name is in use",
+)
+connection_method(
+    "machine.use", MachineArguments, Done, "Point this connection at a named machine."
+)
+connection_method(
+    "machine.destroy",
+    MachineArguments,
+    Done,
+    "End a named machine and all that is in it. Calls on it get `ENODEV` from then on.",
+)
+connection_method("machine.list", NoArguments, MachineNames, "List the named machines.")
+
+
+def _reach(pmu: Pmu) -> str:
+    if pmu.event_caps & READ_ANY_CPU:
+        return "any"
+    return "package" if pmu.event_caps & READ_ACTIVE_PKG else pmu.scope or "cpu"
+
+
+@method("machine.info")
+def info(request: Request, args: NoArguments) -> MachineInfo:
+    """Describe the machine that this connection points at."""
+    machine, system = request.machine, request.machine.system
+    return MachineInfo(
+        [CpuInfo(cpu.number, cpu.package, cpu.core, cpu.online, cpu.busy) for cpu in system.cpus],
+        [
+            PmuInfo(pmu.name, pmu.context, pmu.counters, _reach(pmu), list(pmu.event_names()))
+            for pmu in system.pmus.values()
+        ],
+        len(machine.events.items),
+        len(machine.tasks.items),
+        system.clock.now,
+    )

@@ -1,0 +1,75 @@
+"""How a method gets into the table."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from msgspec import Struct
+
+from perfd.api.request import Request
+from perfd.core.operation import Steps
+from perfd.errors import Refusal, no_such
+from perfd.machine.description import Strict
+
+Handler = Callable[[Request, Any], Steps[Struct]]
+F = TypeVar("F", bound=Callable[..., object])
+
+
+class NoArguments(Strict):
+    pass
+
+
+class Done(Struct):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    name: str
+    arguments: type[Struct]
+    reply: type[Struct]
+    doc: str
+    #: Errno → when, besides the refusals that any method can give.
+    errors: Mapping[str, str]
+    #: None for a method about the connection, which the daemon answers itself.
+    handler: Handler | None
+
+
+METHODS: dict[str, Method] = {}
+
+
+def find_method(name: str) -> Method:
+    try:
+        return METHODS[name]
+    except KeyError:
+        raise Refusal("ENOSYS", no_such("method", name, sorted(METHODS))) from None
+
+
+def describe(name: str, function: Callable[..., Any], errors: Mapping[str, str]) -> Method:
+    """A handler's annotations give its types, and its docstring its help."""
+    hints = get_type_hints(function)
+    doc = " ".join((function.__doc__ or "").split())
+    if inspect.isgeneratorfunction(function):
+        return Method(name, hints["args"], get_args(hints["return"])[-1], doc, errors, function)
+
+    def immediate(request: Request, args: Any) -> Steps[Struct]:
+        reply: Struct = function(request, args)
+        return reply
+        yield  # Makes this a generator, though it never waits.
+
+    return Method(name, hints["args"], hints["return"], doc, errors, immediate)
+
+
+def method(name: str, **errors: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        METHODS[name] = describe(name, function, errors)
+        return function
+
+    return register
+
+
+def connection_method(
+    name: str, arguments: type[Struct], reply: type[Struct], doc: str, **errors: str
+) -> None:
+    METHODS[name] = Method(name, arguments, reply, doc, errors, None)
