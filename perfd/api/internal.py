@@ -6,7 +6,7 @@ from perfd.api.request import Request
 from perfd.api.table import Done, NoArguments, describe
 from perfd.api.tasks import pass_time
 from perfd.core.lifecycle import close_event
-from perfd.core.operation import Steps
+from perfd.core.operation import BREATHER, Steps
 from perfd.core.tasks import exit_task
 from perfd.errors import Refusal
 
@@ -20,12 +20,12 @@ def _release(request: Request, args: NoArguments) -> Steps[Done]:
             if not event.closed:
                 yield from close_event(request, event)
                 events.remove(name)
-        yield
+        yield BREATHER
     for name, task in tasks.owned_by(request.owner):
         yield from exit_task(request, task)
         if tasks.items.get(name) is task:
             tasks.remove(name)
-        yield
+        yield BREATHER
     return Done()
 
 

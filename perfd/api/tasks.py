@@ -121,7 +121,9 @@ def create_cgroup(request: Request, args: CgroupArguments) -> Done:
     cgroups = request.machine.cgroups
     parent = request.machine.cgroup(args.parent, "parent")
     if len(parent.lineage) > CGROUP_DEPTH_MAX:
-        raise Refusal("ENOSPC", f"{quoted(args.name)}: cgroups nest to a limit of {CGROUP_DEPTH_MAX}")
+        raise Refusal(
+            "ENOSPC", f"{quoted(args.name)}: cgroups nest to a limit of {CGROUP_DEPTH_MAX}"
+        )
     with cgroups.reserving(args.name):
         cgroups.add(args.name, Cgroup(len(cgroups.items) + 1, parent), None)
     return Done()

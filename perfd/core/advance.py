@@ -12,7 +12,7 @@ from itertools import chain
 
 from perfd.core.context import CpuContext, PmuContext
 from perfd.core.event import FLEXIBLE, OFF, Event
-from perfd.core.operation import Steps
+from perfd.core.operation import BREATHER, Steps
 from perfd.core.rotation import ROTATION_NS, armed_pmus, fire_timer, yielding_order
 from perfd.core.system import System
 from perfd.errors import Refusal
@@ -70,7 +70,7 @@ class _Rotor:
             self.armed = [pmu for pmu in self.armed if cpu.pmus[pmu].timer_armed]
             if not self.armed:
                 return
-            yield
+            yield BREATHER
 
     def _find_period(self) -> Steps[int]:
         """Step until the order repeats. Brent's method, so that only one order is remembered."""

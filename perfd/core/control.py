@@ -10,7 +10,7 @@ from perfd.core.calls import (
 )
 from perfd.core.context import CpuContext
 from perfd.core.event import ACTIVE, ERROR, INACTIVE, OFF, Event
-from perfd.core.operation import Operation, Steps
+from perfd.core.operation import BREATHER, Operation, Steps
 from perfd.core.read import refresh
 from perfd.core.schedule import group_out, reschedule_for, switch_off, time_frozen
 from perfd.errors import Refusal
@@ -65,7 +65,7 @@ def ioctl(op: Operation, event: Event, action: Action, whole_group: bool) -> Ste
                 yield from action(op, member)
                 for child in member.children:
                     yield from action(op, child)
-                    yield
+                    yield BREATHER
 
 
 def enable_local(cpu: CpuContext, event: Event) -> None:

@@ -8,7 +8,7 @@ from perfd.core.context import CpuContext
 from perfd.core.driver import Pmu
 from perfd.core.event import INACTIVE, OFF
 from perfd.core.membership import install, remove, remove_here
-from perfd.core.operation import Operation, Steps
+from perfd.core.operation import BREATHER, Operation, Steps
 from perfd.core.system import System
 from perfd.errors import Refusal
 from perfd.hardware.cpu import Scope
@@ -44,7 +44,7 @@ def offline(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:
             ctx.timeline.running = False
             for event in reversed(list(ctx.events)):
                 remove_here(event, cpu, ungroup=True)
-                yield
+                yield BREATHER
             cpu.online = cpu.dying = False
 
 
@@ -69,7 +69,7 @@ def _migrate(op: Operation, pmu: Pmu, source: CpuContext, heir: CpuContext) -> S
         for event in reversed(events):
             yield from remove(op, event, ungroup=False)
             source.ctx.disown(event)
-            yield
+            yield BREATHER
         # Siblings go first, so that a group starts whole when its leader arrives.
         for event in sorted(events, key=lambda event: event.leader is event):
             event.cpu = heir

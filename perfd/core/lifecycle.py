@@ -5,7 +5,7 @@ from perfd.core.context import Context, Task
 from perfd.core.driver import Pmu
 from perfd.core.event import DEAD, EXIT, SOFTWARE, Event
 from perfd.core.membership import install, remove
-from perfd.core.operation import Operation, Steps
+from perfd.core.operation import BREATHER, Operation, Steps
 from perfd.errors import Refusal
 
 # A group's read must fit 16 KiB: three header words, and one for each member.
@@ -119,4 +119,4 @@ def close_event(op: Operation, event: Event) -> Steps[None]:
                 yield from remove(op, child, ungroup=True)
                 child.ctx.disown(child)
                 del event.children[child]
-        yield
+        yield BREATHER

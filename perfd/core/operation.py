@@ -63,8 +63,10 @@ class Mutex:
         self.release()
 
 
-#: A bare `yield` waits for nothing. It marks a point in long work where the daemon may attend to
-#: other machines; nothing else happens on this one meanwhile.
+#: Waits for nothing. It marks a point in long work where the daemon may attend to other machines;
+#: nothing else happens on this one meanwhile.
+BREATHER = None
+
 Steps: TypeAlias = Generator[CrossCall | Mutex | None, Any, T]
 
 

@@ -3,7 +3,7 @@
 from perfd.core.calls import lock_children, lock_context_of
 from perfd.core.context import CpuContext
 from perfd.core.event import ERROR, INACTIVE, READ_ACTIVE_PKG, READ_ANY_CPU, READ_SCOPE, Event
-from perfd.core.operation import CrossCall, Operation, Steps
+from perfd.core.operation import BREATHER, CrossCall, Operation, Steps
 from perfd.errors import Refusal
 
 
@@ -55,9 +55,7 @@ def refresh(op: Operation, event: Event, with_siblings: bool = False) -> Steps[N
 
 def _refuse_in_error(event: Event) -> None:
     if event.state is ERROR:
-        raise Refusal(
-            "ENODATA", "the event is pinned and found no counter; enable it to try again"
-        )
+        raise Refusal("ENODATA", "the event is pinned and found no counter; enable it to try again")
 
 
 def read(op: Operation, event: Event) -> Steps[tuple[int, int, int]]:
@@ -74,7 +72,7 @@ def read(op: Operation, event: Event) -> Steps[tuple[int, int, int]]:
                 count += copy.count
                 enabled += copy.enabled
                 running += copy.running
-                yield
+                yield BREATHER
             return count, enabled, running
 
 
@@ -94,7 +92,7 @@ def read_group(op: Operation, event: Event) -> Steps[tuple[list[int], int, int]]
                 running += copy.running
                 for position, member in enumerate((copy, *copy.siblings)):
                     counts[position] += member.count + member.exited_totals[0]
-                yield
+                yield BREATHER
             return counts, enabled, running
 
 

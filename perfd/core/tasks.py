@@ -8,7 +8,7 @@ from perfd.core.cgroup import Cgroup
 from perfd.core.context import Context, CpuContext, Task, queue_key
 from perfd.core.event import BOTH_CLASSES, DEAD, EXIT, FLEXIBLE, INACTIVE, OFF, PINNED, Event
 from perfd.core.membership import attach, remove_here
-from perfd.core.operation import Operation, Steps
+from perfd.core.operation import BREATHER, Operation, Steps
 from perfd.core.schedule import context_out, everything_in, follow_cgroup
 from perfd.errors import Refusal
 
@@ -60,7 +60,12 @@ def fork(op: Operation, parent: Task, child: Task) -> Steps[None]:
             raise Refusal("ESRCH", "the parent exited while this call waited")
         leaders = [each for each in parent.ctx.events if each.leader is each and each.attr.inherit]
         leaders.sort(
-            key=lambda each: (each.priority, queue_key(each), each.pmu_ctx.pmu.type, each.group_index)
+            key=lambda each: (
+                each.priority,
+                queue_key(each),
+                each.pmu_ctx.pmu.type,
+                each.group_index,
+            )
         )
         for leader in leaders:
             new_leader = yield from _inherit(op, leader, child.ctx, None)
@@ -111,4 +116,4 @@ def exit_task(op: Operation, task: Task) -> Steps[None]:
                         enabled + event.enabled,
                         running + event.running,
                     )
-            yield
+            yield BREATHER

@@ -1,0 +1,245 @@
+"""A typed method for each of the daemon's.
+
+Generated from perfd/api by `make proto`. Do not edit.
+"""
+
+from typing import Literal
+
+from perfd_client.shapes import (
+    Called,
+    Created,
+    Done,
+    EventInfo,
+    GroupReading,
+    LedgerView,
+    MachineInfo,
+    MachineNames,
+    Opened,
+    Paused,
+    PmuDescription,
+    Reading,
+    Stats,
+    Time,
+)
+from perfd_client.typed import Arguments, remote
+
+
+class Methods:
+    @remote("cgroup.create", Done)
+    def cgroup_create(self, name: str, *, parent: str | None = None) -> Arguments:
+        """Make a cgroup, which lasts as long as the machine."""
+        return {"name": name, "parent": parent}
+
+    @remote("clock.advance", Time)
+    def clock_advance(self, ns: int) -> Arguments:
+        """Let time pass. Over-committed PMUs rotate at every multiple of 4 ms."""
+        return {"ns": ns}
+
+    @remote("cpu.offline", Called)
+    def cpu_offline(self, cpu: int) -> Arguments:
+        """Unplug a CPU. Its events are detached, or migrate if it is the reader for their scope."""
+        return {"cpu": cpu}
+
+    @remote("cpu.online", Done)
+    def cpu_online(self, cpu: int) -> Arguments:
+        """Plug a CPU back in. No event comes back with it."""
+        return {"cpu": cpu}
+
+    @remote("event.close", Called)
+    def event_close(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Close an event: the last `close(2)`. A leader's siblings go on, each by itself."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.disable", Called)
+    def event_disable(
+        self, name: str, *, group: bool | None = None, caller: int | None = None
+    ) -> Arguments:
+        """Disable an event and its inherited copies: `PERF_EVENT_IOC_DISABLE`."""
+        return {"name": name, "group": group, "caller": caller}
+
+    @remote("event.disable_local", Called)
+    def event_disable_local(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Disable an event from its own CPU, with no lock and no cross-call."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.enable", Called)
+    def event_enable(
+        self, name: str, *, group: bool | None = None, caller: int | None = None
+    ) -> Arguments:
+        """Enable an event and its inherited copies, clearing any error: `PERF_EVENT_IOC_ENABLE`."""
+        return {"name": name, "group": group, "caller": caller}
+
+    @remote("event.enable_local", Called)
+    def event_enable_local(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Enable an event from its own CPU, with no lock and no cross-call:
+        `event_function_local`."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.info", EventInfo)
+    def event_info(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Look at an event's state, without disturbing anything."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.open", Opened)
+    def event_open(
+        self,
+        name: str,
+        event: str,
+        *,
+        cpu: int | None = None,
+        task: str | None = None,
+        cgroup: str | None = None,
+        group: str | None = None,
+        disabled: bool | None = None,
+        pinned: bool | None = None,
+        exclusive: bool | None = None,
+        inherit: bool | None = None,
+        period: int | None = None,
+        keep: bool | None = None,
+        caller: int | None = None,
+    ) -> Arguments:
+        """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`."""
+        return {
+            "name": name,
+            "event": event,
+            "cpu": cpu,
+            "task": task,
+            "cgroup": cgroup,
+            "group": group,
+            "disabled": disabled,
+            "pinned": pinned,
+            "exclusive": exclusive,
+            "inherit": inherit,
+            "period": period,
+            "keep": keep,
+            "caller": caller,
+        }
+
+    @remote("event.pause", Paused)
+    def event_pause(
+        self, name: str, *, reset: bool | None = None, caller: int | None = None
+    ) -> Arguments:
+        """Disable, read and optionally reset under one hold of the mutex: `perf_event_pause`."""
+        return {"name": name, "reset": reset, "caller": caller}
+
+    @remote("event.period", Called)
+    def event_period(self, name: str, period: int, *, caller: int | None = None) -> Arguments:
+        """Change the sample period: `perf_event_period`."""
+        return {"name": name, "period": period, "caller": caller}
+
+    @remote("event.read", Reading)
+    def event_read(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Read an event, summed over its inherited copies: `read(2)`."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.read_group", GroupReading)
+    def event_read_group(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Read the event's whole group at once: `read(2)` with `PERF_FORMAT_GROUP`."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.read_local", Reading)
+    def event_read_local(self, name: str, *, caller: int | None = None) -> Arguments:
+        """Read with no lock and no cross-call, as BPF does: `perf_event_read_local`."""
+        return {"name": name, "caller": caller}
+
+    @remote("event.reset", Called)
+    def event_reset(
+        self, name: str, *, group: bool | None = None, caller: int | None = None
+    ) -> Arguments:
+        """Zero the count, but not the times: `PERF_EVENT_IOC_RESET`."""
+        return {"name": name, "group": group, "caller": caller}
+
+    @remote("machine.create", Created)
+    def machine_create(
+        self,
+        *,
+        version: Literal[1] | None = None,
+        packages: int | None = None,
+        cores: int | None = None,
+        threads: int | None = None,
+        pmus: list[PmuDescription] | None = None,
+        clock: Literal["manual", "real"] | None = None,
+        name: str | None = None,
+    ) -> Arguments:
+        """Build a machine and point this connection at it. A private one ends with the
+        connection, or when the connection turns to another; a named one lasts until
+        `machine.destroy`."""
+        return {
+            "version": version,
+            "packages": packages,
+            "cores": cores,
+            "threads": threads,
+            "pmus": pmus,
+            "clock": clock,
+            "name": name,
+        }
+
+    @remote("machine.destroy", Done)
+    def machine_destroy(self, name: str) -> Arguments:
+        """End a named machine and all that is in it. Calls on it get `ENODEV` from then on."""
+        return {"name": name}
+
+    @remote("machine.info", MachineInfo)
+    def machine_info(self) -> Arguments:
+        """Describe the machine that this connection points at."""
+        return {}
+
+    @remote("machine.list", MachineNames)
+    def machine_list(self) -> Arguments:
+        """List the named machines."""
+        return {}
+
+    @remote("machine.use", Done)
+    def machine_use(self, name: str) -> Arguments:
+        """Point this connection at a named machine."""
+        return {"name": name}
+
+    @remote("stats.get", Stats)
+    def stats_get(self) -> Arguments:
+        """The cross-calls that each CPU took and was spared."""
+        return {}
+
+    @remote("stats.ledger", LedgerView)
+    def stats_ledger(self) -> Arguments:
+        """Every kind of disturbance, for each CPU and each cause."""
+        return {}
+
+    @remote("stats.reset", Done)
+    def stats_reset(self) -> Arguments:
+        """Empty the ledger, so that what follows is counted apart from its set-up."""
+        return {}
+
+    @remote("task.create", Done)
+    def task_create(
+        self,
+        name: str,
+        *,
+        parent: str | None = None,
+        cgroup: str | None = None,
+        keep: bool | None = None,
+    ) -> Arguments:
+        """Make a task, asleep. It counts as being on its parent's CPU, or on CPU 0."""
+        return {"name": name, "parent": parent, "cgroup": cgroup, "keep": keep}
+
+    @remote("task.exit", Done)
+    def task_exit(self, name: str) -> Arguments:
+        """End a task. Its events stay open and readable, and its name can be used again."""
+        return {"name": name}
+
+    @remote("task.move", Called)
+    def task_move(
+        self, name: str, *, cgroup: str | None = None, caller: int | None = None
+    ) -> Arguments:
+        """Move a task to a cgroup. That calls its last CPU, even if it sleeps."""
+        return {"name": name, "cgroup": cgroup, "caller": caller}
+
+    @remote("task.run", Done)
+    def task_run(self, name: str, cpu: int) -> Arguments:
+        """Run a task on a CPU. It leaves its old one, and whatever ran on the new one goes to
+        sleep."""
+        return {"name": name, "cpu": cpu}
+
+    @remote("task.sleep", Done)
+    def task_sleep(self, name: str) -> Arguments:
+        """Put a task to sleep. Its CPU goes idle."""
+        return {"name": name}

@@ -1,0 +1,83 @@
+"""The client's side of MessagePack-RPC, shared by both clients."""
+
+import errno
+import socket
+from collections.abc import Mapping
+from typing import Any
+
+import msgpack
+
+Reply = dict[str, Any]
+Call = tuple[str, Mapping[str, Any]]
+
+RECEIVE_BYTES = 256 * 1024
+
+
+class PerfdError(Exception):
+    """The daemon refused a call. `code` is a name such as `"EINVAL"`, and `errno` its number."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.code, _, self.message = text.partition(": ")
+        self.errno: int | None = getattr(errno, self.code, None)
+
+
+def unwrap(outcome: Reply | PerfdError) -> Reply:
+    if isinstance(outcome, PerfdError):
+        raise outcome
+    return outcome
+
+
+def unreachable(address: object, error: OSError) -> ConnectionError:
+    return ConnectionError(
+        f"cannot reach a daemon at {address}: {error.strerror or error}; is `perfd serve` running?"
+    )
+
+
+class Wire:
+    def __init__(self) -> None:
+        self.outbox = bytearray()
+        #: Replies that have arrived and are still wanted, by id.
+        self.replies: dict[int, Reply | PerfdError] = {}
+        self._wanted: set[int] = set()
+        self._last_id = 0
+        self._packer = msgpack.Packer()
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0)
+
+    def enqueue(self, calls: list[Call]) -> list[int]:
+        """Queue all of the calls, or, if one cannot be encoded, none."""
+        ids = [(self._last_id + 1 + offset) % 2**32 for offset in range(len(calls))]
+        self.outbox += b"".join(
+            self._packer.pack((0, request_id, method, (dict(arguments),)))
+            for request_id, (method, arguments) in zip(ids, calls, strict=True)
+        )
+        self._last_id += len(ids)
+        self._wanted.update(ids)
+        return ids
+
+    def forget(self, ids: list[int]) -> None:
+        """A late reply to a call that timed out or was cancelled must not pile up."""
+        self._wanted.difference_update(ids)
+        for request_id in ids:
+            self.replies.pop(request_id, None)
+
+    def send_to(self, sock: socket.socket) -> None:
+        """Write as much as a non-blocking socket takes."""
+        try:
+            if self.outbox:
+                del self.outbox[: sock.send(self.outbox)]
+        except BlockingIOError:
+            pass
+        except ConnectionError:
+            # The daemon's reason for hanging up is still there to be read.
+            self.outbox.clear()
+
+    def receive(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionError("the daemon closed the connection")
+        self._unpacker.feed(data)
+        for _, request_id, error, result in self._unpacker:
+            if request_id in self._wanted:
+                self.replies[request_id] = result if error is None else PerfdError(error)
+            elif request_id is None:
+                raise PerfdError(error)

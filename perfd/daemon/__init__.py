@@ -1,0 +1,1 @@
+"""The service: listeners, connections, and the machines that they share."""

@@ -1,0 +1,195 @@
+"""One client's socket.
+
+Requests are started, and replies written, by whichever task finds that it can: the reader when
+bytes arrive, or the CPU's task that finishes the request before. Handing each step to a task of
+its own would cost a pass through trio's scheduler, which is longer than most calls take. The
+connection's second task only picks up what had to be left: a full socket, or a spent time slice.
+"""
+
+import socket
+from contextlib import suppress
+
+import trio
+from structlog.typing import FilteringBoundLogger
+
+from perfd.api.request import Request
+from perfd.daemon.framing import (
+    MESSAGE_BYTES_MAX,
+    BrokenFraming,
+    Framer,
+    decode_call,
+    encode_failure,
+    encode_reply,
+    open_envelope,
+)
+from perfd.daemon.session import Session
+from perfd.errors import Refusal
+from perfd.smp.doorbell import Doorbell
+from perfd.smp.timeslice import TimeSlice
+
+#: Past this much unsent output, a client's requests wait until it reads.
+OUTBOX_BYTES_MAX = 8 * 1024 * 1024
+_RECEIVE_BYTES = 64 * 1024
+_LINGER_SECONDS = 1
+
+
+class Connection:
+    def __init__(
+        self,
+        sock: socket.socket,
+        session: Session,
+        time_slice: TimeSlice,
+        log: FilteringBoundLogger,
+    ) -> None:
+        self._socket = sock
+        self._session = session
+        self._slice = time_slice
+        self._log = log
+        self._framer = Framer()
+        self._outbox = bytearray()
+        #: The id of the request that is under way on a machine.
+        self._awaited: int | None = None
+        self._input_ended = False
+        self._broken = False
+        self._closed = False
+        self._leftovers = Doorbell()
+        self._room_to_read = Doorbell()
+        self._scope = trio.CancelScope()
+
+    async def run(self) -> None:
+        try:
+            with self._scope:
+                async with trio.open_nursery() as nursery:
+                    nursery.start_soon(self._finish_leftovers)
+                    await self._read()
+            if self._broken:
+                await self._linger()
+        except* Exception as bug:
+            self._log.error("connection_failed", exc_info=bug)
+        finally:
+            self._closed = True
+            self._socket.close()
+            # An operation belongs to its machine, and is never left half done.
+            if self._awaited is None:
+                self._session.end()
+
+    def drain(self) -> None:
+        """Answer what has been received, and then close."""
+        self._input_ended = True
+        self._leftovers.ring()
+
+    async def _read(self) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._socket)
+            if self._input_ended:
+                return
+            try:
+                data = self._socket.recv(_RECEIVE_BYTES)
+            except BlockingIOError:
+                continue
+            except OSError:
+                data = b""
+            if not data:
+                self.drain()
+                return
+            self._slice.begin()
+            self._framer.feed(data)
+            self._work()
+            while len(self._framer.backlog) > MESSAGE_BYTES_MAX:
+                await self._room_to_read.wait()
+
+    async def _finish_leftovers(self) -> None:
+        while True:
+            await self._leftovers.wait()
+            self._slice.begin()
+            self._work()
+            self._flush()
+            if self._outbox:
+                await trio.lowlevel.wait_writable(self._socket)
+
+    async def _linger(self) -> None:
+        """Closing with input unread resets the stream, and the client may lose our last words."""
+        with suppress(OSError), trio.move_on_after(_LINGER_SECONDS):
+            self._socket.shutdown(socket.SHUT_WR)
+            while True:
+                await trio.lowlevel.wait_readable(self._socket)
+                if not self._socket.recv(_RECEIVE_BYTES):
+                    return
+
+    def _work(self) -> None:
+        """Run requests, in order, until one has to wait."""
+        caught_up = self._broken
+        try:
+            while self._awaited is None and not caught_up and len(self._outbox) < OUTBOX_BYTES_MAX:
+                if (frame := self._framer.next_frame()) is None:
+                    caught_up = True
+                    break
+                self._handle(frame)
+                if self._slice.expired():
+                    self._leftovers.ring()
+                    break
+        except BrokenFraming as broken:
+            self._log.warning("framing_broken", reason=str(broken.refusal))
+            self._outbox += encode_failure(broken.request_id, broken.refusal)
+            caught_up = self._broken = self._input_ended = True
+        except Exception:
+            self._log.exception("connection_failed")
+            self._scope.cancel()
+            return
+        self._room_to_read.ring()
+        if self._awaited is None:
+            self._flush()
+            if caught_up and self._input_ended and not self._outbox:
+                self._scope.cancel()
+        elif self._outbox:
+            # The wait is usually short, and one write for many replies is far cheaper.
+            self._leftovers.ring()
+
+    def _handle(self, frame: bytearray) -> None:
+        envelope = open_envelope(frame)
+        if envelope is None:
+            return
+        request_id, name, params = envelope
+        session = self._session
+        try:
+            method, args = decode_call(name, params)
+            if method.handler is None:
+                self._outbox += encode_reply(request_id, session.answer(name, args))
+            elif request := session.machine.submit(method, args, session.owner, self._on_done):
+                self._reply(request_id, request)
+            else:
+                self._awaited = request_id
+        except Refusal as refusal:
+            self._outbox += encode_failure(request_id, refusal)
+
+    def _reply(self, request_id: int, request: Request) -> None:
+        if request.refusal is None:
+            self._outbox += encode_reply(request_id, request.result)
+        else:
+            self._outbox += encode_failure(request_id, request.refusal)
+
+    def _on_done(self, request: Request) -> None:
+        request_id, self._awaited = self._awaited, None
+        if self._closed:
+            self._session.end()
+            return
+        assert request_id is not None
+        self._reply(request_id, request)
+        if self._slice.expired():
+            self._leftovers.ring()
+        else:
+            self._work()
+
+    def _flush(self) -> None:
+        if not self._outbox:
+            return
+        was_full = len(self._outbox) >= OUTBOX_BYTES_MAX
+        try:
+            del self._outbox[: self._socket.send(self._outbox)]
+        except BlockingIOError:
+            pass
+        except OSError:
+            # Nobody is listening. What the client sent still takes effect.
+            self._outbox.clear()
+        if self._outbox or was_full or self._input_ended:
+            self._leftovers.ring()

@@ -1,0 +1,142 @@
+"""MessagePack-RPC with no I/O: bytes in, requests out."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal
+
+import msgpack
+import msgspec
+from msgspec import Raw, Struct
+
+from perfd.api import METHODS, Method, find_method
+from perfd.errors import Refusal
+from perfd.machine.checking import DEPTH_MAX, check
+
+MESSAGE_BYTES_MAX = 512 * 1024
+
+REQUEST, REPLY, NOTIFICATION = 0, 1, 2
+
+_decode_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, str, Raw]).decode
+_decode_bytes_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, bytes, Raw]).decode
+_decode_notification = msgspec.msgpack.Decoder(tuple[Literal[2], Raw, Raw]).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class BrokenFraming(Exception):
+    """The stream cannot be followed any further."""
+
+    def __init__(self, refusal: Refusal, head: bytes | bytearray) -> None:
+        self.refusal = refusal
+        self.request_id = _request_id(head)
+
+
+def _request_id(head: bytes | bytearray) -> int | None:
+    """The id in the first bytes of a message, if they begin like a request."""
+    unpacker = msgpack.Unpacker(max_buffer_size=32)
+    unpacker.feed(bytes(head[:32]))
+    try:
+        unpacker.read_array_header()
+        kind, request_id = unpacker.unpack(), unpacker.unpack()
+    except (ValueError, TypeError, msgpack.UnpackException):
+        return None
+    return request_id if kind == REQUEST and type(request_id) is int else None
+
+
+class Framer:
+    """Cuts a stream into messages without decoding them, so a claimed size allocates nothing."""
+
+    def __init__(self) -> None:
+        self._scanner = msgpack.Unpacker(read_size=4096, max_buffer_size=4 * MESSAGE_BYTES_MAX)
+        self._offset = 0
+        #: Received, and not yet handed out.
+        self.backlog = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._scanner.feed(data)
+        self.backlog += data
+
+    def next_frame(self) -> bytearray | None:
+        backlog = self.backlog
+        if not backlog:
+            return None
+        try:
+            self._scanner.skip()
+        except msgpack.OutOfData:
+            if len(backlog) > MESSAGE_BYTES_MAX:
+                raise self._too_large() from None
+            if backlog[0] & 0xF0 != 0x90 and backlog[0] not in (0xDC, 0xDD):
+                raise _not_rpc(backlog) from None
+            return None
+        except msgpack.StackError:
+            problem = f"the message is nested past the limit of {DEPTH_MAX} levels"
+            raise BrokenFraming(Refusal("EINVAL", problem), backlog) from None
+        except ValueError:
+            raise _not_rpc(backlog) from None
+        size = self._scanner.tell() - self._offset
+        if size > MESSAGE_BYTES_MAX:
+            raise self._too_large()
+        self._offset += size
+        frame = backlog[:size]
+        del backlog[:size]
+        return frame
+
+    def _too_large(self) -> BrokenFraming:
+        problem = f"the message is over the limit of {MESSAGE_BYTES_MAX} bytes"
+        return BrokenFraming(Refusal("EMSGSIZE", problem), self.backlog)
+
+
+def _not_rpc(head: bytearray) -> BrokenFraming:
+    problem = "this is not MessagePack-RPC: a request is [0, id, method, [arguments]]"
+    return BrokenFraming(Refusal("EPROTO", problem), head)
+
+
+def open_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:
+    """A request's id, method and parameters; None for a client's own notification."""
+    try:
+        return _decode_envelope(frame)[1:]
+    except (ValueError, RecursionError):
+        pass
+    with suppress(ValueError, RecursionError):
+        _, request_id, name, params = _decode_bytes_envelope(frame)
+        return request_id, name.decode(errors="replace"), params
+    with suppress(ValueError, RecursionError):
+        _decode_notification(frame)
+        return None
+    raise _not_rpc(frame)
+
+
+@cache
+def _strict_decoder(name: str) -> msgspec.msgpack.Decoder[Any]:
+    return msgspec.msgpack.Decoder(tuple[METHODS[name].arguments])  # type: ignore[misc]
+
+
+def decode_call(name: str, params: Raw) -> tuple[Method, Struct]:
+    method = find_method(name)
+    try:
+        return method, _strict_decoder(name).decode(params)[0]
+    except (ValueError, RecursionError):
+        return method, check(_lenient_arguments(params), method.arguments)
+
+
+def _lenient_arguments(params: Raw) -> object:
+    """Stock clients spell "no arguments" as `[]`, `[{}]`, `[[]]` or `[nil]`."""
+    try:
+        decoded = msgspec.msgpack.decode(params)
+    except RecursionError:
+        raise Refusal("EINVAL", f"params is nested past the limit of {DEPTH_MAX} levels") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise Refusal("EINVAL", f"params cannot be decoded: {error}") from None
+    match decoded:
+        case [] | [[]] | [None]:
+            return {}
+        case [dict() as arguments]:
+            return arguments
+    raise Refusal("EINVAL", "params must be [{argument: value, …}], or [] for no arguments")
+
+
+def encode_reply(request_id: int, result: Struct) -> bytes:
+    return _encode((REPLY, request_id, None, result))
+
+
+def encode_failure(request_id: int | None, refusal: Refusal) -> bytes:
+    return _encode((REPLY, request_id, str(refusal), None))

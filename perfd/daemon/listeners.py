@@ -1,0 +1,91 @@
+"""Opening the sockets that the daemon listens on."""
+
+import errno
+import fcntl
+import os
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from perfd.errors import BadInput
+from perfd_client.address import Address, TcpAddress, UnixAddress, private_directory
+
+_BACKLOG = 4096
+
+
+@contextmanager
+def listen(address: Address) -> Iterator[socket.socket]:
+    with ExitStack() as stack:
+        try:
+            if isinstance(address, UnixAddress):
+                sock = stack.enter_context(_bind_unix(Path(address.path)))
+            else:
+                sock = stack.enter_context(_bind_tcp(address))
+            sock.listen(_BACKLOG)
+        except OSError as error:
+            raise BadInput(f"cannot listen on {address}: {error.strerror or error}") from None
+        yield sock
+
+
+def address_of(sock: socket.socket) -> Address:
+    name = sock.getsockname()
+    return (
+        UnixAddress(os.fsdecode(name)) if sock.family == socket.AF_UNIX else TcpAddress(*name[:2])
+    )
+
+
+def _bind_tcp(address: TcpAddress) -> socket.socket:
+    family, *_, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+    return socket.create_server(where, family=family)
+
+
+@contextmanager
+def _bind_unix(path: Path) -> Iterator[socket.socket]:
+    if path.parent == private_directory():
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        found = path.parent.lstat()
+        if found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise OSError(errno.EACCES, f"{path.parent} is not private to this user")
+    with _sole_owner(path), socket.socket(socket.AF_UNIX) as sock:
+        _remove_if_stale(path)
+        sock.bind(str(path))
+        try:
+            # Nobody can connect before listen(), so there is no window.
+            path.chmod(0o600)
+            yield sock
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _sole_owner(path: Path) -> Iterator[None]:
+    """Without a lock, two daemons that start together could each find the socket stale."""
+    lock_path = path.with_name(path.name + ".lock")
+    descriptor = os.open(lock_path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+    with os.fdopen(descriptor) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # A daemon that was just leaving has unlinked the file that we locked.
+            held = os.path.samestat(os.fstat(descriptor), lock_path.stat())
+        except (BlockingIOError, FileNotFoundError):
+            held = False
+        if not held:
+            raise OSError(errno.EADDRINUSE, "another daemon is serving there")
+        try:
+            yield
+        finally:
+            lock_path.unlink(missing_ok=True)
+
+
+def _remove_if_stale(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(path.lstat().st_mode):
+        raise OSError(errno.EEXIST, "a file that is not a socket is in the way")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if probe.connect_ex(str(path)) != errno.ECONNREFUSED:
+            raise OSError(errno.EADDRINUSE, "another daemon is serving there")
+    path.unlink()

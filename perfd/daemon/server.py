@@ -1,0 +1,93 @@
+"""The daemon: accept until told to stop, drain until a deadline, then stop the machines."""
+
+import socket
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import count
+
+import trio
+from structlog.typing import FilteringBoundLogger
+
+from perfd.daemon.connection import Connection
+from perfd.daemon.framing import encode_failure
+from perfd.daemon.listeners import address_of
+from perfd.daemon.machines import DEFAULT_MACHINE, Machines
+from perfd.daemon.session import Session
+from perfd.errors import Refusal
+from perfd.machine.description import Description
+
+CONNECTIONS_MAX = 4096
+DRAIN_SECONDS = 5
+_ACCEPT_RETRY_SECONDS = 0.1
+
+
+class Daemon:
+    def __init__(
+        self, listeners: Sequence[socket.socket], default: Description, log: FilteringBoundLogger
+    ) -> None:
+        self._listeners = listeners
+        self._default = default
+        self._log = log
+        self._connections: set[Connection] = set()
+        self._owners = count(1)
+        self._accepting = trio.CancelScope()
+
+    def stop(self) -> None:
+        self._accepting.cancel()
+
+    async def run(self, on_ready: Callable[[], object]) -> None:
+        async with trio.open_nursery() as machine_tasks:
+            machines = Machines(machine_tasks, self._log)
+            machines.create(self._default, DEFAULT_MACHINE)
+            async with trio.open_nursery() as connections:
+                with self._accepting:
+                    async with trio.open_nursery() as acceptors:
+                        for listener in self._listeners:
+                            acceptors.start_soon(self._accept, listener, machines, connections)
+                            self._log.info("listening", address=str(address_of(listener)))
+                        on_ready()
+                self._log.info("draining", connections=len(self._connections))
+                for connection in self._connections:
+                    connection.drain()
+                connections.cancel_scope.deadline = trio.current_time() + DRAIN_SECONDS
+            machine_tasks.cancel_scope.cancel()
+        self._log.info("stopped")
+
+    async def _accept(
+        self, listener: socket.socket, machines: Machines, nursery: trio.Nursery
+    ) -> None:
+        listener.setblocking(False)
+        while True:
+            await trio.lowlevel.wait_readable(listener)
+            try:
+                sock, _ = listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                continue
+            except OSError as error:
+                self._log.warning("accept_failed", reason=error.strerror)
+                await trio.sleep(_ACCEPT_RETRY_SECONDS)
+                continue
+            sock.setblocking(False)
+            if len(self._connections) >= CONNECTIONS_MAX:
+                self._turn_away(sock)
+                continue
+            if sock.family != socket.AF_UNIX:
+                with suppress(OSError):
+                    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            owner = next(self._owners)
+            log = self._log.bind(connection=owner)
+            connection = Connection(sock, Session(owner, machines), machines.time_slice, log)
+            self._connections.add(connection)
+            nursery.start_soon(self._serve, connection, log)
+
+    async def _serve(self, connection: Connection, log: FilteringBoundLogger) -> None:
+        log.debug("connected")
+        await connection.run()
+        self._connections.remove(connection)
+        log.debug("disconnected")
+
+    def _turn_away(self, sock: socket.socket) -> None:
+        refusal = Refusal("EMFILE", f"the limit is {CONNECTIONS_MAX} connections")
+        self._log.warning("connection_refused", reason=str(refusal))
+        with sock, suppress(OSError):
+            sock.send(encode_failure(None, refusal))

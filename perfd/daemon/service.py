@@ -1,0 +1,47 @@
+"""The daemon as a process: its sockets, its resource limits and its signals."""
+
+import resource
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import trio
+
+from perfd.daemon.listeners import listen
+from perfd.daemon.logs import make_logger
+from perfd.daemon.server import CONNECTIONS_MAX, Daemon
+from perfd.errors import BadInput
+from perfd.machine.description import Description
+from perfd_client.address import parse_address
+
+
+def run_service(addresses: Sequence[str], default: Description, log_level: str) -> None:
+    allow_descriptors(CONNECTIONS_MAX)
+    try:
+        parsed = [parse_address(each) for each in addresses] or [parse_address(None)]
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+    async def serve() -> None:
+        # Signals are caught before a socket exists, so none can leave one behind.
+        with ExitStack() as stack:
+            signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+            listeners = [stack.enter_context(listen(address)) for address in parsed]
+            daemon = Daemon(listeners, default, make_logger(sys.stderr, log_level))
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(daemon.run, lambda: None)
+                await anext(signals)
+                daemon.stop()
+
+    trio.run(serve)
+
+
+def allow_descriptors(connections: int) -> None:
+    """The usual soft limit, 1,024, would be reached long before ours."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = connections + 256
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,80 @@
+"""What a connection points at and owns, and the methods that change that."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+
+from perfd.api.internal import RELEASE
+from perfd.api.machines import CreateArguments, Created, MachineArguments, MachineNames
+from perfd.api.table import Done, NoArguments
+from perfd.daemon.machines import DEFAULT_MACHINE, Machines
+from perfd.errors import Refusal
+from perfd.machine.registry import Owner
+from perfd.smp.running import RunningMachine
+
+
+class Session:
+    def __init__(self, owner: Owner, machines: Machines) -> None:
+        self.owner = owner
+        self._machines = machines
+        self._current: RunningMachine | None = None
+        self._private: RunningMachine | None = None
+        #: Named machines where it may own something.
+        self._visited: dict[RunningMachine, None] = {}
+
+    @property
+    def machine(self) -> RunningMachine:
+        if self._current is not None:
+            return self._current
+        if DEFAULT_MACHINE not in self._machines.named:
+            raise Refusal("ENODEV", "the default machine was destroyed; call machine.create")
+        return self._turn_to(self._machines.named[DEFAULT_MACHINE])
+
+    def answer(self, method: str, args: Struct) -> Struct:
+        return _HANDLERS[method](self, args)
+
+    def end(self) -> None:
+        self._drop_private()
+        for running in self._visited:
+            if running.machine is not None:
+                running.submit(RELEASE, NoArguments(), self.owner, lambda _: None)
+        self._visited.clear()
+
+    def _drop_private(self) -> None:
+        if self._private is not None:
+            self._private.stop()
+            self._private = None
+
+    def _turn_to(self, running: RunningMachine, *, private: bool = False) -> RunningMachine:
+        self._drop_private()
+        self._current = running
+        if private:
+            self._private = running
+        else:
+            self._visited = {each: None for each in (*self._visited, running) if each.machine}
+        return running
+
+    def _create(self, args: CreateArguments) -> Created:
+        running = self._turn_to(self._machines.create(args, args.name), private=args.name is None)
+        assert running.machine is not None
+        return Created(len(running.machine.system.cpus))
+
+    def _use(self, args: MachineArguments) -> Done:
+        self._turn_to(self._machines.find(args.name))
+        return Done()
+
+    def _destroy(self, args: MachineArguments) -> Done:
+        self._machines.destroy(args.name)
+        return Done()
+
+    def _list(self, args: NoArguments) -> MachineNames:
+        return MachineNames(sorted(self._machines.named))
+
+
+_HANDLERS: dict[str, Callable[[Session, Any], Struct]] = {
+    "machine.create": Session._create,
+    "machine.use": Session._use,
+    "machine.destroy": Session._destroy,
+    "machine.list": Session._list,
+}

@@ -1,0 +1,159 @@
+"""The trio tasks that drive one machine's dispatcher.
+
+A CPU's task starts with the first call to it, so an 8,192-CPU machine is quick to build. One more
+task does the chores: it carries on with long work, and delivers replies that no CPU's task will.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from time import monotonic_ns
+from typing import cast
+
+import trio
+from msgspec import Struct
+
+from perfd.api import Method
+from perfd.api.internal import KEEP_PACE
+from perfd.api.request import Request
+from perfd.api.tasks import AdvanceArguments
+from perfd.core.context import CpuContext
+from perfd.errors import Refusal
+from perfd.machine.machine import Machine
+from perfd.machine.registry import Owner
+from perfd.smp.doorbell import Doorbell
+from perfd.smp.timeslice import TimeSlice
+
+OnDone = Callable[[Request], None]
+_DAEMON: Owner = 0
+
+
+class RunningMachine:
+    def __init__(
+        self,
+        machine: Machine,
+        nursery: trio.Nursery,
+        time_slice: TimeSlice,
+        on_bug: Callable[[Exception], None],
+    ) -> None:
+        self.machine: Machine | None = machine
+        #: What every call gets once the machine has ended.
+        self.obituary = Refusal("ENODEV", "the machine was destroyed")
+        self._dispatcher = machine.system.dispatcher
+        self._dispatcher.signal = self._signal
+        self._dispatcher.should_pause = time_slice.expired
+        self._slice = time_slice
+        self._on_bug = on_bug
+        self._epoch_ns = monotonic_ns() if machine.description.clock == "real" else None
+        self._doorbells: dict[CpuContext, Doorbell] = {}
+        self._chores = Doorbell()
+        self._scope = trio.CancelScope()
+        self._unanswered: dict[Request, None] = {}
+        # These wait for the chores task: CPUs with mail, and requests that met long work.
+        self._to_wake: deque[CpuContext] = deque()
+        self._to_start: deque[Request] = deque()
+        nursery.start_soon(self._run)
+
+    def submit(self, method: Method, args: Struct, owner: Owner, on_done: OnDone) -> Request | None:
+        """Start a call. Return it if it ended at once; otherwise `on_done` gets it later."""
+        machine, dispatcher = self.machine, self._dispatcher
+        if machine is None:
+            raise Refusal(self.obituary.errno, self.obituary.message)
+        if self._epoch_ns is not None and method is not KEEP_PACE:
+            self._keep_pace(machine, self._epoch_ns)
+        request = Request(machine, method, args, owner)
+        finished = dispatcher.finished
+        if dispatcher.paused or self._to_start:
+            self._to_start.append(request)
+        else:
+            try:
+                dispatcher.start(request)
+            except Exception as bug:
+                self._fail(bug)
+                request.refusal = self.obituary
+                return request
+            if finished and finished[-1] is request:
+                finished.pop()
+                if dispatcher.paused:
+                    self._chores.ring()
+                return request
+        request.on_done = on_done
+        self._unanswered[request] = None
+        if request.waits_for is None or dispatcher.paused:
+            self._chores.ring()
+        return None
+
+    def stop(self) -> None:
+        """End the machine. Calls that are under way get its obituary."""
+        self.machine = None
+        self._scope.cancel()
+
+    def _keep_pace(self, machine: Machine, epoch_ns: int) -> None:
+        if not (self._dispatcher.paused or self._to_start):
+            behind = AdvanceArguments(monotonic_ns() - epoch_ns - machine.system.clock.now)
+            self.submit(KEEP_PACE, behind, _DAEMON, lambda _: None)
+
+    def _fail(self, bug: Exception) -> None:
+        """The model's state can no longer be trusted, but other machines' can."""
+        self.obituary = Refusal("EIO", "a bug in perfd stopped this machine; see the daemon's log")
+        self._on_bug(bug)
+        self.stop()
+
+    def _signal(self, cpu: CpuContext) -> None:
+        doorbell = self._doorbells.get(cpu)
+        if doorbell is None:
+            self._to_wake.append(cpu)
+            self._chores.ring()
+        else:
+            doorbell.ring()
+
+    async def _run(self) -> None:
+        with self._scope:
+            try:
+                async with trio.open_nursery() as cpus:
+                    while True:
+                        await self._chores.wait()
+                        self._do_chores(cpus)
+            except* Exception as bug:
+                self._fail(bug)
+        unanswered, self._unanswered = self._unanswered, {}
+        for request in unanswered:
+            request.refusal = self.obituary
+            cast(OnDone, request.on_done)(request)
+
+    def _do_chores(self, cpus: trio.Nursery) -> None:
+        dispatcher = self._dispatcher
+        self._slice.begin()
+        dispatcher.run()
+        while self._to_start and not (dispatcher.paused or self._slice.expired()):
+            dispatcher.start(self._to_start.popleft())
+        while self._to_wake and not dispatcher.paused:
+            cpu = self._to_wake.popleft()
+            if cpu not in self._doorbells:
+                self._doorbells[cpu] = Doorbell()
+                cpus.start_soon(self._run_cpu, cpu, name=f"cpu{cpu.number}")
+            self._doorbells[cpu].ring()
+        self._deliver()
+
+    async def _run_cpu(self, cpu: CpuContext) -> None:
+        dispatcher, doorbell = self._dispatcher, self._doorbells[cpu]
+        while True:
+            await doorbell.wait()
+            self._slice.begin()
+            while cpu in dispatcher.mailboxes:
+                if dispatcher.paused:
+                    self._to_wake.append(cpu)
+                    break
+                dispatcher.serve(cpu)
+                # A connection starts its next request from here, which may well call us again.
+                self._deliver()
+                if self._slice.expired():
+                    break
+
+    def _deliver(self) -> None:
+        finished = self._dispatcher.finished
+        while finished and self.machine is not None:
+            request = cast(Request, finished.popleft())
+            del self._unanswered[request]
+            cast(OnDone, request.on_done)(request)
+        if self._dispatcher.paused or self._to_start:
+            self._chores.ring()

@@ -1,0 +1,1 @@
+"""The wire contract, and the generator that keeps it current. Not part of the wheel."""
