@@ -1,0 +1,32 @@
+"""The command line. A command imports what it needs when it runs, so that `--help` is instant."""
+
+from typing import Any
+
+import click
+
+from perfd import __version__
+from perfd.cli import call, demo, listing, load, run, serve
+
+
+class _Perfd(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            from perfd.cli.common import explain_and_exit
+
+            explain_and_exit(error)
+            raise
+
+
+@click.group(cls=_Perfd, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="perfd")
+def main() -> None:
+    """Model which CPUs Linux's perf_event core interrupts or wakes. Start with `perfd demo`.
+
+    Exit status: 0 for success, 1 for a failed check or a refused call, 2 for bad input.
+    """
+
+
+for _command in (call.call, demo.demo, listing.list_, load.load, run.run, serve.serve):
+    main.add_command(_command)

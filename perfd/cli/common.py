@@ -1,0 +1,85 @@
+"""What the commands share: options, and the turning of errors into exit statuses."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from perfd_client import Client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CHECK_FAILED = 1
+BAD_INPUT = 2
+
+
+class AddressType(click.ParamType[str]):
+    name = "address"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from perfd_client.address import parse_address
+
+        try:
+            return str(parse_address(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def connect_option(default: str) -> Callable[[F], F]:
+    return click.option(
+        "--connect",
+        type=AddressType(),
+        help=f"A running daemon's unix:PATH or tcp:HOST:PORT. By default, {default}.",
+    )
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def machine_option(**settings: Any) -> Callable[[F], F]:
+    return click.option(
+        "--machine", metavar="SOURCE", help="A machine description in YAML or JSON.", **settings
+    )
+
+
+def print_json(value: object) -> None:
+    import json
+
+    click.echo(json.dumps(value, default=str))
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Client]:
+    """A client of the daemon at `address`, or of an embedded one."""
+    from perfd_client import Client
+
+    if address is not None:
+        with Client(address) as client:
+            yield client
+    else:
+        from perfd.testing import embedded_daemon
+
+        with embedded_daemon() as daemon, daemon.connect() as client:
+            yield client
+
+
+def explain_and_exit(error: BaseException) -> None:
+    """Exit with a one-line reason if the error is the user's to fix. Return if it is ours."""
+    from perfd.errors import BadInput, Refusal
+    from perfd_client import PerfdError
+
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, BrokenPipeError) or not isinstance(
+        error, BadInput | Refusal | PerfdError | OSError
+    ):
+        return
+    from perfd.report.terminal import say
+
+    say(f"perfd: {error}", stderr=True)
+    sys.exit(CHECK_FAILED if isinstance(error, PerfdError) else BAD_INPUT)

@@ -1,0 +1,50 @@
+import sys
+
+import click
+
+from perfd.cli.common import CHECK_FAILED, connect_option, json_option, print_json
+
+
+@click.command(context_settings={"show_default": True})
+@connect_option("one is started")
+@click.option("-c", "--connections", type=click.IntRange(1, 4000), default=16)
+@click.option(
+    "-n", "--operations", type=click.IntRange(1), default=1000, help="For each connection."
+)
+@click.option("--seed", type=int, default=1)
+@click.option(
+    "--mix",
+    metavar="KIND=WEIGHT,...",
+    default="remote=30,package=25,any=25,pause=10,local=10",
+    help="Three kinds of read, pause cycles, and _local pairs.",
+)
+@json_option
+def load(
+    connect: str | None, connections: int, operations: int, seed: int, mix: str, as_json: bool
+) -> None:
+    """Load a daemon, and count the cross-calls that read capabilities avoid.
+
+    The load runs twice, the second time with the capabilities off. It fails unless that makes
+    exactly as many more cross-calls as the first run claimed to avoid.
+    """
+    from contextlib import ExitStack
+    from dataclasses import asdict
+
+    from perfd.daemon.process import daemon_process
+    from perfd.daemon.service import allow_descriptors
+    from perfd.report.load import show_load
+    from perfd_client.load import Plan, compare, parse_mix
+
+    try:
+        plan = Plan(connections, operations, seed, mix=parse_mix(mix))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--mix") from None
+    allow_descriptors(connections)
+    with ExitStack() as stack:
+        comparison = compare(connect or stack.enter_context(daemon_process()).address, plan)
+    if as_json:
+        print_json({**asdict(comparison), "avoided_confirmed": comparison.avoided_confirmed})
+    else:
+        show_load(comparison)
+    if not comparison.avoided_confirmed:
+        sys.exit(CHECK_FAILED)

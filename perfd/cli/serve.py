@@ -1,0 +1,25 @@
+import click
+
+from perfd.cli.common import AddressType, machine_option
+
+
+@click.command()
+@click.option(
+    "--listen",
+    type=AddressType(),
+    multiple=True,
+    help="unix:PATH or tcp:HOST:PORT; may be repeated. By default, a Unix socket for you alone.",
+)
+@machine_option()
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    default="info",
+    show_default=True,
+)
+def serve(listen: tuple[str, ...], machine: str | None, log_level: str) -> None:
+    """Run the daemon, until SIGTERM or Ctrl-C. --machine is its `default` machine."""
+    from perfd.daemon.service import run_service
+    from perfd.machine.source import load_description
+
+    run_service(listen, load_description(machine), log_level)

@@ -1,0 +1,57 @@
+"""The ledger as tables: who was disturbed, and why."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from perfd.hardware.cpulist import format_cpu_list
+from perfd.report.terminal import show_table
+from perfd_client.shapes import Figures, LedgerView
+
+ALWAYS_SHOWN = ("xcalls", "ipis", "wakeups", "avoided", "locks")
+# Past this many CPUs, those with equal figures share a row.
+_ROWS_UNFOLDED_MAX = 16
+
+
+def as_counts(figures: Figures) -> Mapping[str, int]:
+    return cast(Mapping[str, int], figures)
+
+
+def columns_for(totals: Sequence[Figures]) -> list[str]:
+    """The five fixed figures, and any other that is not zero throughout."""
+    return [
+        name
+        for name in totals[0]
+        if name in ALWAYS_SHOWN or any(as_counts(total)[name] for total in totals)
+    ]
+
+
+def _disturbances(figures: Figures) -> int:
+    return figures["xcalls"] + figures["timers"]
+
+
+def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
+    columns = columns_for([ledger["total"]])
+    sums: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    causes: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for entry in ledger["entries"]:
+        sums[entry["cpu"]].update(as_counts(entry["figures"]))
+        causes[entry["cpu"]][entry["cause"]] += _disturbances(entry["figures"])
+
+    alike: dict[tuple[object, ...], list[int]] = {}
+    for cpu in range(cpu_count):
+        why = ", ".join(f"{cause} ×{count:,}" for cause, count in (+causes[cpu]).most_common())
+        apart = cpu if cpu_count <= _ROWS_UNFOLDED_MAX else None
+        alike.setdefault((apart, *(sums[cpu][name] for name in columns), why), []).append(cpu)
+    rows = [
+        (format_cpu_list(cpus) + (" each" if len(cpus) > 1 else ""), *row[1:])
+        for row, cpus in alike.items()
+    ]
+    total = ("total", *(as_counts(ledger["total"])[name] for name in columns), "")
+    show_table(["cpu", *columns, "disturbed by"], [*rows, total])
+
+
+def show_side_by_side(heading: str, totals: Sequence[tuple[str, Figures]]) -> None:
+    columns = columns_for([total for _, total in totals])
+    rows = [(name, *(as_counts(total)[column] for column in columns)) for name, total in totals]
+    show_table([heading, *columns], rows)

@@ -1,0 +1,36 @@
+"""What there is to choose from."""
+
+from collections.abc import Iterable
+
+from perfd.api import METHODS, direct
+from perfd.machine.description import Description
+from perfd.machine.machine import Machine
+from perfd.report.terminal import say, show_table
+from perfd.scenario.examples import examples
+
+
+def show_topics(topics: Iterable[str], description: Description) -> None:
+    pmus = direct.call(Machine(description), "machine.info")["pmus"]
+    for topic in topics:
+        if topic == "pmus":
+            rows = [(p["name"], p["context"], p["counters"], p["reach"]) for p in pmus]
+            show_table(["PMU", "context", "counters", "free to read from"], rows)
+        elif topic == "events":
+            show_table(
+                ["PMU", "events"],
+                [(p["name"], " ".join(f"{p['name']}/{e}/" for e in p["events"])) for p in pmus],
+            )
+        elif topic == "examples":
+            show_table(
+                ["example", "shows", "file"],
+                [(each.name, each.title, each.path) for each in examples().values()],
+            )
+        else:
+            show_table(
+                ["method", "arguments", "does"],
+                [
+                    (name, " ".join(method.arguments.__struct_fields__), method.doc)
+                    for name, method in sorted(METHODS.items())
+                ],
+            )
+        say("")

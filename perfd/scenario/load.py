@@ -1,0 +1,174 @@
+"""Reading scenario files. Whatever can be found wrong without running them is found here."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from perfd.api import METHODS, find_method
+from perfd.api.machines import CreateArguments
+from perfd.errors import BadInput, Refusal, no_such
+from perfd.files import line_of, parse_documents, read_text
+from perfd.hardware.cpulist import parse_cpu_list
+from perfd.machine.build import build_system
+from perfd.machine.checking import Invalid, check
+from perfd.machine.description import Strict
+from perfd.scenario.model import Bindings, Loop, Scenario, Step, count_steps, substitute
+
+FORMAT_VERSION = 1
+STEPS_MAX = 100_000_000
+
+_Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")]
+
+
+class _Header(Strict):
+    version: int = FORMAT_VERSION
+    name: str | int | None = None
+    description: str = ""
+    machine: Any = None
+    steps: Any = None
+
+
+class _Repeat(Strict):
+    repeat: Annotated[int, Meta(ge=0, le=STEPS_MAX)]
+    steps: Any
+    variable: _Variable | None = msgspec.field(default=None, name="as")
+
+
+class _ForEachCpu(Strict):
+    for_each_cpu: str | int | list[int]
+    steps: Any
+    variable: _Variable = msgspec.field(default="cpu", name="as")
+
+
+def load_scenarios(source: str) -> list[Scenario]:
+    scenarios = [
+        _Reader(source, line).scenario(each)
+        for line, document in parse_documents(source, read_text(source))
+        for each in (document if isinstance(document, list) else [document])
+    ]
+    if not scenarios:
+        raise BadInput.at(source, 1, "there is no scenario in this file")
+    return scenarios
+
+
+def _shallow(data: dict[Any, Any]) -> dict[Any, Any]:
+    """Nested steps are checked one at a time, where their lines are known."""
+    return {key: None if key == "steps" else value for key, value in data.items()}
+
+
+class _Reader:
+    def __init__(self, source: str, line: int) -> None:
+        self._source = source
+        self._line = line
+        self._online: list[bool] = []
+
+    def scenario(self, data: Any) -> Scenario:
+        with self._blaming(data):
+            if not isinstance(data, dict):
+                raise Invalid([], "a scenario is a map with `machine` and `steps`")
+            if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+                raise Invalid(["version"], f"this perfd reads only version {FORMAT_VERSION}")
+            header = check(_shallow(data), _Header, "key")
+        with self._blaming(data, "machine"):
+            machine = check(
+                {} if header.machine is None else header.machine, CreateArguments, "key"
+            )
+            self._online = [cpu.online for cpu in build_system(machine).cpus]
+        steps = self._steps(data, "", {})
+        line = line_of(data, [], self._line)
+        if count_steps(steps) > STEPS_MAX:
+            raise BadInput.at(self._source, line, f"its loops pass the limit of {STEPS_MAX} steps")
+        name = Path(self._source).name if header.name is None else str(header.name)
+        arguments = msgspec.to_builtins(machine)
+        return Scenario(name, header.description.strip(), self._source, line, arguments, steps)
+
+    @contextmanager
+    def _blaming(self, data: Any, *where: object, label: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (Refusal, BadInput) as error:
+            path = [*where, *(error.path if isinstance(error, Invalid) else ())]
+            problem = error.message if isinstance(error, Refusal) else str(error)
+            line = line_of(data, path, self._line)
+            raise BadInput.at(self._source, line, label + problem) from None
+
+    def _steps(self, parent: dict[str, Any], prefix: str, sample: Bindings) -> list[Step | Loop]:
+        """`sample` has a value for each variable in scope, to check the arguments' types with."""
+        written = parent.get("steps")
+        with self._blaming(parent):
+            if not isinstance(written, list):
+                raise Invalid(["steps"], "expected a list of steps")
+        steps: list[Step | Loop] = []
+        for index, data in enumerate(written):
+            position = f"{prefix}{index + 1}"
+            # A bare method name is a step with no arguments.
+            if isinstance(data, str) and data in METHODS:
+                steps.append(Step(data, {}, {}, line_of(parent, ["steps"], self._line), position))
+            elif not isinstance(data, dict):
+                line = line_of(parent, ["steps"], self._line)
+                problem = f"step {position}: expected a map such as {{event.read: {{name: e}}}}"
+                raise BadInput.at(self._source, line, problem)
+            elif "repeat" in data or "for_each_cpu" in data:
+                steps.append(self._loop(data, position, sample))
+            else:
+                steps.append(self._call(data, position, sample))
+        return steps
+
+    def _loop(self, data: dict[str, Any], position: str, sample: Bindings) -> Loop:
+        values: Sequence[int]
+        with self._blaming(data, label=f"step {position}: "):
+            if "repeat" in data:
+                repeat = check(_shallow(data), _Repeat, "key")
+                variable, values = repeat.variable, range(repeat.repeat)
+            else:
+                each = check(_shallow(data), _ForEachCpu, "key")
+                variable, values = each.variable, self._cpus(each.for_each_cpu)
+        inner = sample if variable is None else {**sample, variable: 1}
+        body = self._steps(data, f"{position}.", inner)
+        return Loop(variable, values if count_steps(body) else (), body)
+
+    def _cpus(self, written: str | int | list[int]) -> list[int]:
+        last = len(self._online) - 1
+        if written == "all":
+            return [cpu for cpu, online in enumerate(self._online) if online]
+        parts = written if isinstance(written, list) else [written]
+        return [cpu for part in parts for cpu in parse_cpu_list(str(part), last)]
+
+    def _call(self, data: dict[str, Any], position: str, sample: Bindings) -> Step:
+        label = f"step {position}: "
+        with self._blaming(data, label=label):
+            names = [key for key in data if key != "expect"]
+            if len(names) != 1:
+                found = ", ".join(map(repr, names)) or "none"
+                raise Invalid([], f"a step is one method and an optional `expect`; found {found}")
+            name = str(names[0])
+            arguments = {} if data[names[0]] is None else data[names[0]]
+            expect = {} if data.get("expect") is None else data["expect"]
+            for key, value in ((name, arguments), ("expect", expect)):
+                if not isinstance(value, dict):
+                    raise Invalid([key], "expected a map")
+            arguments, expect = check([arguments, expect], list[dict[str, Any]])
+            if "error" in expect and (len(expect) > 1 or not isinstance(expect["error"], str)):
+                raise Invalid(["expect"], "`error` is an errno name, and stands alone")
+        if "error" not in expect:
+            with self._blaming(data, name, label=label):
+                method = find_method(name)
+                check(substitute(arguments, sample), method.arguments)
+            fields = method.reply.__struct_fields__
+            for key in expect.keys() - fields:
+                problem = f"{label}expect: " + no_such("reply field", key, (*fields, "error"))
+                raise BadInput.at(self._source, line_of(data, ["expect", key], self._line), problem)
+        with self._blaming(data, name, label=label):
+            _check_sendable(arguments)
+        return Step(name, arguments, expect, line_of(data, [], self._line), position)
+
+
+def _check_sendable(arguments: dict[str, Any]) -> None:
+    try:
+        msgspec.msgpack.encode(arguments)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise Invalid([], f"the arguments cannot be sent: {error}") from None
