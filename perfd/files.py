@@ -121,8 +121,8 @@ _NOT_BLANK = re.compile(r"[^\s\ufeff]")
 
 def _yaml_documents(source: str, text: str) -> Iterator[tuple[int, Any]]:
     from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
     from ruamel.yaml.constructor import SafeConstructor
+    from ruamel.yaml.error import YAMLError
 
     class Constructor(SafeConstructor):
         def construct_located(self, node: Any) -> Located:
@@ -155,7 +155,7 @@ def _yaml_documents(source: str, text: str) -> Iterator[tuple[int, Any]]:
             line = text.count("\n", 0, position) + 1
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         if (opened := getattr(error, "context_mark", None)) and opened.line + 1 != line:
-            problem += f" ({error.context} from line {opened.line + 1})"
+            problem += f" ({getattr(error, 'context', '')} from line {opened.line + 1})"
         raise BadInput.at(source, line, f"bad YAML: {problem}") from None
     except (ValueError, TypeError, LookupError, AssertionError, OverflowError) as error:
         # ruamel lets these out for a value that does not fit its tag, or an unknown %YAML.

@@ -1,0 +1,25 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import Sim
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=100,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def sim():
+    """The default machine: packages of CPUs 0-3 and 4-7, with hw, sw, unc, pkg and any."""
+    return Sim()
+
+
+@pytest.fixture
+def client(perfd_connection):
+    return perfd_connection

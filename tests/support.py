@@ -1,0 +1,112 @@
+"""What many tests share."""
+
+import os
+import shutil
+import socket
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgpack
+import pytest
+from click.testing import CliRunner
+
+from perfd.api import direct
+from perfd.cli import main
+from perfd.errors import Refusal
+from perfd.machine.checking import check
+from perfd.machine.description import Description
+from perfd.machine.machine import Machine
+from perfd_client import PerfdError
+from perfd_client.methods import Methods
+
+ROOT = Path(__file__).parent.parent
+RECORDINGS = ROOT / "tests" / "recordings"
+MS = 1_000_000
+
+
+class Sim(Methods):
+    """A machine in process, with the client's methods. `start` and `serve` order steps by hand."""
+
+    def __init__(self, **description):
+        self.machine = Machine(check(description, Description))
+        self.dispatcher = self.machine.system.dispatcher
+
+    def call(self, method, /, **arguments):
+        return direct.call(self.machine, method, **arguments)
+
+    def start(self, method, /, **arguments):
+        return direct.start(self.machine, method, arguments)
+
+    def serve(self, cpu):
+        self.dispatcher.serve(self.machine.cpu(cpu))
+
+    def settle(self):
+        direct.settle(self.machine)
+
+    def busy(self, task, cpu, **arguments):
+        self.task_create(task, **arguments)
+        self.task_run(task, cpu)
+
+    def total(self):
+        return self.stats_ledger()["total"]
+
+
+@contextmanager
+def refused(errno, saying=""):
+    with pytest.raises((Refusal, PerfdError)) as caught:
+        yield
+    assert str(caught.value).startswith(f"{errno}: ")
+    assert saying in str(caught.value)
+
+
+def perfd(*arguments, stdin=None):
+    """Run the command line in this process. The result has exit_code, stdout and stderr."""
+    return CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+
+
+def missing(what):
+    """Skip for want of something, unless this is CI, which must have everything."""
+    if os.environ.get("PERFD_TESTS_NEED_TOOLS"):
+        pytest.fail(f"{what} is missing")
+    pytest.skip(f"{what} is missing")
+
+
+def tool(name):
+    return shutil.which(name) or missing(name)
+
+
+def eventually(condition, seconds=20):
+    """Wait for another thread or process to get there."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+    return value
+
+
+class RawClient:
+    """A socket that sends whatever it is given."""
+
+    def __init__(self, address):
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(20)
+        self.socket.connect(address.removeprefix("unix:"))
+        self._unpacker = msgpack.Unpacker()
+
+    def send(self, *messages):
+        self.socket.sendall(b"".join(map(msgpack.packb, messages)))
+
+    def receive(self):
+        """The next message, or None once the daemon has hung up."""
+        while (message := next(self._unpacker, None)) is None:
+            if not (data := self.socket.recv(65536)):
+                return None
+            self._unpacker.feed(data)
+        return message
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.socket.close()
