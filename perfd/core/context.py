@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from perfd.core.event import FLEXIBLE, OFF, PINNED
+from perfd.core.event import FLEXIBLE, OFF, PINNED, SOFTWARE
 from perfd.core.operation import Mutex
 from perfd.core.timeline import Timeline
 from perfd.hardware.cpu import Cpu, Place
@@ -37,16 +37,20 @@ def queue_key(event: Event) -> QueueKey:
 class Groups:
     """One scheduling class of one PMU in one context: who waits, in order, and who is on."""
 
-    __slots__ = ("active", "queues")
+    __slots__ = ("active", "has_had_software", "queues")
 
     def __init__(self) -> None:
         #: Every leader. A queue for each CPU filter and cgroup keeps the irrelevant ones unvisited.
         self.queues: dict[QueueKey, dict[Event, None]] = {}
         self.active: dict[Event, None] = {}
+        #: Only a software group can go on behind a group that did not fit.
+        self.has_had_software = False
 
     def append(self, leader: Event) -> None:
         leader.ctx.last_group_index += 1
         leader.group_index = leader.ctx.last_group_index
+        if leader.group_caps & SOFTWARE:
+            self.has_had_software = True
         self.queues.setdefault(queue_key(leader), {})[leader] = None
 
     def remove(self, leader: Event) -> None:

@@ -108,6 +108,8 @@ def class_in(pmu_ctx: PmuContext, priority: int, cpu: CpuContext) -> None:
                 switch_off(leader, ERROR)
             else:
                 pmu_ctx.must_rotate = shared.timer_armed = True
+                if not groups.has_had_software:
+                    return
 
 
 def class_out(pmu_ctx: PmuContext, priority: int) -> None:

@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Iterable, Sequence
 
+from io import TextIOWrapper
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -10,14 +12,20 @@ from rich.text import Text
 
 _PIPE_WIDTH = 200
 _PROSE_WIDTH = 96
+# Python calls these unprintable, but emoji and several scripts are spelt with them.
+_JOINERS = "\u200c\u200d"
 
 
 def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char in _JOINERS else repr(char)[1:-1] for char in text)
 
 
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
+    if isinstance(stream, TextIOWrapper):
+        stream.reconfigure(errors="backslashreplace")
     width = None if stream.isatty() else _PIPE_WIDTH
     return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
