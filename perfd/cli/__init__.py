@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from perfd import __version__
-from perfd.cli import call, demo, listing, load, run, serve
+from perfd.cli import call, demo, listing, load, run, serve, verify
 
 
 class _Perfd(click.Group):
@@ -28,5 +28,13 @@ def main() -> None:
     """
 
 
-for _command in (call.call, demo.demo, listing.list_, load.load, run.run, serve.serve):
+for _command in (
+    call.call,
+    demo.demo,
+    listing.list_,
+    load.load,
+    run.run,
+    serve.serve,
+    verify.verify,
+):
     main.add_command(_command)

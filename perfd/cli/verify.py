@@ -1,0 +1,38 @@
+import sys
+
+import click
+
+from perfd.cli.common import CHECK_FAILED, json_option, print_json
+
+
+@click.command(context_settings={"show_default": True})
+@click.option(
+    "--caller",
+    type=click.IntRange(0),
+    metavar="CPU",
+    help="Where the operations run. By default, the first CPU allowed.",
+)
+@click.option(
+    "--target",
+    type=click.IntRange(0),
+    metavar="CPU",
+    help="Where the events are. By default, the next CPU allowed.",
+)
+@click.option("--count", type=click.IntRange(1), default=500, help="Repeats in each round.")
+@json_option
+def verify(caller: int | None, target: int | None, count: int, as_json: bool) -> None:
+    """Check the model against the running Linux kernel.
+
+    It works on real software events, and counts the target CPU's function-call interrupts. It
+    needs two CPUs, and root, CAP_PERFMON or kernel.perf_event_paranoid at 0 or less.
+    """
+    from perfd.report import verify as report
+    from perfd.studies.verify.compare import compare_with_kernel
+
+    result = compare_with_kernel(caller, target, count)
+    if as_json:
+        print_json(report.as_json(result))
+    else:
+        report.show_verification(result)
+    if not result.agrees:
+        sys.exit(CHECK_FAILED)

@@ -1,0 +1,1 @@
+"""The model beside the running kernel: the same operations on both, and their interrupts."""

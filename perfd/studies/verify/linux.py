@@ -1,0 +1,114 @@
+"""The operations' system calls, on the running kernel."""
+
+import ctypes
+import errno
+import os
+from pathlib import Path
+
+from perfd.errors import BadInput
+from perfd.studies.verify import abi
+from perfd.studies.verify.operations import GROUP_SIZE, Subject
+
+PARANOID = Path("/proc/sys/kernel/perf_event_paranoid")
+_READ_BYTES = 8 * (1 + GROUP_SIZE)
+_ANY = -1
+_CONTAINER_REMEDY = "in a container, add CAP_PERFMON and allow the call in its seccomp profile"
+
+
+class LinuxKernel:
+    """`cpu-clock` events. Its user pins the thread, and calls `close_all` at the end."""
+
+    def __init__(self, numbers: abi.Abi, caller: int, target: int, sleeper_pid: int) -> None:
+        self._numbers = numbers
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self._libc.syscall.argtypes = (ctypes.c_long, ctypes.c_void_p, *[ctypes.c_long] * 4)
+        self._libc.ioctl.argtypes = (ctypes.c_int, ctypes.c_ulong, ctypes.c_ulong)
+        self._pid_and_cpu = {
+            Subject.TARGET_CPU: (_ANY, target),
+            Subject.CALLER_CPU: (_ANY, caller),
+            Subject.SLEEPING_TASK: (sleeper_pid, _ANY),
+        }
+        self._events: set[int] = set()
+
+    def open(
+        self,
+        subject: Subject = Subject.TARGET_CPU,
+        *,
+        disabled: bool = False,
+        leader: int | None = None,
+        reads_group: bool = False,
+    ) -> int:
+        attr = abi.EventAttr(
+            type=abi.PERF_TYPE_SOFTWARE,
+            size=ctypes.sizeof(abi.EventAttr),
+            config=abi.PERF_COUNT_SW_CPU_CLOCK,
+            read_format=abi.PERF_FORMAT_GROUP if reads_group else 0,
+            disabled=disabled,
+        )
+        event: int = self._libc.syscall(
+            self._numbers.perf_event_open,
+            ctypes.byref(attr),
+            *self._pid_and_cpu[subject],
+            -1 if leader is None else leader,
+            abi.PERF_FLAG_FD_CLOEXEC,
+        )
+        if event < 0:
+            code = ctypes.get_errno()
+            raise BadInput(f"perf_event_open: {os.strerror(code)}. {_cause_and_remedy(code)}")
+        self._events.add(event)
+        return event
+
+    def read(self, event: int) -> None:
+        os.read(event, _READ_BYTES)
+
+    def reset(self, event: int) -> None:
+        self._ioctl(event, self._numbers.reset)
+
+    def enable(self, event: int) -> None:
+        self._ioctl(event, self._numbers.enable)
+
+    def disable(self, event: int) -> None:
+        self._ioctl(event, self._numbers.disable)
+
+    def close(self, event: int) -> None:
+        self._events.remove(event)
+        os.close(event)
+
+    def close_all(self) -> None:
+        while self._events:
+            os.close(self._events.pop())
+
+    def _ioctl(self, event: int, request: int) -> None:
+        if self._libc.ioctl(event, request, 0) < 0:
+            raise BadInput(
+                f"an ioctl on a perf event: {os.strerror(ctypes.get_errno())}. "
+                "Run verify where no sandbox or security policy filters it"
+            )
+
+
+def _cause_and_remedy(code: int) -> str:
+    if code in (errno.EMFILE, errno.ENFILE):
+        return "Close some files, or raise `ulimit -n`"
+    if code not in (errno.EACCES, errno.EPERM):
+        return (
+            "This kernel or sandbox offers no software events on that CPU. "
+            f"Use a kernel built with CONFIG_PERF_EVENTS; {_CONTAINER_REMEDY}"
+        )
+    level = _paranoid_level()
+    if level is not None and level <= 0:
+        return (
+            f"kernel.perf_event_paranoid is {level}, which allows it, so seccomp or a security "
+            f"module forbids it. Run verify outside the sandbox; {_CONTAINER_REMEDY}"
+        )
+    return (
+        "Events on a CPU need kernel.perf_event_paranoid at 0 or less, and it is "
+        f"{'unreadable' if level is None else level}. Run as root or with CAP_PERFMON, or "
+        f"`sysctl kernel.perf_event_paranoid=0`; {_CONTAINER_REMEDY}"
+    )
+
+
+def _paranoid_level() -> int | None:
+    try:
+        return int(PARANOID.read_text())
+    except (OSError, ValueError):
+        return None
