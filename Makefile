@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint proto clean
+.PHONY: demo test lint proto record clean
 
 demo: .venv/.installed
 	$(BIN)/perfd demo
@@ -18,6 +18,13 @@ lint: .venv/.installed-dev
 # Rewrites the schema, the method reference and the client's typed methods from perfd/api.
 proto: .venv/.installed-dev
 	$(BIN)/python -m proto.generate
+
+# Compares perfd with a real kernel under QEMU; see tests/oracle/README.md.
+#   make record [SEED=7] [COUNT=100] [KINDS='tasks hotplug']
+#   make record FILE=x.jsonl
+record: .venv/.installed
+	$(BIN)/python -m tests.oracle.recorder hunt $(if $(FILE),--file "$(FILE)") \
+		$(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT)) $(if $(KINDS),--kinds $(KINDS))
 
 clean:
 	rm -rf .venv build dist

@@ -1,0 +1,169 @@
+"""Random valid scenarios of eight kinds, from easy to hard."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from random import Random
+
+from . import moves
+from .moves import Move
+from .opens import open_crowd, open_leader, open_member, open_refused
+from .scenario import Json, Topology
+from .world import PMUS, SCOPED_PMUS, Style, World
+
+TOPOLOGIES = [Topology(2, 2, 2)] * 3 + [Topology(1, 4, 1), Topology(4, 2, 1)]
+
+
+@dataclass(frozen=True)
+class Kind:
+    styles: list[Style]  # each scenario picks one style, one PMU mix and one number of busy CPUs
+    pmus: list[str]
+    busy_cpus: list[int]
+    opening: list[Move]
+    weights: dict[Move, float]
+    declared: list[Json] = field(default_factory=lambda: PMUS)
+
+
+BASIC: dict[Move, float] = {
+    open_leader: 6,
+    open_refused: 1,
+    moves.enable: 8,
+    moves.disable: 5,
+    moves.reset: 3,
+    moves.switch_locally: 5,
+    moves.pause: 3,
+    moves.period: 4,
+    moves.read: 9,
+    moves.read_local: 6,
+    moves.info: 5,
+    moves.close: 3,
+    moves.advance: 18,
+}
+GROUPS: dict[Move, float] = {open_member: 5, open_refused: 2.5, moves.read_group: 4}
+TASKS: dict[Move, float] = {moves.create: 1.5, moves.run: 12, moves.sleep: 4, moves.exit_task: 1.5}
+EVERYTHING = BASIC | GROUPS | TASKS
+CGROUPS: dict[Move, float] = {moves.create_cgroup: 0.7, moves.move_task: 9}
+HOTPLUG: dict[Move, float] = {moves.offline: 10, moves.online: 8, open_refused: 4}
+
+EVERY_PMU = ["hw sw unc pkg any"]
+CORE_PMUS = ["hw hw hw sw sw unc"]
+EVERY_SCOPE = "core core die package system"
+
+KINDS = {
+    "percpu": Kind([Style()], EVERY_PMU, [2, 3, 4], [open_leader] * 3, BASIC),
+    "groups": Kind(
+        [Style(groups=True)],
+        [*EVERY_PMU, "hw sw", "sw pkg any"],
+        [1, 2, 3],
+        [open_leader, open_member, open_leader, open_member, open_member],
+        BASIC | GROUPS | {open_leader: 2, open_member: 8, moves.read_group: 8, moves.close: 5},
+    ),
+    "tasks": Kind(
+        [Style(task=0.85), Style(task=0.85, groups=True)],
+        CORE_PMUS,
+        [2, 3],
+        [moves.create, open_leader, moves.create, open_leader, open_leader],
+        EVERYTHING,
+    ),
+    "multiplex": Kind(
+        [
+            Style(overcommit=True),
+            Style(overcommit=True, groups=True, pinned=0.3, exclusive=0.15),
+            Style(overcommit=True, groups=True, pinned=0.7),
+            Style(overcommit=True, groups=True, task=0.6),
+            Style(overcommit=True, groups=True, task=0.6, pinned=0.55),
+            Style(overcommit=True, groups=True, task=0.5, pinned=0.35, exclusive=0.25),
+        ],
+        ["hw", "hw " * 8 + "sw", "hw " * 6 + "sw unc", "pkg " * 6 + "hw", "any " * 6 + "hw"],
+        [1, 1, 1, 2],
+        [moves.create, *[open_leader] * 4, open_member, moves.run, *[open_leader] * 4, open_member],
+        EVERYTHING | {moves.advance: 28, moves.info: 10, moves.enable: 12, moves.run: 8},
+    ),
+    "inherit": Kind(
+        [
+            Style(task=0.9, inherit=0.85),
+            Style(task=0.9, inherit=0.85, groups=True),
+            Style(task=0.8, inherit=0.8, groups=True, overcommit=True, pinned=0.2, exclusive=0.1),
+        ],
+        CORE_PMUS,
+        [2, 3, 4],
+        [moves.create, open_leader, open_member, open_leader, open_leader, moves.run, moves.fork],
+        EVERYTHING | {moves.create: 0.3, moves.fork: 9, moves.exit_task: 4, moves.read: 14},
+    ),
+    "scopes": Kind(
+        [
+            Style(near=0.5),
+            Style(near=0.5, groups=True),
+            Style(near=0.5, groups=True, overcommit=True, pinned=0.3),
+        ],
+        [EVERY_SCOPE, f"{EVERY_SCOPE} sw hw pkg any", "core core sw", "package package die sw"],
+        [1, 2, 3],
+        [*[open_leader, open_member, open_leader] * 2, open_crowd],
+        BASIC | GROUPS | {moves.read: 18, moves.read_local: 25, moves.read_group: 7},
+        SCOPED_PMUS,
+    ),
+    "cgroups": Kind(
+        [
+            Style(cgroup=0.9),
+            Style(cgroup=0.75, task=0.15),
+            Style(cgroup=0.9, groups=True),
+            Style(cgroup=0.75, task=0.15, groups=True, inherit=0.3),
+            Style(cgroup=0.8, overcommit=True),
+            Style(cgroup=0.75, task=0.15, groups=True, overcommit=True, pinned=0.45),
+        ],
+        ["hw", "hw", "hw hw hw sw", *CORE_PMUS],
+        [1, 1, 1, 2],
+        [
+            *[moves.create_cgroup] * 2,
+            *[moves.create, open_leader, open_member, open_leader] * 2,
+            *[moves.create_cgroup, open_leader, moves.run, open_leader, open_crowd],
+        ],
+        EVERYTHING | CGROUPS | {moves.fork: 2, moves.run: 18, moves.advance: 28, moves.read: 14},
+    ),
+    "hotplug": Kind(
+        [
+            Style(near=0.3),
+            Style(near=0.3, groups=True),
+            Style(near=0.3, task=0.5),
+            Style(near=0.3, task=0.5, groups=True, inherit=0.2),
+            Style(near=0.3, task=0.3, groups=True, overcommit=True, pinned=0.3),
+        ],
+        ["hw hw sw", f"hw sw pkg any {EVERY_SCOPE}", "hw sw core die package", "hw core package"],
+        [2, 3],
+        [
+            moves.favour_a_reader,
+            *[moves.create, open_leader, open_member, open_leader] * 2,
+            *[open_leader, open_crowd, moves.advance],
+        ],
+        EVERYTHING | HOTPLUG | {open_leader: 9, moves.info: 8},
+        SCOPED_PMUS,
+    ),
+}
+
+
+def allowed(move: Move, style: Style) -> bool:
+    if move in (open_member, moves.read_group):
+        return style.groups
+    return style.task > 0 or style.cgroup > 0 or move not in TASKS
+
+
+def scenario(name: str, kind: Kind, random: Random) -> Json:
+    topology, style = random.choice(TOPOLOGIES), random.choice(kind.styles)
+    busy_cpus = random.sample(range(topology.cpus), random.choice(kind.busy_cpus))
+    pmus = random.choice(kind.pmus).split()
+    world = World(random, topology, kind.declared, style, busy_cpus, pmus)
+    for move in kind.opening:
+        if allowed(move, style):
+            move(world)
+    weights = {move: weight for move, weight in kind.weights.items() if allowed(move, style)}
+    length = len(world.steps) + random.randint(24, 40)
+    while len(world.steps) < length:
+        random.choices(list(weights), list(weights.values()))[0](world)
+    moves.sweep(world)
+    machine = {**topology._asdict(), "pmus": kind.declared}
+    return {"name": name, "machine": machine, "steps": world.steps}
+
+
+def generate(kind: str, seed: int, count: int) -> Iterator[Json]:
+    """Each scenario has its own random stream, so a larger count only adds to the end."""
+    for index in range(count):
+        yield scenario(f"{kind}-{index:03}", KINDS[kind], Random(f"{kind} {seed} {index}"))
