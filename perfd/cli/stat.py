@@ -1,0 +1,97 @@
+import click
+
+from perfd.cli.common import machine_option
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, metavar="[sleep SECONDS]")
+@click.option("-e", "--event", "events", multiple=True, metavar="EVENTS", help="Events to count.")
+@click.option("-a", "--all-cpus", is_flag=True, help="Count on every CPU; implied without -C.")
+@click.option("-C", "--cpu", "cpu_list", metavar="LIST", help="Count only on these CPUs.")
+@click.option("-A", "--no-aggr", "per_cpu", is_flag=True, help="Print a row for each CPU.")
+@click.option(
+    "-I",
+    "--interval-print",
+    "interval_ms",
+    type=click.IntRange(min=1),
+    metavar="MS",
+    help="Print the counts of each interval.",
+)
+@click.option(
+    "--interval-count", type=click.IntRange(min=1), metavar="N", help="Stop after N intervals."
+)
+@click.option("-x", "--field-separator", "separator", metavar="SEP", help="Print separated fields.")
+@click.option("-j", "--json-output", "--json", "as_json", is_flag=True, help="Print JSON lines.")
+@click.option("--duration", metavar="SPAN", help="Machine time to count for, such as 10s or 500ms.")
+@machine_option(default="intel-server", show_default=True)
+@click.option("--busy", metavar="LIST", help="The CPUs that run a task, or none.")
+@click.option("--guest", metavar="LIST", help="The CPUs that run a guest.")
+@click.option("--as-posted", is_flag=True, help="Run the PT and VPA patches as posted.")
+def stat(
+    command: tuple[str, ...],
+    events: tuple[str, ...],
+    all_cpus: bool,
+    cpu_list: str | None,
+    per_cpu: bool,
+    interval_ms: int | None,
+    interval_count: int | None,
+    separator: str | None,
+    as_json: bool,
+    duration: str | None,
+    machine: str,
+    busy: str | None,
+    guest: str | None,
+    as_posted: bool,
+) -> None:
+    """Count events as perf stat does, and show what that cost.
+
+    Time is the machine's. Unless told otherwise, a run lasts 1 s, or 5 intervals with -I.
+    """
+    from msgspec import structs
+
+    from perfd.errors import BadInput
+    from perfd.hardware.clock import MILLISECOND
+    from perfd.machine.machine import Machine
+    from perfd.machine.source import load_description
+    from perfd.report import stat as report
+    from perfd.studies.stat.activity import with_activity
+    from perfd.studies.stat.counting import PerfStat
+    from perfd.studies.stat.plan import plan_counters, plan_schedule
+
+    if as_json and separator is not None:
+        raise BadInput("give either -x or -j, not both")
+    layout = report.Layout(
+        target="system wide" if all_cpus or cpu_list is None else f"CPU(s) {cpu_list}",
+        per_cpu=per_cpu,
+        timestamps=interval_ms is not None,
+        separator=None if separator is None else report.parse_separator(separator),
+        as_json=as_json,
+    )
+    interval_ns = None if interval_ms is None else interval_ms * MILLISECOND
+    schedule = plan_schedule(_span_ns(command, duration), interval_ns, interval_count)
+    description, assumed = with_activity(load_description(machine), busy, guest)
+    built = Machine(structs.replace(description, as_posted=as_posted or description.as_posted))
+    plan = plan_counters(built, events, cpu_list)
+
+    perf = PerfStat(built, plan)
+    report.show_counts(perf.run(schedule), layout)
+    notes = list(plan.warnings)
+    if assumed:
+        notes.append("Assumed: every CPU is busy. Say otherwise with --busy or --guest.")
+    report.show_cost(perf.ledger(), perf.moves, notes, layout)
+
+
+def _span_ns(command: tuple[str, ...], duration: str | None) -> int | None:
+    from perfd.errors import BadInput, quoted
+    from perfd.hardware.duration import parse_duration
+
+    if not command:
+        return None if duration is None else parse_duration(duration)
+    if len(command) != 2 or command[0].rpartition("/")[2] != "sleep":
+        raise BadInput(
+            f"cannot run {quoted(' '.join(command))} on a modelled machine;"
+            " the only command is `sleep SECONDS`, after the options"
+        )
+    if duration is not None:
+        raise BadInput("give either --duration or sleep, not both")
+    return parse_duration(command[1], default_unit="s")

@@ -1,0 +1,32 @@
+"""Spans of machine time as people write them: `500ms`, `1.5s`, `2h`."""
+
+import re
+from fractions import Fraction
+
+from perfd.errors import BadInput, quoted
+from perfd.hardware.clock import MICROSECOND, MILLISECOND, SECOND, TIME_MAX_NS
+
+_UNITS = {
+    "ns": 1,
+    "us": MICROSECOND,
+    "ms": MILLISECOND,
+    "s": SECOND,
+    "m": 60 * SECOND,
+    "h": 3600 * SECOND,
+    "d": 86400 * SECOND,
+}
+_DURATION = re.compile(r"([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}) ?([a-z]*)")
+
+
+def parse_duration(text: str, *, default_unit: str = "") -> int:
+    """In nanoseconds, and at least one. A bare number is refused unless there is a default unit."""
+    match = _DURATION.fullmatch(text.strip())
+    if match is None or (unit := match[2] or default_unit) not in _UNITS:
+        raise BadInput(
+            f"{quoted(text)} is not a duration; write one like 10s or 500ms"
+            f" (units: {', '.join(_UNITS)})"
+        )
+    ns = int(Fraction(match[1]) * _UNITS[unit])
+    if not 1 <= ns <= TIME_MAX_NS:
+        raise BadInput(f"the duration {quoted(text)} must be between 1 ns and 292 years")
+    return ns

@@ -1,0 +1,1 @@
+"""What `perf stat` does, done to a modelled machine."""

@@ -1,0 +1,136 @@
+"""perf stat's system calls: a pass over the CPUs for each of open, enable, read, disable, close."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, NamedTuple, cast
+
+from perfd.api import direct
+from perfd.errors import Refusal, quoted
+from perfd.machine.machine import Machine
+from perfd.studies.stat.plan import Counter, Group, Plan, Schedule
+from perfd_client.shapes import LedgerView
+
+_WRAP = 2**64
+
+
+class Reading(NamedTuple):
+    value: int = 0
+    enabled: int = 0
+    running: int = 0
+
+
+Readings = dict[Counter, dict[int, Reading]]
+
+
+class Interval(NamedTuple):
+    end_ns: int
+    length_ns: int
+    #: What each counter gained on each of its CPUs.
+    gains: Readings
+
+
+class _OpenGroup(NamedTuple):
+    #: Both have the leader first.
+    names: list[str]
+    counters: Group
+
+
+class PerfStat:
+    """One run. Making it opens the events, so a refusal comes before any output."""
+
+    def __init__(self, machine: Machine, plan: Plan) -> None:
+        self.moves = 0
+        self._machine = machine
+        self._cpu = 0
+        self._serials = count()
+        self._last: Readings = {counter: {} for counter in plan.counters}
+        self._last_read_ns = self._now_ns = 0
+        self._open: dict[int, list[_OpenGroup]] = {}
+        for cpu in sorted({cpu for counter in plan.counters for cpu in counter.cpus}):
+            self._move_to(cpu)
+            groups = (group for group in plan.groups if cpu in group[0].cpus)
+            self._open[cpu] = [each for group in groups for each in self._open_group(group)]
+
+    def run(self, schedule: Schedule) -> Iterator[Interval]:
+        """Each interval as it ends; with no intervals, the whole span as one."""
+        for group in self._visit():
+            self._call("event.enable", name=group.names[0])
+        for end_ns in schedule.interval_ends():
+            self._wait_until(end_ns)
+            yield self._read_all()
+        self._wait_until(schedule.span_ns)
+        for group in self._visit():
+            self._call("event.disable", name=group.names[0])
+        # perf makes this last read under -I too, and does not print it.
+        rest = self._read_all()
+        for group in self._visit():
+            self._close(group.names)
+        if schedule.interval_ns is None:
+            yield rest
+
+    def ledger(self) -> LedgerView:
+        return cast(LedgerView, direct.call(self._machine, "stats.ledger"))
+
+    def _move_to(self, cpu: int) -> None:
+        """`sched_setaffinity` to one CPU."""
+        if cpu != self._cpu:
+            self._cpu = cpu
+            self.moves += 1
+
+    def _call(self, method: str, **arguments: object) -> dict[str, Any]:
+        return direct.call(self._machine, method, caller=self._cpu, **arguments)
+
+    def _visit(self) -> Iterator[_OpenGroup]:
+        for cpu, groups in self._open.items():
+            self._move_to(cpu)
+            yield from groups
+
+    def _wait_until(self, ns: int) -> None:
+        direct.call(self._machine, "clock.advance", ns=ns - self._now_ns)
+        self._now_ns = ns
+
+    def _open_group(self, group: Group) -> list[_OpenGroup]:
+        names: list[str] = []
+        for counter in group:
+            name = f"stat{next(self._serials)}"
+            role = {"group": names[0]} if names else {"disabled": True}
+            try:
+                self._call(
+                    "event.open", name=name, event=counter.for_counting, cpu=self._cpu, **role
+                )
+            except Refusal as refusal:
+                if names and "W" in counter.spec.modifiers:
+                    self._close(names)
+                    return [each for member in group for each in self._open_group([member])]
+                problem = f"cannot open {quoted(counter.label)} on CPU {self._cpu}"
+                raise Refusal(refusal.errno, f"{problem}: {refusal.message}") from None
+            names.append(name)
+        return [_OpenGroup(names, group)]
+
+    def _close(self, names: list[str]) -> None:
+        for name in names:
+            self._call("event.close", name=name)
+
+    def _read_all(self) -> Interval:
+        gains: Readings = {counter: {} for counter in self._last}
+        for group in self._visit():
+            for counter, now in zip(group.counters, self._read(group), strict=True):
+                before = self._last[counter].get(self._cpu, Reading())
+                self._last[counter][self._cpu] = now = now or before
+                gains[counter][self._cpu] = Reading(
+                    *((new - old) % _WRAP for new, old in zip(now, before, strict=True))
+                )
+        length_ns, self._last_read_ns = self._now_ns - self._last_read_ns, self._now_ns
+        return Interval(self._now_ns, length_ns, gains)
+
+    def _read(self, group: _OpenGroup) -> list[Reading | None]:
+        """None for each member of a pinned group that found no room."""
+        alone = len(group.names) == 1
+        try:
+            reply = self._call("event.read" if alone else "event.read_group", name=group.names[0])
+        except Refusal as refusal:
+            if refusal.errno != "ENODATA":
+                raise
+            return [None] * len(group.names)
+        values = [reply["value"]] if alone else reply["values"]
+        return [Reading(value, reply["enabled"], reply["running"]) for value in values]

@@ -1,0 +1,137 @@
+"""What to open where, and when to read it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from perfd.core.driver import Pmu
+from perfd.errors import BadInput, quoted
+from perfd.hardware.clock import SECOND, TIME_MAX_NS
+from perfd.hardware.cpulist import parse_cpu_list
+from perfd.machine.machine import Machine
+from perfd.pmus.eventstring import EventSpec, parse_events
+
+DEFAULT_EVENTS = (
+    "cpu-clock",
+    "context-switches",
+    "cpu-migrations",
+    "page-faults",
+    "cycles",
+    "stalled-cycles-frontend",
+    "stalled-cycles-backend",
+    "instructions",
+    "branches",
+    "branch-misses",
+)
+DEFAULT_INTERVALS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Counter:
+    """One event of the command line. Two that are spelt alike are still two."""
+
+    spec: EventSpec
+    label: str
+    scale: float
+    unit: str
+    cpus: frozenset[int]
+
+    @property
+    def for_counting(self) -> str:
+        """Its event string with no period, which perf stat clears, and no name."""
+        text = self.spec.head
+        if self.spec.terms is not None:
+            terms = (
+                f"{name}={value:#x}" if isinstance(value, int) else name
+                for name, value in self.spec.terms
+                if value is None or name not in ("name", "period")
+            )
+            text += f"/{','.join(terms)}/"
+        return f"{text}:{self.spec.modifiers}" if self.spec.modifiers else text
+
+
+Group = Sequence[Counter]
+
+
+@dataclass(frozen=True)
+class Plan:
+    groups: Sequence[Group]
+    warnings: Sequence[str]
+
+    @property
+    def counters(self) -> list[Counter]:
+        return [counter for group in self.groups for counter in group]
+
+
+def plan_counters(machine: Machine, events: Sequence[str], cpu_list: str | None) -> Plan:
+    cpus = _chosen_cpus(machine, cpu_list)
+    groups: list[Group] = []
+    warnings = []
+    for text in events or _default_events(machine):
+        for specs, members in zip(parse_events(text), machine.resolve(text), strict=True):
+            group = [
+                Counter(spec, each.label, each.scale, each.unit, _homes(machine, each.pmu, cpus))
+                for spec, each in zip(specs, members, strict=True)
+            ]
+            if len({counter.cpus for counter in group}) == 1:
+                groups.append(group)
+            else:
+                groups += [[counter] for counter in group]
+                warnings.append(
+                    f"The group of {quoted(group[0].label)} is split up:"
+                    " its events count on different CPUs."
+                )
+    return Plan(groups, warnings)
+
+
+def _chosen_cpus(machine: Machine, cpu_list: str | None) -> list[int]:
+    cpus = machine.system.cpus
+    if cpu_list is None:
+        return [cpu.number for cpu in cpus if cpu.online]
+    numbers = parse_cpu_list(cpu_list, len(cpus) - 1)
+    if not numbers:
+        raise BadInput("-C names no CPU")
+    return [machine.online_cpu(number, "-C").number for number in numbers]
+
+
+def _default_events(machine: Machine) -> list[str]:
+    pmus = machine.system.pmus.values()
+    names = [name for name in DEFAULT_EVENTS if any(name in pmu.events for pmu in pmus)]
+    if not names:
+        raise BadInput("this machine has none of perf's default events; name some with -e")
+    return names
+
+
+def _homes(machine: Machine, pmu: Pmu, cpus: Sequence[int]) -> frozenset[int]:
+    """A shared counter opens once in each domain that has a chosen CPU, on its `cpumask`."""
+    mask, scope = machine.system.cpumask(pmu), pmu.shared_within
+    if mask is None or scope is None:
+        return frozenset(cpus)
+    domains = {machine.cpu(number).domain(scope) for number in cpus}
+    return frozenset(number for number in mask if machine.cpu(number).domain(scope) in domains)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    span_ns: int
+    interval_ns: int | None
+
+    def interval_ends(self) -> Iterator[int]:
+        """As in perf, the last interval is short if the span ends within it."""
+        if self.interval_ns is not None:
+            yield from range(self.interval_ns, self.span_ns, self.interval_ns)
+            yield self.span_ns
+
+
+def plan_schedule(span_ns: int | None, interval_ns: int | None, count: int | None) -> Schedule:
+    """Machine time is virtual, so there is always an end: the first of those given."""
+    if interval_ns is None:
+        if count is not None:
+            raise BadInput("--interval-count needs -I")
+        span_ns = span_ns or SECOND
+    elif span_ns is None:
+        span_ns = interval_ns * (count or DEFAULT_INTERVALS)
+    elif count is not None:
+        span_ns = min(span_ns, interval_ns * count)
+    if span_ns > TIME_MAX_NS:
+        raise BadInput("the run would outlast the machine's clock, which ends after 292 years")
+    return Schedule(span_ns, interval_ns)
