@@ -34,5 +34,5 @@ def verify(caller: int | None, target: int | None, count: int, as_json: bool) ->
         print_json(report.as_json(result))
     else:
         report.show_verification(result)
-    if not result.agrees:
+    if not result.explained:
         sys.exit(CHECK_FAILED)

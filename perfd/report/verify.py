@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from perfd.report.terminal import paragraph, say, show_table
-from perfd.studies.verify.compare import TOLERANCE, Verification
+from perfd.studies.verify.compare import TOLERANCE, Comparison, Verification
 
 
 def show_verification(result: Verification) -> None:
@@ -15,7 +15,7 @@ def show_verification(result: Verification) -> None:
     show_table(
         ("operation", "predicted", "measured", "ns", "agrees"),
         (
-            (each.title, each.predicted, each.measured, round(each.time_ns), _verdict(each.agrees))
+            (each.title, each.predicted, each.measured, round(each.time_ns), _verdict(each))
             for each in result.operations
         ),
     )
@@ -24,13 +24,13 @@ def show_verification(result: Verification) -> None:
     say(
         f"{agreeing} of {total} agree to within {TOLERANCE}, "
         f"over {result.rounds} rounds of {result.count:,}.",
-        "green" if result.agrees else "red",
+        "green" if result.agrees else "yellow" if result.explained else "red",
     )
     differing = [each for each in result.operations if not each.agrees]
     for each in differing:
         if each.known_difference:
             paragraph(each.known_difference)
-    if not all(each.known_difference for each in differing):
+    if not result.explained:
         paragraph(
             f"Other work can interrupt CPU {result.target} too, so try a quieter --target. "
             "If the difference stays, this kernel departs from the model."
@@ -43,8 +43,9 @@ def as_json(result: Verification) -> dict[str, object]:
         "operations": [{**asdict(each), "agrees": each.agrees} for each in result.operations],
         "tolerance": TOLERANCE,
         "agrees": result.agrees,
+        "explained": result.explained,
     }
 
 
-def _verdict(agrees: bool) -> str:
-    return "yes" if agrees else "NO"
+def _verdict(operation: Comparison) -> str:
+    return "yes" if operation.agrees else "no: newer kernel" if operation.known_difference else "NO"

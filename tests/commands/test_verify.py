@@ -257,16 +257,18 @@ def test_a_kernel_agrees_only_within_the_tolerance(
     }
 
 
-def test_a_known_difference_is_explained_and_still_fails(pretend, monkeypatch):
+@pytest.mark.parametrize(("release", "explained"), [("7.3.0", True), ("6.12.9-amd64", False)])
+def test_a_known_difference_passes_only_on_a_newer_kernel(pretend, monkeypatch, release, explained):
     pretend()
+    monkeypatch.setattr(compare.platform, "release", lambda: release)
     measured = [Measurement(LINUX_7_3_INTERRUPTS[each.name], 2500) for each in OPERATIONS]
     monkeypatch.setattr(compare, "measure", lambda *arguments: measured)
 
     result = perfd("verify")
 
-    assert result.exit_code == 1
-    assert "Linux 6.12" in result.stdout
-    assert "quieter" not in result.stdout
+    assert result.exit_code == (0 if explained else 1)
+    assert "11 of 12 agree" in result.stdout
+    assert ("which the model follows" in result.stdout) == explained
 
 
 @on_linux

@@ -1,6 +1,7 @@
 """Predicted beside measured."""
 
 import platform
+import re
 from dataclasses import dataclass
 
 from perfd.studies.verify.abi import native_abi
@@ -10,6 +11,7 @@ from perfd.studies.verify.placement import choose_cpus
 from perfd.studies.verify.predict import predict
 
 TOLERANCE = 0.1
+MODELLED_KERNEL = (6, 12)
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Comparison:
     predicted: float
     measured: float
     time_ns: float
+    #: Set if this kernel is newer than the model's, and skips a call that newer ones are known to.
     known_difference: str | None
 
     @property
@@ -42,6 +45,14 @@ class Verification:
     def agrees(self) -> bool:
         return all(operation.agrees for operation in self.operations)
 
+    @property
+    def explained(self) -> bool:
+        return all(each.agrees or each.known_difference for each in self.operations)
+
+
+def _newer_than_modelled() -> bool:
+    return tuple(map(int, re.findall(r"\d+", platform.release())[:2])) > MODELLED_KERNEL
+
 
 def compare_with_kernel(caller: int | None, target: int | None, count: int) -> Verification:
     """Raises `BadInput`, with the cause and the remedy, where it cannot run."""
@@ -55,7 +66,9 @@ def compare_with_kernel(caller: int | None, target: int | None, count: int) -> V
             predict(each),
             measured.interrupts,
             measured.time_ns,
-            each.known_difference,
+            each.known_difference
+            if measured.interrupts <= TOLERANCE and _newer_than_modelled()
+            else None,
         )
         for each, measured in zip(OPERATIONS, measurements, strict=True)
     ]
