@@ -1,19 +1,24 @@
 """The `event.*` methods."""
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from perfd.api.request import Request
 from perfd.api.table import method
 from perfd.core import control, lifecycle, read
-from perfd.core.event import Attr, Event
+from perfd.core.event import Event
 from perfd.core.operation import Steps
 from perfd.errors import Refusal, quoted
 from perfd.machine.description import INT64_MAX, Name, Natural, Strict, doc
+from perfd.pmus.resolve import Resolved
 
 COUNTER_MASK = 2**64 - 1
 EVENT_STRING_LENGTH_MAX = 1024
+# Either the event string or an argument can set these.
+_FLAGS = ("pinned", "exclusive", "exclude_user", "exclude_kernel", "exclude_host", "exclude_guest")
 
 Caller = Annotated[int | None, doc("The CPU that the calling code runs on; by default CPU 0.")]
 Keep = Annotated[bool, doc("Outlive the connection that made it.")]
@@ -24,7 +29,11 @@ _Running = Annotated[int, doc("Nanoseconds on a counter.")]
 
 class OpenArguments(Strict):
     name: Annotated[Name, doc("Your name for it, unique in the machine.")]
-    event: Annotated[str, Meta(max_length=EVENT_STRING_LENGTH_MAX), doc("Such as `hw/a/`.")]
+    event: Annotated[
+        str,
+        Meta(max_length=EVENT_STRING_LENGTH_MAX),
+        doc("As perf names it: `hw/a/`, `cycles:G`, `r01c2`, `{cycles,instructions}`."),
+    ]
     cpu: Annotated[int | None, doc("Count on this CPU; with `task`, only there.")] = None
     task: Annotated[Name | None, doc("Count while this task runs.")] = None
     cgroup: Annotated[Name | None, doc("With `cpu`: count while its tasks run there.")] = None
@@ -34,6 +43,10 @@ class OpenArguments(Strict):
     exclusive: Annotated[bool, doc("Do not share the PMU with other groups.")] = False
     inherit: Annotated[bool, doc("Count in the task's future children too.")] = False
     period: Annotated[Natural, doc("Sample every so many occurrences; 0 only counts.")] = 0
+    exclude_user: Annotated[bool, doc("Do not count in user mode.")] = False
+    exclude_kernel: Annotated[bool, doc("Do not count in the kernel.")] = False
+    exclude_host: Annotated[bool, doc("Do not count in the host.")] = False
+    exclude_guest: Annotated[bool, doc("Do not count in guests.")] = False
     keep: Keep = False
     caller: Caller = None
 
@@ -59,9 +72,10 @@ class Called(Struct):
     xcalls: XCalls
 
 
-class Opened(Struct):
+class Opened(Struct, omit_defaults=True):
     name: Annotated[str, doc("As given.")]
     xcalls: XCalls
+    members: Annotated[list[str], doc("For a group in braces, its other members' names.")] = []
 
 
 class Paused(Struct):
@@ -114,25 +128,68 @@ def _reading(request: Request, value: int, enabled: int, running: int) -> Readin
     EINVAL="no target; a target that the PMU cannot count; a member that does not suit its group",
     ESRCH="the task has exited",
     ENODEV="the CPU is offline, or the leader's task or CPU has gone",
+    EBUSY="the PMU is exclusive, and another event has it",
+    EOPNOTSUPP="the PMU cannot sample",
     E2BIG="the group is too large to read",
 )
 def open_(request: Request, args: OpenArguments) -> Steps[Opened]:
-    """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`."""
+    """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`.
+
+    A group in braces opens whole or not at all; its other members are `NAME/1`, `NAME/2` and so on.
+    """
     machine = request.machine
     request.call_from(args.caller)
-    with machine.events.reserving(args.name):
-        pmu, config = machine.resolve(args.event)
-        task = None if args.task is None else machine.tasks.find(args.task, "task")
-        event = Event(
-            pmu,
-            Attr(config, args.disabled, args.pinned, args.exclusive, args.inherit, args.period),
-            cpu=None if args.cpu is None else machine.cpu(args.cpu),
-            cgroup=None if args.cgroup is None else machine.cgroup(args.cgroup),
-            leader=None if args.group is None else _open_event(request, args.group, "group"),
+    try:
+        members, *more = machine.resolve(args.event)
+    except Refusal as refusal:
+        raise Refusal(refusal.errno, f"event: {refusal.message}") from None
+    if more:
+        raise Refusal("EINVAL", "event: open one event, or one {group}, at a time")
+    leader = None if args.group is None else _open_event(request, args.group, "group")
+    first = yield from _open_one(request, args, args.name, members[0], leader)
+    opened = [first]
+    if len(members) > 1:
+        as_member = replace(args, disabled=False, pinned=False, exclusive=False, period=0)
+        try:
+            for position, member in enumerate(members[1:], start=1):
+                name = f"{args.name}/{position}"
+                opened.append(
+                    (yield from _open_one(request, as_member, name, member, leader or first))
+                )
+        except Refusal:
+            for event in reversed(opened):
+                yield from close_if_open(request, event)
+            raise
+    return Opened(args.name, request.xcalls, [event.name for event in opened[1:]])
+
+
+def _open_one(
+    request: Request, args: OpenArguments, name: str, resolved: Resolved, leader: Event | None
+) -> Steps[Event]:
+    machine, pmu, written = request.machine, resolved.pmu, resolved.attr
+    with machine.events.reserving(name):
+        attr = written._replace(
+            disabled=args.disabled,
+            inherit=args.inherit,
+            period=args.period or written.period,
+            **{flag: True for flag in _FLAGS if getattr(args, flag)},
         )
+        task = None if args.task is None else machine.tasks.find(args.task, "task")
+        cpu = None if args.cpu is None else machine.system.home_of(pmu, machine.cpu(args.cpu))
+        cgroup = None if args.cgroup is None else machine.cgroup(args.cgroup)
+        event = Event(pmu, attr, cpu, cgroup, leader)
+        event.name = name
         yield from lifecycle.open_event(request, event, task)
-        machine.events.add(args.name, event, None if args.keep else request.owner)
-    return Opened(args.name, request.xcalls)
+        machine.events.add(name, event, None if args.keep else request.owner)
+    return event
+
+
+def close_if_open(request: Request, event: Event) -> Steps[None]:
+    """For cleaning up, when another connection may have closed it first."""
+    with suppress(Refusal):
+        if not event.closed:
+            yield from lifecycle.close_event(request, event)
+            request.machine.events.remove(event.name)
 
 
 @method("event.close")

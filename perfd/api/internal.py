@@ -1,25 +1,18 @@
 """Steps that the daemon takes on a machine by itself. No client can call them."""
 
-from contextlib import suppress
-
+from perfd.api.events import close_if_open
 from perfd.api.request import Request
 from perfd.api.table import Done, NoArguments, describe
 from perfd.api.tasks import pass_time
-from perfd.core.lifecycle import close_event
 from perfd.core.operation import BREATHER, Steps
 from perfd.core.tasks import exit_task
-from perfd.errors import Refusal
 
 
 def _release(request: Request, args: NoArguments) -> Steps[Done]:
     """End what a connection owns, as a process's exit closes its descriptors."""
     events, tasks = request.machine.events, request.machine.tasks
-    for name, event in events.owned_by(request.owner):
-        # Another connection may close it first.
-        with suppress(Refusal):
-            if not event.closed:
-                yield from close_event(request, event)
-                events.remove(name)
+    for _, event in events.owned_by(request.owner):
+        yield from close_if_open(request, event)
         yield BREATHER
     for name, task in tasks.owned_by(request.owner):
         yield from exit_task(request, task)

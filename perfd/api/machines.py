@@ -27,6 +27,18 @@ class MachineNames(Struct):
     machines: Annotated[list[str], doc("Private machines are not listed.")]
 
 
+class OverflowNotice(Struct):
+    event: str
+    cpu: int
+    now: int
+    count: int
+    lost: int
+
+
+class MissedNotice(Struct):
+    notifications: int
+
+
 class CpuInfo(Struct, gc=False):
     """A CPU's place and state."""
 
@@ -35,6 +47,7 @@ class CpuInfo(Struct, gc=False):
     core: Annotated[int, doc("Its core.")]
     online: Annotated[bool, doc("Whether it is plugged in.")]
     busy: Annotated[bool, doc("Whether a task is running on it.")]
+    in_guest: Annotated[bool, doc("Whether that task is in guest mode.")]
 
 
 class PmuInfo(Struct):
@@ -45,6 +58,7 @@ class PmuInfo(Struct):
     counters: Annotated[int | None, doc("On each CPU; nil for no limit.")]
     reach: Annotated[str, doc("Whence a read is free: `cpu`, a scope, `package` or `any`.")]
     events: Annotated[list[str], doc("Its events' names.")]
+    cpumask: Annotated[list[int] | None, doc("For a counter that CPUs share, where to open it.")]
 
 
 class MachineInfo(Struct):
@@ -62,6 +76,7 @@ connection_method(
     "Build a machine and point this connection at it. A private one ends with the connection, "
     "or when the connection turns to another; a named one lasts until `machine.destroy`.",
     EEXIST="the name is in use",
+    ENODEV="one of `drivers` does not load on the `platform`",
 )
 connection_method(
     "machine.use", MachineArguments, Done, "Point this connection at a named machine."
@@ -73,6 +88,12 @@ connection_method(
     "End a named machine and all that is in it. Calls on it get `ENODEV` from then on.",
 )
 connection_method("machine.list", NoArguments, MachineNames, "List the named machines.")
+connection_method(
+    "machine.subscribe",
+    NoArguments,
+    Done,
+    "Get this machine's overflows as notifications, until the connection turns to another.",
+)
 
 
 def _reach(pmu: Pmu) -> str:
@@ -86,9 +107,19 @@ def info(request: Request, args: NoArguments) -> MachineInfo:
     """Describe the machine that this connection points at."""
     machine, system = request.machine, request.machine.system
     return MachineInfo(
-        [CpuInfo(cpu.number, cpu.package, cpu.core, cpu.online, cpu.busy) for cpu in system.cpus],
         [
-            PmuInfo(pmu.name, pmu.context, pmu.counters, _reach(pmu), list(pmu.event_names()))
+            CpuInfo(cpu.number, cpu.package, cpu.core, cpu.online, cpu.busy, cpu.in_guest)
+            for cpu in system.cpus
+        ],
+        [
+            PmuInfo(
+                pmu.name,
+                pmu.context,
+                pmu.counters,
+                _reach(pmu),
+                list(pmu.events),
+                system.cpumask(pmu),
+            )
             for pmu in system.pmus.values()
         ],
         len(machine.events.items),

@@ -25,13 +25,15 @@ class Figures(Counts):
     """All that the ledger counts."""
 
     timers: Annotated[int, doc("Interrupts of the multiplexing timer.")]
+    overflows: Annotated[int, doc("Overflow interrupts.")]
+    exits: Annotated[int, doc("VM exits that any of these interrupts forced.")]
 
 
 class Entry(Struct):
     """What one cause did to one CPU."""
 
     cpu: Annotated[int, doc("The CPU.")]
-    cause: Annotated[str, doc("A method's name, `rotation` or `disconnect`.")]
+    cause: Annotated[str, doc("A method's name, `rotation`, `overflow` or `disconnect`.")]
     figures: Annotated[Figures, doc("The counts.")]
 
 

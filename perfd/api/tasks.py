@@ -77,6 +77,7 @@ def create(request: Request, args: TaskCreateArguments) -> Steps[Done]:
     with machine.tasks.reserving(args.name):
         task = Task(machine.system.clock, request.cpu, cgroup)
         if parent is not None:
+            task.workload = parent.workload
             yield from tasks.fork(request, parent, task)
         machine.tasks.add(args.name, task, None if args.keep else request.owner)
     return Done()

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from perfd import __version__
-from perfd.cli import call, demo, listing, load, run, serve, verify
+from perfd.cli import call, demo, listing, load, run, serve, stat, verify, vpmu
 
 
 class _Perfd(click.Group):
@@ -35,6 +35,8 @@ for _command in (
     load.load,
     run.run,
     serve.serve,
+    stat.stat,
     verify.verify,
+    vpmu.vpmu,
 ):
     main.add_command(_command)

@@ -43,7 +43,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def machine_option(**settings: Any) -> Callable[[F], F]:
     return click.option(
-        "--machine", metavar="SOURCE", help="A machine description in YAML or JSON.", **settings
+        "--machine",
+        metavar="SOURCE",
+        help="A preset, or a description in YAML or JSON.",
+        **settings,
     )
 
 

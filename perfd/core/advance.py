@@ -16,9 +16,9 @@ from perfd.core.operation import BREATHER, Steps
 from perfd.core.rotation import ROTATION_NS, armed_pmus, fire_timer, yielding_order
 from perfd.core.system import System
 from perfd.errors import Refusal
-from perfd.hardware.clock import TIME_MAX_NS
+from perfd.hardware.clock import SECOND, TIME_MAX_NS
 
-_EVENT_FIELDS = ("count", "prev_count", "enabled", "running", "stamp")
+_EVENT_FIELDS = ("count", "prev_count", "progress", "enabled", "running", "stamp")
 _TIMELINE_FIELDS = ("time", "stamp")
 # With fewer ticks than this, looking for the cycle costs more than it can save.
 _TICKS_WORTH_SKIPPING = 8
@@ -37,6 +37,12 @@ def advance(system: System, ns: int) -> Steps[None]:
                 yield from rotor.run()
                 system.ledger.rotation_timer(cpu, rotor.interrupts)
     clock.now = end
+    if start // SECOND != end // SECOND:
+        # No counter can wrap within a second, so this is often enough to notice those that have.
+        for cpu in system.cpus if system.boot_cpu.watchers else ():
+            cpu.sync()
+            yield BREATHER
+    system.overflows.deliver(ns)
 
 
 class _Rotor:
@@ -95,6 +101,7 @@ class _Rotor:
         fields: list[tuple[object, str]] = [(self, "tick"), (self, "interrupts")]
         fields += [(event, name) for event in members for name in _EVENT_FIELDS]
         fields += [(timeline, name) for timeline in timelines for name in _TIMELINE_FIELDS]
+        fields += [field for pmu in self.cpu.watchers for field in pmu.accumulators(self.cpu)]
 
         previous_growth = None
         values = [getattr(owner, name) for owner, name in fields]
@@ -103,7 +110,8 @@ class _Rotor:
             earlier, values = values, [getattr(owner, name) for owner, name in fields]
             growth = [now - then for now, then in zip(values, earlier, strict=True)]
             if growth == previous_growth:
-                cycles = self.ticks_left // period
+                # The last cycle is left to be stepped, so that drivers see the counts and overflow.
+                cycles = max(self.ticks_left // period - 1, 0)
                 for (owner, name), value, step in zip(fields, values, growth, strict=True):
                     setattr(owner, name, value + step * cycles)
                 return

@@ -19,7 +19,7 @@ def smp_call(
 ) -> Steps[T | None]:
     """`smp_call_function_single`. None if the target is offline."""
     if target is op.cpu:
-        return function(target)
+        return target.run_in_host(function)
     if not target.online:
         return None
     result: T | None = yield CrossCall(target, function)
@@ -85,7 +85,7 @@ def event_function_local(cpu: CpuContext, event: Event, function: EventFunction)
             f"a _local call must be made on the event's own CPU: caller is {cpu.number}, "
             f"and would have to be {home.number}",
         )
-    function(event, cpu)
+    cpu.run_in_host(lambda cpu: function(event, cpu))
 
 
 def lock_context(op: Operation, ctx: Context) -> Steps[Mutex]:

@@ -6,20 +6,23 @@ Dicts with None values are ordered sets, so that removing one of many events tak
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from perfd.core.event import FLEXIBLE, OFF, PINNED, SOFTWARE
 from perfd.core.operation import Mutex
 from perfd.core.timeline import Timeline
 from perfd.hardware.cpu import Cpu, Place
+from perfd.hardware.workload import IDLE, TYPICAL_WORKLOAD
 
 if TYPE_CHECKING:
     from perfd.core.cgroup import Cgroup
     from perfd.core.driver import Pmu
     from perfd.core.event import Event
     from perfd.hardware.clock import Clock
+
+T = TypeVar("T")
 
 #: (CPU number, cgroup id), with ANY_CPU and NO_CGROUP sorting first.
 QueueKey = tuple[int, int]
@@ -135,12 +138,14 @@ class Context:
         event.ctx = self
         event.pmu_ctx = self.pmu_contexts[pmu]
         event.pmu_ctx.users += 1
+        event.pmu.users[self.task is not None] += 1
         if event.cgroup is None or event.cpu is None:
             event.timeline = self.timeline
         else:
             event.timeline = event.cgroup.timelines[event.cpu.number]
 
     def disown(self, event: Event) -> None:
+        event.pmu.users[self.task is not None] -= 1
         event.pmu_ctx.users -= 1
         if not event.pmu_ctx.users:
             del self.pmu_contexts[event.pmu_ctx.pmu]
@@ -196,7 +201,7 @@ class Context:
 
 
 class Task:
-    __slots__ = ("cgroup", "cpu", "ctx", "exited")
+    __slots__ = ("cgroup", "cpu", "ctx", "exited", "vcpu", "workload")
 
     def __init__(self, clock: Clock, cpu: CpuContext, cgroup: Cgroup) -> None:
         #: Where it runs, or last ran.
@@ -204,6 +209,8 @@ class Task:
         self.cgroup = cgroup
         self.ctx = Context(clock, task=self)
         self.exited = False
+        self.workload = TYPICAL_WORKLOAD
+        self.vcpu: GuestMode | None = None
 
     @property
     def running(self) -> bool:
@@ -222,12 +229,32 @@ class CpuPmu:
         self.timer_armed = False
 
 
+class GuestMode(Protocol):
+    """A vCPU that has entered its guest. Host code runs on its CPU only between these two."""
+
+    def leave(self) -> None: ...
+    def resume(self) -> None: ...
+
+
 class CpuContext(Cpu):
     """A CPU as perf sees it (`perf_cpu_context`)."""
 
-    __slots__ = ("cgroup", "clock", "ctx", "current", "dying", "pmus", "root_cgroup", "task_ctx")
+    __slots__ = (
+        "cgroup",
+        "clock",
+        "ctx",
+        "current",
+        "dying",
+        "guest",
+        "pmus",
+        "root_cgroup",
+        "task_ctx",
+        "watchers",
+    )
 
-    def __init__(self, place: Place, clock: Clock, root_cgroup: Cgroup) -> None:
+    def __init__(
+        self, place: Place, clock: Clock, root_cgroup: Cgroup, watchers: Sequence[Pmu]
+    ) -> None:
         super().__init__(place)
         self.clock = clock
         self.root_cgroup = root_cgroup
@@ -240,6 +267,35 @@ class CpuContext(Cpu):
         self.pmus: dict[Pmu, CpuPmu] = {}
         #: On its way offline: it still serves calls, but takes no task.
         self.dying = False
+        self.guest: GuestMode | None = None
+        #: The PMUs whose counts depend on what it is doing.
+        self.watchers = watchers
+
+    def sync(self) -> None:
+        for pmu in self.watchers:
+            pmu.sync(self)
+
+    def switch_to(self, task: Task | None, *, in_guest: bool = False) -> None:
+        self.sync()
+        self.current, self.busy, self.in_guest = task, task is not None, in_guest
+        self.rates = (
+            IDLE if task is None else task.workload.guest if in_guest else task.workload.host
+        )
+
+    def occur(self, counts: Mapping[str, int], *, kernel: bool) -> None:
+        for pmu in self.watchers:
+            pmu.occur(self, counts, kernel=kernel)
+
+    def run_in_host(self, function: Callable[[CpuContext], T]) -> T:
+        """Run host code here. A guest exits for it, and is entered again afterwards."""
+        guest = self.guest
+        if guest is None:
+            return function(self)
+        guest.leave()
+        try:
+            return function(self)
+        finally:
+            guest.resume()
 
     @property
     def current_cgroup(self) -> Cgroup:

@@ -9,7 +9,7 @@ from perfd.core.calls import (
     lock_context_of,
 )
 from perfd.core.context import CpuContext
-from perfd.core.event import ACTIVE, ERROR, INACTIVE, OFF, Event
+from perfd.core.event import ERROR, INACTIVE, OFF, Event
 from perfd.core.operation import BREATHER, Operation, Steps
 from perfd.core.read import refresh
 from perfd.core.schedule import group_out, reschedule_for, switch_off, time_frozen
@@ -18,7 +18,7 @@ from perfd.errors import Refusal
 Action = Callable[[Operation, Event], Steps[None]]
 
 
-def _enable_here(event: Event, cpu: CpuContext) -> None:
+def enable_here(event: Event, cpu: CpuContext) -> None:
     if event.state is not OFF:
         return
     ctx, leader = event.ctx, event.leader
@@ -29,7 +29,7 @@ def _enable_here(event: Event, cpu: CpuContext) -> None:
             reschedule_for(event, cpu)
 
 
-def _disable_here(event: Event, cpu: CpuContext) -> None:
+def disable_here(event: Event, cpu: CpuContext) -> None:
     if event.state < INACTIVE:
         return
     event.ctx.update_time_for(event, cpu)
@@ -43,12 +43,13 @@ def enable(op: Operation, event: Event) -> Steps[None]:
     if event.state is ERROR:
         event.state = OFF
     if event.state is OFF:
-        yield from event_function_call(op, event, _enable_here)
+        yield from event_function_call(op, event, enable_here)
 
 
 def disable(op: Operation, event: Event) -> Steps[None]:
+    event.disable_requests += 1
     if event.state > OFF:
-        yield from event_function_call(op, event, _disable_here)
+        yield from event_function_call(op, event, disable_here)
 
 
 def reset(op: Operation, event: Event) -> Steps[None]:
@@ -69,11 +70,11 @@ def ioctl(op: Operation, event: Event, action: Action, whole_group: bool) -> Ste
 
 
 def enable_local(cpu: CpuContext, event: Event) -> None:
-    event_function_local(cpu, event, _enable_here)
+    event_function_local(cpu, event, enable_here)
 
 
 def disable_local(cpu: CpuContext, event: Event) -> None:
-    event_function_local(cpu, event, _disable_here)
+    event_function_local(cpu, event, disable_here)
 
 
 def pause(op: Operation, event: Event, *, reset: bool) -> Steps[int]:
@@ -94,9 +95,10 @@ def set_period(op: Operation, event: Event, period: int) -> Steps[None]:
         raise Refusal("EINVAL", "the event does not sample: open it with a period")
 
     def restart(event: Event, cpu: CpuContext) -> None:
-        if event.state is ACTIVE:
-            event.pmu.read(event, cpu)
+        if event.oncpu is not None:
+            event.pmu.read(event, event.oncpu)
         event.period = period
+        event.next_overflow = event.progress + period
 
     with (yield from lock_context_of(op, event)):
         yield from event_function_call(op, event, restart)

@@ -42,7 +42,7 @@ class Dispatcher:
     def serve(self, cpu: CpuContext) -> None:
         """Run every function queued for a CPU, oldest first, then let their callers go on."""
         for op in self.mailboxes.pop(cpu):
-            self._runnable.append((op, cast(CrossCall, op.waits_for).function(cpu)))
+            self._runnable.append((op, cpu.run_in_host(cast(CrossCall, op.waits_for).function)))
             self._outgoing[op.cpu].popleft()
             self._send_next(op.cpu)
         self.run()

@@ -48,6 +48,19 @@ class Attr(NamedTuple):
     exclusive: bool = False
     inherit: bool = False
     period: int = 0
+    exclude_user: bool = False
+    exclude_kernel: bool = False
+    exclude_host: bool = False
+    exclude_guest: bool = False
+    #: `exclude_hv` or `exclude_idle`, which change no count here, but which a PMU may refuse.
+    exclude_other: bool = False
+    precise: int = 0
+    branch_stack: bool = False
+
+    @property
+    def excludes_any(self) -> bool:
+        by_mode = self.exclude_user or self.exclude_kernel or self.exclude_other
+        return by_mode or self.exclude_host or self.exclude_guest
 
 
 class Event:
@@ -62,12 +75,15 @@ class Event:
         "count",
         "cpu",
         "ctx",
+        "disable_requests",
         "enabled",
         "exited_totals",
         "generation",
         "group_caps",
         "group_index",
         "leader",
+        "name",
+        "next_overflow",
         "oncpu",
         "parent",
         "period",
@@ -75,6 +91,7 @@ class Event:
         "pmu_ctx",
         "prev_count",
         "priority",
+        "progress",
         "running",
         "siblings",
         "stamp",
@@ -107,12 +124,19 @@ class Event:
         #: Whether its context lists it. Hotplug and exit leave an event open but not attached.
         self.attached = False
         self.closed = False
+        #: What its opener calls it.
+        self.name = ""
+        #: Counts disables, even of an event that is off, so that VM exit can tell one happened.
+        self.disable_requests = 0
 
         self.count = self.enabled = self.running = 0
         #: Where its timeline stood when `enabled` and `running` were last brought up to date.
         self.stamp = 0
         #: The driver's last reading of its counter.
         self.prev_count = 0
+        #: All that it has ever counted, whatever was reset, and where that next overflows.
+        self.progress = 0
+        self.next_overflow = attr.period or pmu.period_max
 
         self.leader = leader or self
         self.siblings: tuple[Event, ...] = ()

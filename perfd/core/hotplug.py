@@ -36,8 +36,8 @@ def offline(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:
         op.cpu = cpu
         heirs = _hand_over_reading(system, cpu)
         for pmu in reversed(system.pmus.values()):
-            if pmu.scope is not None and pmu.scope in heirs:
-                yield from _migrate(op, pmu, cpu, heirs[pmu.scope])
+            if (scope := pmu.shared_within) is not None and scope in heirs:
+                yield from _migrate(op, pmu, cpu, heirs[scope])
         with (yield from lock_context(op, cpu.ctx)):
             ctx = cpu.ctx
             ctx.update_time(cpu, stop_cgroups=True)

@@ -26,6 +26,8 @@ def open_event(op: Operation, event: Event, task: Task | None) -> Steps[None]:
     with (yield from lock_context(op, ctx)):
         _check_target_remains(ctx)
         pmu = event.pmu if leader is event else _check_joining(event, ctx)
+        if event.pmu.exclusive:
+            _check_exclusive(event, ctx)
         if leader.group_caps & leader.caps & SOFTWARE and not event.caps & SOFTWARE:
             yield from _move_group(op, leader, pmu)
         ctx.adopt(event, pmu)
@@ -56,12 +58,28 @@ def _check_target_remains(ctx: Context) -> None:
 
 def _check_pmu_suits_target(event: Event, task: Task | None) -> None:
     pmu = event.pmu
+    if pmu.no_exclude and event.attr.excludes_any:
+        raise Refusal("EINVAL", f"PMU {pmu.name!r} counts in every mode, and takes no exclusion")
     if pmu.scope and event.cpu:
         _check_target_remains(event.cpu.ctx)
     if pmu.context == "none" and (task or event.cgroup):
         raise Refusal("EINVAL", f"PMU {pmu.name!r} counts for a cpu only, not a task or cgroup")
     if event.cgroup is not None and event.cgroup is not event.leader.cgroup:
         raise Refusal("EINVAL", "a member's cgroup must be its leader's")
+    if pmu.no_interrupt and event.period:
+        raise Refusal("EOPNOTSUPP", f"PMU {pmu.name!r} cannot sample: it has no interrupt")
+
+
+def _check_exclusive(event: Event, ctx: Context) -> None:
+    """No two events of an exclusive PMU may ever want one CPU (`exclusive_event_installable`)."""
+    pmu = event.pmu
+    if pmu.users[ctx.task is None]:
+        raise Refusal("EBUSY", f"PMU {pmu.name!r} cannot have events for CPUs and tasks at once")
+    for other in ctx.events:
+        if other.pmu is pmu and (other.cpu is event.cpu or None in (other.cpu, event.cpu)):
+            raise Refusal(
+                "EBUSY", f"PMU {pmu.name!r} is exclusive, and {other.name!r} has it there"
+            )
 
 
 def _check_joining(event: Event, ctx: Context) -> Pmu:

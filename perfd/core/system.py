@@ -8,6 +8,7 @@ from perfd.core.context import CpuContext
 from perfd.core.dispatch import Dispatcher
 from perfd.core.driver import Pmu
 from perfd.core.operation import Mutex
+from perfd.core.overflow import Overflows
 from perfd.hardware.clock import Clock
 from perfd.hardware.cpu import Place, Scope
 from perfd.hardware.ledger import Ledger
@@ -21,12 +22,14 @@ class System:
         self.clock = Clock()
         self.ledger = Ledger()
         self.root_cgroup = Cgroup(0, None)
-        self.cpus = [CpuContext(place, self.clock, self.root_cgroup) for place in places]
+        self.pmus = {pmu.name: pmu for pmu in pmus}
+        watchers = [pmu for pmu in self.pmus.values() if pmu.follows_workload]
+        self.cpus = [CpuContext(place, self.clock, self.root_cgroup, watchers) for place in places]
         self.boot_cpu = next(cpu for cpu in self.cpus if cpu.online)
         self.dispatcher = Dispatcher(self.cpus, self.ledger)
-        self.pmus = {pmu.name: pmu for pmu in pmus}
+        self.overflows = Overflows(self.ledger)
         for position, pmu in enumerate(self.pmus.values()):
-            pmu.type = position
+            pmu.register(self, position)
         self.hotplug_mutex = Mutex()
         #: For each scope and each of its domains, the CPU in a scoped PMU's `cpumask`.
         self.readers: dict[Scope, dict[tuple[int, ...], CpuContext]] = {
@@ -39,3 +42,13 @@ class System:
     def offer_as_reader(self, cpu: CpuContext) -> None:
         for scope, readers in self.readers.items():
             readers.setdefault(cpu.domain(scope), cpu)
+
+    def home_of(self, pmu: Pmu, cpu: CpuContext) -> CpuContext:
+        """Where an event that is opened on `cpu` will live."""
+        scope = pmu.moves_to_reader_of
+        return cpu if scope is None else self.readers[scope].get(cpu.domain(scope), cpu)
+
+    def cpumask(self, pmu: Pmu) -> list[int] | None:
+        """The CPUs that tools should open a shared counter on; None if each CPU has its own."""
+        scope = pmu.shared_within
+        return None if scope is None else sorted(cpu.number for cpu in self.readers[scope].values())

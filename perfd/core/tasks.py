@@ -13,13 +13,20 @@ from perfd.core.schedule import context_out, everything_in, follow_cgroup
 from perfd.errors import Refusal
 
 
+def leave_guest(cpu: CpuContext) -> None:
+    guest, cpu.guest = cpu.guest, None
+    if guest is not None:
+        guest.leave()
+
+
 def _go_idle(cpu: CpuContext) -> None:
     if cpu.current is None:
         return
+    leave_guest(cpu)
+    cpu.occur({"context-switches": 1}, kernel=True)
     if cpu.task_ctx is not None:
         context_out(cpu.task_ctx, cpu, BOTH_CLASSES, None)
-    cpu.current = None
-    cpu.busy = False
+    cpu.switch_to(None)
     follow_cgroup(cpu)
 
 
@@ -33,15 +40,17 @@ def run(task: Task, cpu: CpuContext) -> None:
         return
     _go_idle(cpu)
     sleep(task)
-    task.cpu = cpu
-    cpu.current = task
-    cpu.busy = True
+    migrated, task.cpu = task.cpu is not cpu, cpu
+    cpu.occur({"context-switches": 1}, kernel=True)
+    cpu.switch_to(task)
     follow_cgroup(cpu)
     ctx = task.ctx
     if ctx.events:
         if any(part.groups[PINNED].queues for part in ctx.pmu_contexts.values()):
             context_out(cpu.ctx, cpu, FLEXIBLE, None)
         everything_in(cpu, ctx, None)
+    if migrated:
+        cpu.occur({"cpu-migrations": 1}, kernel=True)
 
 
 def move(op: Operation, task: Task, cgroup: Cgroup) -> Steps[None]:
@@ -86,8 +95,10 @@ def _inherit(
             return None
         copy = Event(root.pmu, root.attr, root.cpu, leader=leader)
         copy.parent = root
+        copy.name = root.name
         copy.state = state
         copy.period = root.period
+        copy.next_overflow = root.period or copy.next_overflow
         ctx.adopt(copy, root.pmu_ctx.pmu)
         attach(copy)
         root.children[copy] = None
@@ -100,7 +111,7 @@ def exit_task(op: Operation, task: Task) -> Steps[None]:
     op.locks += bool(ctx.events)
     with (yield from ctx.mutex.acquire(op)):
         sleep(task)
-        task.exited = True
+        task.exited, task.vcpu = True, None
         for event in reversed(list(ctx.events)):
             root = event.parent
             if root is None:

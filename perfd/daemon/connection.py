@@ -10,8 +10,10 @@ import socket
 from contextlib import suppress
 
 import trio
+from msgspec import Struct
 from structlog.typing import FilteringBoundLogger
 
+from perfd.api.machines import MissedNotice
 from perfd.api.request import Request
 from perfd.daemon.framing import (
     MESSAGE_BYTES_MAX,
@@ -19,6 +21,7 @@ from perfd.daemon.framing import (
     Framer,
     decode_call,
     encode_failure,
+    encode_notification,
     encode_reply,
     open_envelope,
 )
@@ -29,6 +32,8 @@ from perfd.smp.timeslice import TimeSlice
 
 #: Past this much unsent output, a client's requests wait until it reads.
 OUTBOX_BYTES_MAX = 8 * 1024 * 1024
+#: Past this much, its notifications are dropped and counted.
+NOTIFICATION_BACKLOG_BYTES_MAX = 1024 * 1024
 _RECEIVE_BYTES = 64 * 1024
 _LINGER_SECONDS = 1
 
@@ -55,6 +60,8 @@ class Connection:
         self._leftovers = Doorbell()
         self._room_to_read = Doorbell()
         self._scope = trio.CancelScope()
+        self._missed = 0
+        session.notify = self._notify
 
     async def run(self) -> None:
         try:
@@ -180,7 +187,17 @@ class Connection:
         else:
             self._work()
 
+    def _notify(self, topic: str, notice: Struct) -> None:
+        if self._missed or len(self._outbox) > NOTIFICATION_BACKLOG_BYTES_MAX:
+            self._missed += 1
+        else:
+            self._outbox += encode_notification(topic, notice)
+        self._leftovers.ring()
+
     def _flush(self) -> None:
+        if self._missed and len(self._outbox) < NOTIFICATION_BACKLOG_BYTES_MAX:
+            self._outbox += encode_notification("missed", MissedNotice(self._missed))
+            self._missed = 0
         if not self._outbox:
             return
         was_full = len(self._outbox) >= OUTBOX_BYTES_MAX
@@ -191,5 +208,5 @@ class Connection:
         except OSError:
             # Nobody is listening. What the client sent still takes effect.
             self._outbox.clear()
-        if self._outbox or was_full or self._input_ended:
+        if self._outbox or was_full or self._missed or self._input_ended:
             self._leftovers.ring()

@@ -138,5 +138,9 @@ def encode_reply(request_id: int, result: Struct) -> bytes:
     return _encode((REPLY, request_id, None, result))
 
 
+def encode_notification(topic: str, notice: Struct) -> bytes:
+    return _encode((NOTIFICATION, topic, (notice,)))
+
+
 def encode_failure(request_id: int | None, refusal: Refusal) -> bytes:
     return _encode((REPLY, request_id, str(refusal), None))

@@ -6,10 +6,18 @@ from typing import Any
 from msgspec import Struct
 
 from perfd.api.internal import RELEASE
-from perfd.api.machines import CreateArguments, Created, MachineArguments, MachineNames
+from perfd.api.machines import (
+    CreateArguments,
+    Created,
+    MachineArguments,
+    MachineNames,
+    OverflowNotice,
+)
 from perfd.api.table import Done, NoArguments
+from perfd.core.overflow import Overflow
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.errors import Refusal
+from perfd.machine.description import INT64_MAX
 from perfd.machine.registry import Owner
 from perfd.smp.running import RunningMachine
 
@@ -22,6 +30,8 @@ class Session:
         self._private: RunningMachine | None = None
         #: Named machines where it may own something.
         self._visited: dict[RunningMachine, None] = {}
+        #: Where its notifications go; the connection sets this.
+        self.notify: Callable[[str, Struct], None] = lambda topic, notice: None
 
     @property
     def machine(self) -> RunningMachine:
@@ -35,19 +45,21 @@ class Session:
         return _HANDLERS[method](self, args)
 
     def end(self) -> None:
-        self._drop_private()
+        self._leave_current()
         for running in self._visited:
             if running.machine is not None:
                 running.submit(RELEASE, NoArguments(), self.owner, lambda _: None)
         self._visited.clear()
 
-    def _drop_private(self) -> None:
+    def _leave_current(self) -> None:
+        if self._current is not None:
+            self._current.unsubscribe(self._on_overflow)
         if self._private is not None:
             self._private.stop()
             self._private = None
 
     def _turn_to(self, running: RunningMachine, *, private: bool = False) -> RunningMachine:
-        self._drop_private()
+        self._leave_current()
         self._current = running
         if private:
             self._private = running
@@ -68,6 +80,17 @@ class Session:
         self._machines.destroy(args.name)
         return Done()
 
+    def _subscribe(self, args: NoArguments) -> Done:
+        self.machine.subscribe(self._on_overflow)
+        return Done()
+
+    def _on_overflow(self, overflow: Overflow) -> None:
+        event, cpu, delivered, lost = overflow
+        notice = OverflowNotice(
+            event.name, cpu.number, cpu.clock.now, delivered, min(lost, INT64_MAX)
+        )
+        self.notify("overflow", notice)
+
     def _list(self, args: NoArguments) -> MachineNames:
         return MachineNames(sorted(self._machines.named))
 
@@ -77,4 +100,5 @@ _HANDLERS: dict[str, Callable[[Session, Any], Struct]] = {
     "machine.use": Session._use,
     "machine.destroy": Session._destroy,
     "machine.list": Session._list,
+    "machine.subscribe": Session._subscribe,
 }

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple
 
+from perfd.hardware.workload import IDLE
+
 Scope = Literal["core", "die", "package", "system"]
 
 
@@ -22,11 +24,13 @@ def regular_topology(packages: int, cores: int, threads: int) -> list[Place]:
 
 
 class Cpu:
-    __slots__ = ("busy", "core", "number", "online", "package")
+    __slots__ = ("busy", "core", "in_guest", "number", "online", "package", "rates")
 
     def __init__(self, place: Place) -> None:
         self.number, self.package, self.core, self.online = place
         self.busy = False
+        self.in_guest = False
+        self.rates = IDLE
 
     def domain(self, scope: Scope) -> tuple[int, ...]:
         """A key that CPUs share when they share a core, die, package or system."""

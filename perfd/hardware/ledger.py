@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from perfd.hardware.cpu import Cpu
 
-FIGURES = ("xcalls", "ipis", "wakeups", "avoided", "locks", "timers")
+FIGURES = ("xcalls", "ipis", "wakeups", "avoided", "locks", "timers", "overflows", "exits")
 
 
 class Tally:
@@ -14,7 +14,8 @@ class Tally:
     __slots__ = FIGURES
 
     def __init__(self) -> None:
-        self.xcalls = self.ipis = self.wakeups = self.avoided = self.locks = self.timers = 0
+        self.xcalls = self.ipis = self.wakeups = self.avoided = self.locks = 0
+        self.timers = self.overflows = self.exits = 0
 
 
 class Ledger:
@@ -32,6 +33,7 @@ class Ledger:
         if signalled:
             tally.ipis += 1
             tally.wakeups += not target.busy
+            tally.exits += target.in_guest
 
     def avoided(self, spared: Cpu, cause: str) -> None:
         self._tallies[cause][spared.number].avoided += 1
@@ -40,7 +42,14 @@ class Ledger:
         self._tallies[cause][holder.number].locks += count
 
     def rotation_timer(self, cpu: Cpu, count: int) -> None:
-        self._tallies["rotation"][cpu.number].timers += count
+        tally = self._tallies["rotation"][cpu.number]
+        tally.timers += count
+        tally.exits += count * cpu.in_guest
+
+    def overflow_interrupts(self, cpu: Cpu, count: int) -> None:
+        tally = self._tallies["overflow"][cpu.number]
+        tally.overflows += count
+        tally.exits += count * cpu.in_guest
 
     def entries(self) -> Iterator[tuple[int, str, Tally]]:
         """Each (CPU number, cause, tally), in no particular order."""

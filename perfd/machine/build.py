@@ -8,6 +8,8 @@ from perfd.errors import Refusal, quoted
 from perfd.hardware.cpu import Place, regular_topology
 from perfd.hardware.cpulist import CPUS_MAX
 from perfd.machine.description import DEFAULT_PMUS, Description, PmuDescription
+from perfd.machine.drivers import load_driver
+from perfd.machine.presets import with_preset
 from perfd.pmus.declared import DeclaredPmu
 
 # Anything else would be read as part of an event string's syntax.
@@ -15,6 +17,7 @@ _PLAIN_NAME = re.compile(r"[\w.\-]+")
 
 
 def build_system(description: Description) -> System:
+    description = with_preset(description)
     return System(_places(description), _pmus(description))
 
 
@@ -29,8 +32,10 @@ def _places(description: Description) -> list[Place]:
 
 
 def _pmus(description: Description) -> list[Pmu]:
-    pmus: dict[str, Pmu] = {}
-    for each in DEFAULT_PMUS if description.pmus is None else description.pmus:
+    drivers = dict.fromkeys(description.drivers or ())
+    pmus = {pmu.name: pmu for driver in drivers for pmu in load_driver(driver, description)}
+    neither = description.pmus is None and description.drivers is None
+    for each in DEFAULT_PMUS if neither else description.pmus or ():
         if each.name in pmus:
             raise Refusal("EINVAL", f"pmus: two are named {quoted(each.name)}")
         pmus[each.name] = _declare(each)

@@ -39,17 +39,62 @@ class PmuDescription(Strict):
     scope: Annotated[Scope | None, doc("`pmu->scope`, instead of `read`.")] = None
 
 
+_Rates = Annotated[dict[Name, Annotated[float, Meta(ge=0, le=1000)]], Meta(max_length=256)]
+Driver = Literal["cpu", "software", "msr", "uncore", "power", "cstate", "intel_pt", "vpa_pmu"]
+
+
+class WorkloadDescription(Strict):
+    """Event name → occurrences per nanosecond that the task runs, in each of four modes."""
+
+    host_user: Annotated[_Rates | None, doc("In the host, in user mode.")] = None
+    host_kernel: Annotated[_Rates | None, doc("In the host, in the kernel.")] = None
+    guest_user: Annotated[_Rates | None, doc("In its guest, in user mode.")] = None
+    guest_kernel: Annotated[_Rates | None, doc("In its guest, in the kernel.")] = None
+
+
+class Running(Strict):
+    """Tasks that run from the start, one on each of some CPUs."""
+
+    name: Annotated[Name, doc("Each task is called this, followed by its CPU's number.")]
+    cpus: Annotated[str | int, doc("A CPU list, such as `2-31` or `all`.")]
+    guest: Annotated[bool, doc("They are vCPUs, in guest mode.")] = False
+    workload: Annotated[WorkloadDescription | None, doc("By default, a typical one.")] = None
+
+
+class CorePmuDescription(Strict):
+    """The shape of an x86 core PMU."""
+
+    version: Annotated[int, Meta(ge=1, le=6), doc("Intel's. 1 has no global or fixed MSRs.")] = 2
+    general: Annotated[
+        Annotated[int, Meta(ge=1, le=16)] | None,
+        doc("General counters: by default 4 on Intel, 2 on version 1, and 6 on AMD."),
+    ] = None
+    fixed: Annotated[int, Meta(ge=0, le=3), doc("Fixed counters, from Intel version 2.")] = 3
+
+
 class Description(Strict):
     """A machine. With no layout at all it has 2 packages × 2 cores × 2 threads."""
 
     version: Annotated[Literal[1], doc("The description's format.")] = 1
+    preset: Annotated[Name | None, doc("A machine to start from; see `perfd list presets`.")] = None
     packages: Annotated[_Count | None, doc("1 if only `cores` or `threads` is given.")] = None
     cores: Annotated[_Count | None, doc("Per package.")] = None
     threads: Annotated[_Count | None, doc("Per core.")] = None
     pmus: Annotated[
         Annotated[list[PmuDescription], Meta(max_length=PMUS_MAX)] | None,
-        doc("If absent: `hw`, `sw`, `unc`, `pkg` and `any`, each with events `a`, `b` and `c`."),
+        doc("With neither this nor `drivers`: `hw`, `sw`, `unc`, `pkg` and `any`."),
     ] = None
+    drivers: Annotated[list[Driver] | None, doc("The built-in drivers to load.")] = None
+    platform: Annotated[
+        Literal["intel", "amd", "powervm", "power-kvm-guest", "powernv"] | None,
+        doc("Decides which drivers load, and in what form. By default `intel`."),
+    ] = None
+    core_pmu: Annotated[CorePmuDescription | None, doc("For the `cpu` driver on x86.")] = None
+    virtualization: Annotated[bool | None, doc("False turns VMX or SVM off.")] = None
+    running: Annotated[
+        Annotated[list[Running], Meta(max_length=64)] | None, doc("By default every CPU is idle.")
+    ] = None
+    as_posted: Annotated[bool, doc("Run the PT and VPA patches as posted, bugs and all.")] = False
     clock: Annotated[
         Literal["manual", "real"],
         doc("`manual` moves only on `clock.advance`; `real` follows the daemon's wall clock."),

@@ -1,13 +1,28 @@
 """A built machine."""
 
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TypeVar
+
 from perfd.core.cgroup import Cgroup
 from perfd.core.context import CpuContext, Task
 from perfd.core.driver import Pmu
 from perfd.core.event import Event
-from perfd.errors import Refusal, no_such, quoted
+from perfd.core.tasks import run
+from perfd.errors import BadInput, Refusal, no_such, quoted
+from perfd.hardware.cpulist import parse_cpu_list
+from perfd.hardware.workload import Rates, Workload, per_millisecond
 from perfd.machine.build import build_system
-from perfd.machine.description import Description
+from perfd.machine.description import Description, Running, WorkloadDescription
+from perfd.machine.guests import Vcpu
+from perfd.machine.presets import with_preset
 from perfd.machine.registry import Registry
+from perfd.pmus.intel_pt import IntelPt
+from perfd.pmus.resolve import Resolved, resolve_events
+from perfd.pmus.vpa import VpaPmu
+from perfd.pmus.x86 import X86Pmu
+
+P = TypeVar("P", bound=Pmu)
 
 EVENTS_MAX = 1_000_000
 TASKS_MAX = 100_000
@@ -17,11 +32,18 @@ CGROUP_DEPTH_MAX = 64
 
 class Machine:
     def __init__(self, description: Description) -> None:
-        self.description = description
+        self.description = with_preset(description)
         self.system = build_system(description)
         self.events = Registry[Event]("event", EVENTS_MAX)
         self.tasks = Registry[Task]("task", TASKS_MAX)
         self.cgroups = Registry[Cgroup]("cgroup", CGROUPS_MAX)
+        #: The groups that an event string names. Agents repeat a few strings many times.
+        self.resolve = lru_cache(maxsize=1024)(self._resolve)
+        self.x86 = self._driver(X86Pmu)
+        self.pt = self._driver(IntelPt)
+        self.vpa = self._driver(VpaPmu)
+        for running in self.description.running or ():
+            self._start(running)
 
     def cpu(self, number: int, argument: str = "cpu") -> CpuContext:
         cpus = self.system.cpus
@@ -46,12 +68,64 @@ class Machine:
     def cgroup(self, name: str | None, argument: str = "cgroup") -> Cgroup:
         return self.system.root_cgroup if name is None else self.cgroups.find(name, argument)
 
-    def resolve(self, text: str) -> tuple[Pmu, int]:
-        """The PMU and config that an event string such as `hw/a/` names."""
-        parts = text.split("/")
-        if len(parts) != 3 or parts[2]:
-            raise Refusal("EINVAL", f"event: {quoted(text)} is not of the form pmu/event/")
-        pmus = self.system.pmus
-        if parts[0] not in pmus:
-            raise Refusal("ENOENT", "event: " + no_such("PMU", parts[0], pmus))
-        return pmus[parts[0]], pmus[parts[0]].lookup(parts[1])
+    def _resolve(self, text: str) -> list[list[Resolved]]:
+        return resolve_events(text, self.system.pmus)
+
+    def _driver(self, kind: type[P]) -> P | None:
+        return next((pmu for pmu in self.system.pmus.values() if isinstance(pmu, kind)), None)
+
+    def signals(self, names: Iterable[str], argument: str) -> dict[str, str]:
+        """The signal that each event name stands for → that name."""
+        pmus = self.system.pmus.values()
+        signals: dict[str, str] = {}
+        for name in names:
+            signal = next(filter(None, (pmu.signal_named(name) for pmu in pmus)), None)
+            if signal is None:
+                known = [each for pmu in pmus for each in pmu.events if pmu.signal_named(each)]
+                raise Refusal("ENOENT", f"{argument}: " + no_such("workload event", name, known))
+            if signal in signals:
+                both = f"{quoted(signals[signal])} and {quoted(name)}"
+                raise Refusal("EINVAL", f"{argument}: {both} are the same event here")
+            signals[signal] = name
+        return signals
+
+    def set_workload(self, task: Task, written: WorkloadDescription) -> None:
+        def rates(argument: str) -> dict[str, int]:
+            given = getattr(written, argument) or {}
+            names = self.signals(given, argument)
+            return {signal: per_millisecond(given[name]) for signal, name in names.items()}
+
+        def side(prefix: str) -> Rates:
+            user, kernel = rates(f"{prefix}_user"), rates(f"{prefix}_kernel")
+            return {each: (user.get(each, 0), kernel.get(each, 0)) for each in user | kernel}
+
+        task.workload = Workload(side("host"), side("guest"))
+        if task.running:
+            task.cpu.switch_to(task, in_guest=task.cpu.in_guest)
+
+    def enter_guest(self, task: Task) -> None:
+        if self.description.virtualization is False:
+            raise Refusal("ENODEV", "this machine cannot run guests: its virtualization is off")
+        if task.vcpu is None:
+            task.vcpu = Vcpu(task, self.pt, self.vpa, as_posted=self.description.as_posted)
+        task.cpu.guest = task.vcpu
+        task.vcpu.resume()
+
+    def _start(self, running: Running) -> None:
+        cpus = self.system.cpus
+        try:
+            numbers = parse_cpu_list(str(running.cpus), len(cpus) - 1)
+        except BadInput as error:
+            raise Refusal("EINVAL", f"running: {error}") from None
+        for cpu in (cpus[number] for number in numbers if cpus[number].online):
+            name = f"{running.name}{cpu.number}"
+            if cpu.busy:
+                raise Refusal("EINVAL", f"running: CPU {cpu.number} is listed twice")
+            with self.tasks.reserving(name):
+                task = Task(self.system.clock, cpu, self.system.root_cgroup)
+                self.tasks.add(name, task, None)
+            if running.workload is not None:
+                self.set_workload(task, running.workload)
+            run(task, cpu)
+            if running.guest:
+                self.enter_guest(task)

@@ -1,13 +1,12 @@
 """A plain PMU from a machine description: any event fits any counter, and counts at a set rate."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 from perfd.core.context import CpuContext
 from perfd.core.driver import ContextKind, Pmu
 from perfd.core.event import READ_ACTIVE_PKG, READ_ANY_CPU, Event
-from perfd.errors import Refusal, no_such
 from perfd.hardware.cpu import Scope
 
 ReadFrom = Literal["cpu", "package", "any"]
@@ -27,30 +26,13 @@ class DeclaredPmu(Pmu):
         read: ReadFrom,
         scope: Scope | None,
     ) -> None:
-        self.name = name
+        super().__init__(name)
         self.context = context
         self.counters = counters
         self.scope = scope
         self.event_caps = _READ_CAPS[read]
-        self._rates = rates
+        self.events = rates
         self._in_use: Counter[CpuContext] = Counter()
-
-    def event_names(self) -> Collection[str]:
-        return self._rates
-
-    def lookup(self, name: str) -> int:
-        if name not in self._rates:
-            raise Refusal("ENOENT", no_such(f"{self.name} event", name, self._rates))
-        return self._rates[name]
-
-    def event_init(self, event: Event) -> None:
-        leader = event.leader
-        if self.counters is None or leader is event:
-            return
-        if sum(member.pmu is self for member in (leader, *leader.siblings)) >= self.counters:
-            raise Refusal(
-                "EINVAL", f"the group would need more than {self.name}'s {self.counters} counters"
-            )
 
     def add(self, event: Event, cpu: CpuContext) -> bool:
         if self._in_use[cpu] == self.counters:

@@ -27,7 +27,7 @@ def columns_for(totals: Sequence[Figures]) -> list[str]:
 
 
 def _disturbances(figures: Figures) -> int:
-    return figures["xcalls"] + figures["timers"]
+    return figures["xcalls"] + figures["timers"] + figures["overflows"]
 
 
 def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:

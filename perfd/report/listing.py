@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from perfd.api import METHODS, direct
 from perfd.machine.description import Description
 from perfd.machine.machine import Machine
+from perfd.machine.presets import PRESETS, SUMMARIES
 from perfd.report.terminal import say, show_table
 from perfd.scenario.examples import examples
 
 
 def show_topics(topics: Iterable[str], description: Description) -> None:
     pmus = direct.call(Machine(description), "machine.info")["pmus"]
+    rows: list[tuple[object, ...]]
     for topic in topics:
         if topic == "pmus":
             rows = [(p["name"], p["context"], p["counters"], p["reach"]) for p in pmus]
@@ -20,6 +22,12 @@ def show_topics(topics: Iterable[str], description: Description) -> None:
                 ["PMU", "events"],
                 [(p["name"], " ".join(f"{p['name']}/{e}/" for e in p["events"])) for p in pmus],
             )
+        elif topic == "presets":
+            rows = [
+                (name, f"{p.packages} × {p.cores} × {p.threads}", SUMMARIES[name])
+                for name, p in PRESETS.items()
+            ]
+            show_table(["preset", "packages × cores × threads", "is"], rows)
         elif topic == "examples":
             show_table(
                 ["example", "shows", "file"],

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-
 from io import TextIOWrapper
 
 from rich import box
@@ -19,7 +18,9 @@ _JOINERS = "\u200c\u200d"
 def printable(text: str) -> str:
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() or char in _JOINERS else repr(char)[1:-1] for char in text)
+    return "".join(
+        char if char.isprintable() or char in _JOINERS else repr(char)[1:-1] for char in text
+    )
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -13,9 +13,9 @@ from perfd.api.machines import CreateArguments
 from perfd.errors import BadInput, Refusal, no_such
 from perfd.files import line_of, parse_documents, read_text
 from perfd.hardware.cpulist import parse_cpu_list
-from perfd.machine.build import build_system
 from perfd.machine.checking import Invalid, check
 from perfd.machine.description import Strict
+from perfd.machine.machine import Machine
 from perfd.scenario.model import Bindings, Loop, Scenario, Step, count_steps, substitute
 
 FORMAT_VERSION = 1
@@ -74,10 +74,11 @@ class _Reader:
                 raise Invalid(["version"], f"this perfd reads only version {FORMAT_VERSION}")
             header = check(_shallow(data), _Header, "key")
         with self._blaming(data, "machine"):
-            machine = check(
-                {} if header.machine is None else header.machine, CreateArguments, "key"
+            written = (
+                {"preset": header.machine} if isinstance(header.machine, str) else header.machine
             )
-            self._online = [cpu.online for cpu in build_system(machine).cpus]
+            machine = check({} if written is None else written, CreateArguments, "key")
+            self._online = [cpu.online for cpu in Machine(machine).system.cpus]
         steps = self._steps(data, "", {})
         line = line_of(data, [], self._line)
         if count_steps(steps) > STEPS_MAX:

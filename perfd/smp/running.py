@@ -17,6 +17,7 @@ from perfd.api.internal import KEEP_PACE
 from perfd.api.request import Request
 from perfd.api.tasks import AdvanceArguments
 from perfd.core.context import CpuContext
+from perfd.core.overflow import Overflow
 from perfd.errors import Refusal
 from perfd.machine.machine import Machine
 from perfd.machine.registry import Owner
@@ -25,6 +26,7 @@ from perfd.smp.timeslice import TimeSlice
 
 OnDone = Callable[[Request], None]
 _DAEMON: Owner = 0
+_PACE_SECONDS = 0.01
 
 
 class RunningMachine:
@@ -41,6 +43,7 @@ class RunningMachine:
         self._dispatcher = machine.system.dispatcher
         self._dispatcher.signal = self._signal
         self._dispatcher.should_pause = time_slice.expired
+        self._listeners = machine.system.overflows.listeners
         self._slice = time_slice
         self._on_bug = on_bug
         self._epoch_ns = monotonic_ns() if machine.description.clock == "real" else None
@@ -82,6 +85,17 @@ class RunningMachine:
             self._chores.ring()
         return None
 
+    def subscribe(self, listener: Callable[[Overflow], None]) -> None:
+        if self.machine is None:
+            raise Refusal(self.obituary.errno, self.obituary.message)
+        if listener not in self._listeners:
+            self._listeners.append(listener)
+            self._chores.ring()
+
+    def unsubscribe(self, listener: Callable[[Overflow], None]) -> None:
+        if listener in self._listeners:
+            self._listeners.remove(listener)
+
     def stop(self) -> None:
         """End the machine. Calls that are under way get its obituary."""
         self.machine = None
@@ -111,7 +125,7 @@ class RunningMachine:
             try:
                 async with trio.open_nursery() as cpus:
                     while True:
-                        await self._chores.wait()
+                        await self._wait_for_chores()
                         self._do_chores(cpus)
             except* Exception as bug:
                 self._fail(bug)
@@ -119,6 +133,16 @@ class RunningMachine:
         for request in unanswered:
             request.refusal = self.obituary
             cast(OnDone, request.on_done)(request)
+
+    async def _wait_for_chores(self) -> None:
+        """A real clock moves only when looked at, unless somebody waits for its overflows."""
+        if self._epoch_ns is None or not self._listeners:
+            await self._chores.wait()
+            return
+        with trio.move_on_after(_PACE_SECONDS) as timer:
+            await self._chores.wait()
+        if timer.cancelled_caught and self.machine is not None:
+            self._keep_pace(self.machine, self._epoch_ns)
 
     def _do_chores(self, cpus: trio.Nursery) -> None:
         dispatcher = self._dispatcher

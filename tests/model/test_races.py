@@ -1,4 +1,4 @@
-"""Calls that overlap. The recordings hold none, so each rule here comes from the kernel's source."""
+"""Calls that overlap. The recordings hold none, so each rule comes from the kernel's source."""
 
 import pytest
 

@@ -9,7 +9,7 @@ import trio
 
 from perfd_client.blocking import open_socket
 from perfd_client.methods import Methods
-from perfd_client.wire import RECEIVE_BYTES, Call, PerfdError, Reply, Wire, unwrap
+from perfd_client.wire import RECEIVE_BYTES, Call, Notification, PerfdError, Reply, Wire, unwrap
 
 
 class AsyncClient(Methods):
@@ -52,6 +52,13 @@ class AsyncClient(Methods):
             return [wire.replies[request_id] for request_id in ids]
         finally:
             wire.forget(ids)
+
+    async def notification(self) -> Notification:
+        """Like `Client.notification`."""
+        await trio.lowlevel.checkpoint()
+        while not self._wire.notifications:
+            await self._exchange()
+        return self._wire.notifications.popleft()
 
     async def aclose(self) -> None:
         if self._socket.fileno() >= 0:

@@ -7,7 +7,16 @@ from typing import Any, Self
 
 from perfd_client.address import UnixAddress, parse_address
 from perfd_client.methods import Methods
-from perfd_client.wire import RECEIVE_BYTES, Call, PerfdError, Reply, Wire, unreachable, unwrap
+from perfd_client.wire import (
+    RECEIVE_BYTES,
+    Call,
+    Notification,
+    PerfdError,
+    Reply,
+    Wire,
+    unreachable,
+    unwrap,
+)
 
 
 def open_socket(address: str | None, timeout: float | None) -> socket.socket:
@@ -62,6 +71,12 @@ class Client(Methods):
             return [wire.replies[request_id] for request_id in ids]
         finally:
             wire.forget(ids)
+
+    def notification(self) -> Notification:
+        """Wait for the next (topic, notice), after `machine_subscribe`."""
+        while not self._wire.notifications:
+            self._exchange()
+        return self._wire.notifications.popleft()
 
     def close(self) -> None:
         self._socket.close()

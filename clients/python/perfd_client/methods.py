@@ -7,19 +7,25 @@ from typing import Literal
 
 from perfd_client.shapes import (
     Called,
+    CorePmuDescription,
     Created,
     Done,
+    Entered,
     EventInfo,
     GroupReading,
     LedgerView,
     MachineInfo,
     MachineNames,
+    Msrs,
     Opened,
     Paused,
     PmuDescription,
     Reading,
+    Running,
     Stats,
     Time,
+    Traced,
+    Worked,
 )
 from perfd_client.typed import Arguments, remote
 
@@ -34,6 +40,11 @@ class Methods:
     def clock_advance(self, ns: int) -> Arguments:
         """Let time pass. Over-committed PMUs rotate at every multiple of 4 ms."""
         return {"ns": ns}
+
+    @remote("cpu.msrs", Msrs)
+    def cpu_msrs(self, cpu: int) -> Arguments:
+        """Look at a CPU's x86 counter and PT registers, as they stand in its present mode."""
+        return {"cpu": cpu}
 
     @remote("cpu.offline", Called)
     def cpu_offline(self, cpu: int) -> Arguments:
@@ -95,10 +106,15 @@ class Methods:
         exclusive: bool | None = None,
         inherit: bool | None = None,
         period: int | None = None,
+        exclude_user: bool | None = None,
+        exclude_kernel: bool | None = None,
+        exclude_host: bool | None = None,
+        exclude_guest: bool | None = None,
         keep: bool | None = None,
         caller: int | None = None,
     ) -> Arguments:
-        """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`."""
+        """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`. A group in
+        braces opens whole or not at all; its other members are `NAME/1`, `NAME/2` and so on."""
         return {
             "name": name,
             "event": event,
@@ -111,6 +127,10 @@ class Methods:
             "exclusive": exclusive,
             "inherit": inherit,
             "period": period,
+            "exclude_user": exclude_user,
+            "exclude_kernel": exclude_kernel,
+            "exclude_host": exclude_host,
+            "exclude_guest": exclude_guest,
             "keep": keep,
             "caller": caller,
         }
@@ -154,10 +174,20 @@ class Methods:
         self,
         *,
         version: Literal[1] | None = None,
+        preset: str | None = None,
         packages: int | None = None,
         cores: int | None = None,
         threads: int | None = None,
         pmus: list[PmuDescription] | None = None,
+        drivers: list[
+            Literal["cpu", "cstate", "intel_pt", "msr", "power", "software", "uncore", "vpa_pmu"]
+        ]
+        | None = None,
+        platform: Literal["amd", "intel", "power-kvm-guest", "powernv", "powervm"] | None = None,
+        core_pmu: CorePmuDescription | None = None,
+        virtualization: bool | None = None,
+        running: list[Running] | None = None,
+        as_posted: bool | None = None,
         clock: Literal["manual", "real"] | None = None,
         name: str | None = None,
     ) -> Arguments:
@@ -166,10 +196,17 @@ class Methods:
         `machine.destroy`."""
         return {
             "version": version,
+            "preset": preset,
             "packages": packages,
             "cores": cores,
             "threads": threads,
             "pmus": pmus,
+            "drivers": drivers,
+            "platform": platform,
+            "core_pmu": core_pmu,
+            "virtualization": virtualization,
+            "running": running,
+            "as_posted": as_posted,
             "clock": clock,
             "name": name,
         }
@@ -187,6 +224,11 @@ class Methods:
     @remote("machine.list", MachineNames)
     def machine_list(self) -> Arguments:
         """List the named machines."""
+        return {}
+
+    @remote("machine.subscribe", Done)
+    def machine_subscribe(self) -> Arguments:
+        """Get this machine's overflows as notifications, until the connection turns to another."""
         return {}
 
     @remote("machine.use", Done)
@@ -243,3 +285,59 @@ class Methods:
     def task_sleep(self, name: str) -> Arguments:
         """Put a task to sleep. Its CPU goes idle."""
         return {"name": name}
+
+    @remote("task.workload", Done)
+    def task_workload(
+        self,
+        name: str,
+        *,
+        host_user: dict[str, float] | None = None,
+        host_kernel: dict[str, float] | None = None,
+        guest_user: dict[str, float] | None = None,
+        guest_kernel: dict[str, float] | None = None,
+    ) -> Arguments:
+        """Say how fast events occur while a task runs. This replaces its whole workload."""
+        return {
+            "name": name,
+            "host_user": host_user,
+            "host_kernel": host_kernel,
+            "guest_user": guest_user,
+            "guest_kernel": guest_kernel,
+        }
+
+    @remote("tracepoint.disable", Done)
+    def tracepoint_disable(self, name: Literal["kvmppc_vcpu_stats"]) -> Arguments:
+        """Turn the tracepoint off."""
+        return {"name": name}
+
+    @remote("tracepoint.enable", Done)
+    def tracepoint_enable(self, name: Literal["kvmppc_vcpu_stats"]) -> Arguments:
+        """Turn the tracepoint on. It takes a share of every CPU's VPA enable flag."""
+        return {"name": name}
+
+    @remote("tracepoint.read", Traced)
+    def tracepoint_read(self, name: Literal["kvmppc_vcpu_stats"]) -> Arguments:
+        """Sum what the tracepoint has reported. It fires when a vCPU leaves its guest."""
+        return {"name": name}
+
+    @remote("vcpu.enter", Entered)
+    def vcpu_enter(self, name: str, *, capacity: int | None = None) -> Arguments:
+        """Take a running task into guest mode. A host PT event on its CPU is stopped, locally."""
+        return {"name": name, "capacity": capacity}
+
+    @remote("vcpu.exit", Done)
+    def vcpu_exit(self, name: str) -> Arguments:
+        """Bring a task back to the host, and restart the PT event. Leaving its CPU does so too."""
+        return {"name": name}
+
+    @remote("vcpu.work", Worked)
+    def vcpu_work(
+        self, name: str, counts: dict[str, int], *, kernel: bool | None = None
+    ) -> Arguments:
+        """Run an exact amount of work in the guest, in no time, stopping at the first overflow."""
+        return {"name": name, "counts": counts, "kernel": kernel}
+
+    @remote("vcpu.write_msr", Done)
+    def vcpu_write_msr(self, name: str, msr: int, value: int) -> Arguments:
+        """Write one of the Intel PT registers, which a guest owns while it runs."""
+        return {"name": name, "msr": msr, "value": value}

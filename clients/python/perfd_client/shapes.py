@@ -12,6 +12,12 @@ class Called(TypedDict):
     xcalls: list[int]
 
 
+class CorePmuDescription(TypedDict):
+    version: NotRequired[int]
+    general: NotRequired[int | None]
+    fixed: NotRequired[int]
+
+
 class Counts(TypedDict):
     xcalls: int
     ipis: int
@@ -26,6 +32,7 @@ class CpuInfo(TypedDict):
     core: int
     online: bool
     busy: bool
+    in_guest: bool
 
 
 class Created(TypedDict):
@@ -34,6 +41,11 @@ class Created(TypedDict):
 
 class Done(TypedDict):
     pass
+
+
+class Entered(TypedDict):
+    listed: list[SwitchedMsr]
+    switched: list[SwitchedMsr]
 
 
 class Entry(TypedDict):
@@ -55,6 +67,8 @@ class Figures(TypedDict):
     avoided: int
     locks: int
     timers: int
+    overflows: int
+    exits: int
 
 
 class GroupReading(TypedDict):
@@ -82,9 +96,19 @@ class MachineNames(TypedDict):
     machines: list[str]
 
 
+class Msr(TypedDict):
+    msr: int
+    value: int
+
+
+class Msrs(TypedDict):
+    msrs: list[Msr]
+
+
 class Opened(TypedDict):
     name: str
     xcalls: list[int]
+    members: NotRequired[list[str]]
 
 
 class Paused(TypedDict):
@@ -107,6 +131,7 @@ class PmuInfo(TypedDict):
     counters: int | None
     reach: str
     events: list[str]
+    cpumask: list[int] | None
 
 
 class Reading(TypedDict):
@@ -116,10 +141,42 @@ class Reading(TypedDict):
     xcalls: list[int]
 
 
+class Running(TypedDict):
+    name: str
+    cpus: str | int
+    guest: NotRequired[bool]
+    workload: NotRequired[WorkloadDescription | None]
+
+
 class Stats(TypedDict):
     cpus: list[Counts]
     total: Counts
 
 
+class SwitchedMsr(TypedDict):
+    msr: int
+    host: int
+    guest: int
+
+
 class Time(TypedDict):
     now: int
+
+
+class Traced(TypedDict):
+    exits: int
+    l1_to_l2_lat: int
+    l2_to_l1_lat: int
+    l2_runtime_agg: int
+
+
+class Worked(TypedDict):
+    remaining: dict[str, int]
+    overflows: list[str]
+
+
+class WorkloadDescription(TypedDict):
+    host_user: NotRequired[dict[str, float] | None]
+    host_kernel: NotRequired[dict[str, float] | None]
+    guest_user: NotRequired[dict[str, float] | None]
+    guest_kernel: NotRequired[dict[str, float] | None]

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +10,9 @@ import msgpack
 
 Reply = dict[str, Any]
 Call = tuple[str, Mapping[str, Any]]
+Notification = tuple[str, dict[str, Any]]
 
+NOTIFICATIONS_KEPT_MAX = 100_000
 RECEIVE_BYTES = 256 * 1024
 
 
@@ -39,6 +42,7 @@ class Wire:
         self.outbox = bytearray()
         #: Replies that have arrived and are still wanted, by id.
         self.replies: dict[int, Reply | PerfdError] = {}
+        self.notifications: deque[Notification] = deque()
         self._wanted: set[int] = set()
         self._last_id = 0
         self._packer = msgpack.Packer()
@@ -76,8 +80,21 @@ class Wire:
         if not data:
             raise ConnectionError("the daemon closed the connection")
         self._unpacker.feed(data)
-        for _, request_id, error, result in self._unpacker:
+        for message in self._unpacker:
+            if len(message) == 3:
+                self._keep_notification(message[1], message[2][0])
+                continue
+            _, request_id, error, result = message
             if request_id in self._wanted:
                 self.replies[request_id] = result if error is None else PerfdError(error)
             elif request_id is None:
                 raise PerfdError(error)
+
+    def _keep_notification(self, topic: str, notice: dict[str, Any]) -> None:
+        """Those that nobody collects are counted rather than kept, as the daemon does."""
+        if len(self.notifications) < NOTIFICATIONS_KEPT_MAX:
+            self.notifications.append((topic, notice))
+            return
+        if self.notifications[-1][0] != "missed":
+            self.notifications.append(("missed", {"notifications": 0}))
+        self.notifications[-1][1]["notifications"] += notice.get("notifications", 1)

@@ -1,0 +1,181 @@
+"""Workloads, guest mode, and looking at what the drivers have programmed."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from perfd.api.request import Request
+from perfd.api.table import Done, method
+from perfd.api.tasks import CpuArguments, TaskArguments
+from perfd.core.context import CpuContext
+from perfd.core.tasks import leave_guest
+from perfd.errors import Refusal, quoted
+from perfd.machine.description import Name, Natural, Strict, WorkloadDescription, doc
+from perfd.machine.guests import run_work
+from perfd.pmus.intel_pt import PT_MSRS
+from perfd.pmus.vpa import VpaPmu
+
+_NOT_IN_GUEST = "the task is not in guest mode"
+
+
+class WorkloadArguments(WorkloadDescription, kw_only=True):
+    name: Annotated[Name, doc("The task.")]
+
+
+class EnterArguments(TaskArguments):
+    capacity: Annotated[Natural | None, doc("The length of the caller's switch array.")] = None
+
+
+class WorkArguments(TaskArguments):
+    counts: Annotated[dict[Name, Natural], doc("Event name → occurrences, such as `instructions`.")]
+    kernel: Annotated[bool, doc("In the guest's kernel, rather than its user mode.")] = False
+
+
+class WriteMsrArguments(TaskArguments):
+    msr: Annotated[int, doc("0x560, 0x561, 0x570 or 0x571.")]
+    value: Annotated[int, Meta(ge=0), doc("What to write.")]
+
+
+class TracepointArguments(Strict):
+    name: Annotated[Literal["kvmppc_vcpu_stats"], doc("The tracepoint.")]
+
+
+class SwitchedMsr(Struct):
+    """A register whose value VM entry may swap."""
+
+    msr: Annotated[int, doc("Its number.")]
+    host: Annotated[int, doc("Its value in the host.")]
+    guest: Annotated[int, doc("Its value in the guest.")]
+
+
+class Entered(Struct):
+    listed: Annotated[list[SwitchedMsr], doc("What perf offered: `perf_guest_get_msrs`.")]
+    switched: Annotated[list[SwitchedMsr], doc("Those of them whose two values differ.")]
+
+
+class Worked(Struct):
+    remaining: Annotated[
+        dict[str, int], doc("What is left, to pass in again; empty if nothing is.")
+    ]
+    overflows: Annotated[list[str], doc("The events that overflowed, and so stopped the work.")]
+
+
+class Msr(Struct):
+    """A register."""
+
+    msr: Annotated[int, doc("Its number.")]
+    value: Annotated[int, doc("Its value.")]
+
+
+class Msrs(Struct):
+    msrs: Annotated[list[Msr], doc("In rising order.")]
+
+
+class Traced(Struct):
+    exits: Annotated[int, doc("How many times it has fired.")]
+    l1_to_l2_lat: Annotated[int, doc("Nanoseconds spent entering guests, over those times.")]
+    l2_to_l1_lat: Annotated[int, doc("Nanoseconds spent leaving them.")]
+    l2_runtime_agg: Annotated[int, doc("Nanoseconds spent in them.")]
+
+
+@method("task.workload", ENOENT="no PMU of this machine counts one of the events")
+def set_workload(request: Request, args: WorkloadArguments) -> Done:
+    """Say how fast events occur while a task runs. This replaces its whole workload."""
+    machine = request.machine
+    machine.set_workload(machine.live_task(args.name), args)
+    return Done()
+
+
+@method(
+    "vcpu.enter",
+    EINVAL="the task is asleep, or in guest mode already",
+    ENOMEM="`capacity` is less than the list's length",
+    ENODEV="the machine has no `virtualization`",
+)
+def enter(request: Request, args: EnterArguments) -> Entered:
+    """Take a running task into guest mode. A host PT event on its CPU is stopped, locally."""
+    machine = request.machine
+    task = machine.live_task(args.name)
+    if not task.running or task.cpu.in_guest:
+        state = "in guest mode already" if task.running else "asleep; task.run it first"
+        raise Refusal("EINVAL", f"name: task {quoted(args.name)} is {state}")
+    msrs = machine.x86.guest_get_msrs(task.cpu, args.capacity) if machine.x86 else []
+    machine.enter_guest(task)
+    listed = [SwitchedMsr(*each) for each in msrs]
+    return Entered(listed, [each for each in listed if each.host != each.guest])
+
+
+def _guest_cpu(request: Request, args: TaskArguments) -> CpuContext:
+    task = request.machine.live_task(args.name)
+    if not (task.running and task.cpu.in_guest):
+        raise Refusal("EINVAL", f"name: task {quoted(args.name)} is not in guest mode")
+    return task.cpu
+
+
+@method("vcpu.exit", EINVAL=_NOT_IN_GUEST)
+def exit_(request: Request, args: TaskArguments) -> Done:
+    """Bring a task back to the host, and restart the PT event. Leaving its CPU does so too."""
+    leave_guest(_guest_cpu(request, args))
+    return Done()
+
+
+@method("vcpu.work", EINVAL=_NOT_IN_GUEST, ENOENT="no PMU of this machine counts one of the events")
+def work(request: Request, args: WorkArguments) -> Worked:
+    """Run an exact amount of work in the guest, in no time, stopping at the first overflow."""
+    machine, cpu = request.machine, _guest_cpu(request, args)
+    names = machine.signals(args.counts, "counts")
+    counts = {signal: args.counts[name] for signal, name in names.items()}
+    done, overflows = run_work(machine.system, cpu, counts, kernel=args.kernel)
+    remaining = {
+        names[each]: counts[each] - done[each] for each in counts if counts[each] > done[each]
+    }
+    return Worked(remaining, [overflow.event.name for overflow in overflows])
+
+
+@method("vcpu.write_msr", EINVAL=f"{_NOT_IN_GUEST}, or the register is not one of PT's")
+def write_msr(request: Request, args: WriteMsrArguments) -> Done:
+    """Write one of the Intel PT registers, which a guest owns while it runs."""
+    cpu, pt = _guest_cpu(request, args), request.machine.pt
+    if pt is None or args.msr not in PT_MSRS:
+        choices = "this machine has no intel_pt" if pt is None else ", ".join(map(hex, PT_MSRS))
+        raise Refusal("EINVAL", f"msr: a guest can write only PT's registers ({choices})")
+    pt.write_msr(cpu, args.msr, args.value)
+    return Done()
+
+
+@method("cpu.msrs")
+def msrs(request: Request, args: CpuArguments) -> Msrs:
+    """Look at a CPU's x86 counter and PT registers, as they stand in its present mode."""
+    machine = request.machine
+    cpu = machine.cpu(args.cpu)
+    pairs = [pair for pmu in (machine.x86, machine.pt) if pmu for pair in pmu.msrs(cpu)]
+    return Msrs([Msr(*pair) for pair in sorted(pairs)])
+
+
+_NO_VPA = "the machine has no `vpa_pmu`"
+
+
+def _vpa(request: Request, args: TracepointArguments) -> VpaPmu:
+    if request.machine.vpa is None:
+        raise Refusal("ENODEV", f"{args.name} needs a PowerVM partition, with vpa_pmu")
+    return request.machine.vpa
+
+
+@method("tracepoint.enable", ENODEV=_NO_VPA)
+def enable_tracepoint(request: Request, args: TracepointArguments) -> Done:
+    """Turn the tracepoint on. It takes a share of every CPU's VPA enable flag."""
+    _vpa(request, args).set_tracing(True)
+    return Done()
+
+
+@method("tracepoint.disable", ENODEV=_NO_VPA)
+def disable_tracepoint(request: Request, args: TracepointArguments) -> Done:
+    """Turn the tracepoint off."""
+    _vpa(request, args).set_tracing(False)
+    return Done()
+
+
+@method("tracepoint.read", ENODEV=_NO_VPA)
+def read_tracepoint(request: Request, args: TracepointArguments) -> Traced:
+    """Sum what the tracepoint has reported. It fires when a vCPU leaves its guest."""
+    return Traced(**_vpa(request, args).traced)

@@ -1,0 +1,124 @@
+"""perf's event syntax, as `perf stat -e` takes it. This knows no PMU: it only reads the text."""
+
+import re
+from typing import NamedTuple
+
+from perfd.errors import Refusal, quoted
+
+MODIFIERS = "ukhIGHpPSDWebR"
+
+_NAME = re.compile(r"[\w.\-*?]+")
+_GROUP_START = re.compile(r"\s*(?:[\w.\-]+\s*)?\{")
+_MODIFIERS = re.compile(r"[A-Za-z]*")
+_TERM = re.compile(r"""\s*([\w.\-]+)(?:\s*=\s*(?:'([^']*)'|"([^"]*)"|([^,/\s]+)))?\s*""")
+_NUMBER = re.compile(r"0[xX][0-9a-fA-F]{1,32}|[0-9]{1,32}")
+
+
+class EventSpec(NamedTuple):
+    #: As written, with its group's modifiers left out.
+    text: str
+    #: What stands before any slash or colon: a PMU, an event, a raw code, or a tracepoint.
+    head: str
+    #: What stands between slashes; None if there are none. A term without a value has None.
+    terms: tuple[tuple[str, int | str | None], ...] | None
+    modifiers: str
+    tracepoint: bool = False
+
+
+def parse_events(text: str) -> list[list[EventSpec]]:
+    """The groups in a comma-separated list. An event outside braces is a group of one."""
+    return _Parser(text).groups()
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._at = 0
+
+    def groups(self) -> list[list[EventSpec]]:
+        groups = [self._group()]
+        while self._take(","):
+            groups.append(self._group())
+        if self._text[self._at :].strip():
+            raise self._expected("a comma or the end")
+        return groups
+
+    def _group(self) -> list[EventSpec]:
+        # A group may have a name, which perf stat does not print.
+        if (start := _GROUP_START.match(self._text, self._at)) is None:
+            return [self._event()]
+        self._at = start.end()
+        members = [self._event()]
+        while self._take(","):
+            members.append(self._event())
+        if not self._take("}"):
+            raise self._expected("a comma or }")
+        shared = self._modifiers() if self._take(":") else ""
+        # Only a leader can be pinned or exclusive.
+        for_members = shared.replace("D", "").replace("e", "")
+        return [
+            member._replace(modifiers=member.modifiers + (for_members if position else shared))
+            for position, member in enumerate(members)
+        ]
+
+    def _event(self) -> EventSpec:
+        self._take("")
+        start = self._at
+        head = self._match(_NAME, "an event")[0]
+        terms, modifiers, tracepoint = None, "", False
+        if self._take("/"):
+            terms = self._terms()
+            self._take(":")
+            modifiers = self._modifiers()
+        elif self._take(":"):
+            word = _NAME.match(self._text, self._at)
+            if word is None:
+                raise self._expected("modifiers")
+            # Tracepoints have longer names than any run of modifiers that makes sense.
+            tracepoint = not (word[0].isalpha() and len(word[0]) < 4) and not set(word[0]) <= set(
+                MODIFIERS
+            )
+            if tracepoint:
+                head, self._at = f"{head}:{word[0]}", word.end()
+            if not tracepoint or self._take(":"):
+                modifiers = self._modifiers()
+        return EventSpec(self._text[start : self._at].strip(), head, terms, modifiers, tracepoint)
+
+    def _terms(self) -> tuple[tuple[str, int | str | None], ...]:
+        terms: list[tuple[str, int | str | None]] = []
+        while not self._take("/"):
+            if terms and not self._take(","):
+                raise self._expected("a comma or the closing /")
+            name, single, double, bare = self._match(_TERM, "a term or the closing /").groups()
+            value: int | str | None = next(
+                (v for v in (single, double, bare) if v is not None), None
+            )
+            if bare is not None and name != "name" and _NUMBER.fullmatch(bare):
+                value = int(bare, 16 if bare[:2].lower() == "0x" else 10)
+            terms.append((name, value))
+        return tuple(terms)
+
+    def _modifiers(self) -> str:
+        modifiers = self._match(_MODIFIERS, "modifiers")[0]
+        for letter in modifiers:
+            if letter not in MODIFIERS:
+                problem = f"unknown modifier {letter!r} (choices: {', '.join(MODIFIERS)})"
+                raise Refusal("EINVAL", f"{quoted(self._text)}: {problem}")
+        return modifiers
+
+    def _take(self, symbol: str) -> bool:
+        while self._text[self._at : self._at + 1].isspace():
+            self._at += 1
+        found = self._text.startswith(symbol, self._at)
+        self._at += len(symbol) * found
+        return found
+
+    def _match(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
+        match = pattern.match(self._text, self._at)
+        if match is None:
+            raise self._expected(what)
+        self._at = match.end()
+        return match
+
+    def _expected(self, what: str) -> Refusal:
+        return Refusal("EINVAL", f"{quoted(self._text)}: expected {what} at column {self._at + 1}")

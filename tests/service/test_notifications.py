@@ -1,0 +1,84 @@
+"""Overflows, as a subscriber sees them."""
+
+import pytest
+
+from tests.support import MS, RawClient
+
+DAY = 86_400_000 * MS
+
+
+@pytest.fixture
+def busy(client):
+    """A named machine whose CPU 1 retires an instruction a nanosecond."""
+
+    def busy(**description):
+        workload = {"host_user": {"instructions": 1}}
+        running = [{"name": "t", "cpus": "1", "workload": workload}]
+        client.machine_create(name="m", preset="intel-server", running=running, **description)
+        return client
+
+    return busy
+
+
+def test_an_overflow_reaches_a_subscriber_on_another_connection(busy, perfd_daemon):
+    client = busy()
+    with perfd_daemon.connect() as subscriber:
+        subscriber.machine_use("m")
+        subscriber.machine_subscribe()
+        client.event_open("e", "instructions", cpu=1, period=MS)
+
+        client.clock_advance(MS - 1)
+        client.clock_advance(2 * MS + 1)
+
+        notice = {"event": "e", "cpu": 1, "now": 3 * MS, "count": 3, "lost": 0}
+        assert subscriber.notification() == ("overflow", notice)
+
+
+def test_a_tiny_period_over_a_day_is_one_notice_that_says_what_was_lost(busy):
+    client = busy()
+    client.machine_subscribe()
+    client.event_open("e", "instructions", cpu=1, period=1)
+
+    client.clock_advance(DAY)
+
+    _, notice = client.notification()
+    assert notice["count"] + notice["lost"] == DAY
+    assert notice["count"] == client.stats_ledger()["total"]["overflows"]
+    assert notice["count"] == pytest.approx(100_000 * 86_400, abs=400)
+
+
+def test_nothing_is_sent_before_a_subscription_or_after_turning_away(busy, perfd_daemon):
+    client = busy()
+    client.event_open("e", "instructions", cpu=1, period=1)
+    with RawClient(perfd_daemon.address) as raw:
+        use, advance = ["machine.use", [{"name": "m"}]], ["clock.advance", [{"ns": 5}]]
+        calls = [use, advance, ["machine.subscribe", []], advance, use, advance]
+        raw.send(*([0, number, *call] for number, call in enumerate(calls)))
+
+        assert [raw.receive()[1] for _ in range(7)] == [0, 1, 2, "overflow", 3, 4, 5]
+
+
+def test_a_subscriber_that_lags_is_told_how_many_it_missed(busy, perfd_daemon):
+    client, sent = busy(), 20_000
+    client.event_open("x" * 200, "instructions", cpu=1, period=1)
+    with perfd_daemon.connect() as subscriber:
+        subscriber.machine_use("m")
+        subscriber.machine_subscribe()
+        client.pipeline([("clock.advance", {"ns": 1})] * sent)
+
+        received = missed = 0
+        while received + missed < sent:
+            topic, notice = subscriber.notification()
+            received += topic == "overflow"
+            missed += notice.get("notifications", 0)
+
+    assert missed > 0
+    assert received + missed == sent
+
+
+def test_a_real_clock_overflows_with_nobody_calling(busy):
+    client = busy(clock="real")
+    client.event_open("e", "instructions", cpu=1, period=50 * MS)
+    client.machine_subscribe()
+
+    assert client.notification()[1]["event"] == "e"
