@@ -1,6 +1,6 @@
 """The `machine.*` methods."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Struct
 
@@ -17,6 +17,13 @@ class CreateArguments(Description):
 
 class MachineArguments(Strict):
     name: Annotated[Name, doc("The machine.")]
+
+
+class SubscribeArguments(Strict):
+    topics: Annotated[
+        list[Literal["overflow", "disturbance"]] | None,
+        doc("All that are wanted from now on. By default, `overflow` alone."),
+    ] = None
 
 
 class Created(Struct):
@@ -43,7 +50,7 @@ class CpuInfo(Struct, gc=False):
     """A CPU's place and state."""
 
     cpu: Annotated[int, doc("Its number.")]
-    package: Annotated[int, doc("Its package.")]
+    package: Annotated[int, doc("Its package; −1 if the description left it out.")]
     core: Annotated[int, doc("Its core.")]
     online: Annotated[bool, doc("Whether it is plugged in.")]
     busy: Annotated[bool, doc("Whether a task is running on it.")]
@@ -90,9 +97,9 @@ connection_method(
 connection_method("machine.list", NoArguments, MachineNames, "List the named machines.")
 connection_method(
     "machine.subscribe",
-    NoArguments,
+    SubscribeArguments,
     Done,
-    "Get this machine's overflows as notifications, until the connection turns to another.",
+    "Get notifications from this machine, until the connection turns to another.",
 )
 
 

@@ -1,21 +1,21 @@
 """Views of the ledger."""
 
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Annotated
 
 from msgspec import Struct
 
 from perfd.api.request import Request
 from perfd.api.table import Done, NoArguments, method
-from perfd.hardware.ledger import FIGURES
-from perfd.machine.description import doc
+from perfd.hardware.ledger import ESTIMATES, FIGURES
+from perfd.machine.description import INT64_MAX, doc
 
 
 class Counts(Struct, gc=False):
     """Each is counted at the CPU that is, or would have been, disturbed."""
 
     xcalls: Annotated[int, doc("Functions that another CPU queued for it.")]
-    ipis: Annotated[int, doc("Interrupts for them: none if the queue was not empty.")]
+    ipis: Annotated[int, doc("Interrupts for them: none if the queue was not empty, or it polled.")]
     wakeups: Annotated[int, doc("Times that such a call pulled it out of idle.")]
     avoided: Annotated[int, doc("Cross-calls that a read capability or scope spared it.")]
     locks: Annotated[int, doc("Holds of a context's mutex, counted at the caller.")]
@@ -26,7 +26,17 @@ class Figures(Counts):
 
     timers: Annotated[int, doc("Interrupts of the multiplexing timer.")]
     overflows: Annotated[int, doc("Overflow interrupts.")]
-    exits: Annotated[int, doc("VM exits that any of these interrupts forced.")]
+    exits: Annotated[int, doc("VM exits that any of these interrupts, or a visitor, forced.")]
+    migrations: Annotated[int, doc("Visiting threads that moved onto it.")]
+    thread_wakeups: Annotated[int, doc("Visiting threads that woke on it.")]
+    disturbances: Annotated[int, doc("Times that any of these interrupted or woke it.")]
+
+
+class Estimates(Struct, gc=False):
+    """Times from the cost profile, in nanoseconds."""
+
+    taken_ns: Annotated[int, doc("Spent on its disturbances, leaving idle or a guest included.")]
+    calling_ns: Annotated[int, doc("Spent in calls that were made from it, waiting included.")]
 
 
 class Entry(Struct):
@@ -34,7 +44,8 @@ class Entry(Struct):
 
     cpu: Annotated[int, doc("The CPU.")]
     cause: Annotated[str, doc("A method's name, `rotation`, `overflow` or `disconnect`.")]
-    figures: Annotated[Figures, doc("The counts.")]
+    figures: Annotated[Figures, doc("The exact counts.")]
+    estimates: Annotated[Estimates, doc("The estimated times.")]
 
 
 class Stats(Struct):
@@ -45,15 +56,17 @@ class Stats(Struct):
 class LedgerView(Struct):
     entries: Annotated[list[Entry], doc("By CPU, then by cause. Untouched CPUs have none.")]
     total: Annotated[Figures, doc("Summed over the entries.")]
+    estimates: Annotated[Estimates, doc("Summed over the entries.")]
     now: Annotated[int, doc("The machine's clock, in nanoseconds.")]
 
 
 _counts_of = attrgetter(*Counts.__struct_fields__)
 _figures_of = attrgetter(*FIGURES)
+_estimates_of = attrgetter(*ESTIMATES)
 
 
 def _summed(rows: list[tuple[int, ...]], width: int) -> list[int]:
-    return [sum(column) for column in zip(*rows, strict=True)] or [0] * width
+    return [min(sum(column), INT64_MAX) for column in zip(*rows, strict=True)] or [0] * width
 
 
 @method("stats.get")
@@ -72,10 +85,14 @@ def get_stats(request: Request, args: NoArguments) -> Stats:
 def get_ledger(request: Request, args: NoArguments) -> LedgerView:
     """Every kind of disturbance, for each CPU and each cause."""
     system = request.machine.system
-    rows = sorted((cpu, cause, _figures_of(tally)) for cpu, cause, tally in system.ledger.entries())
+    entries = []
+    for cpu, cause, tally in sorted(system.ledger.entries(), key=itemgetter(0, 1)):
+        estimates = Estimates(min(tally.taken_ns, INT64_MAX), min(tally.calling_ns, INT64_MAX))
+        entries.append(Entry(cpu, cause, Figures(*_figures_of(tally)), estimates))
     return LedgerView(
-        [Entry(cpu, cause, Figures(*figures)) for cpu, cause, figures in rows],
-        Figures(*_summed([figures for _, _, figures in rows], len(FIGURES))),
+        entries,
+        Figures(*_summed([_figures_of(each.figures) for each in entries], len(FIGURES))),
+        Estimates(*_summed([_estimates_of(each.estimates) for each in entries], len(ESTIMATES))),
         system.clock.now,
     )
 

@@ -90,9 +90,20 @@ def run(request: Request, args: TaskRunArguments) -> Done:
     return Done()
 
 
+@method("task.visit", EINVAL="the CPU is offline", ESRCH=_EXITED)
+def visit(request: Request, args: TaskRunArguments) -> Done:
+    """Run a task on a CPU for a moment, as a reader thread does.
+
+    The ledger counts a migration if it was running elsewhere, or else a thread wakeup. Whatever it
+    preempts goes on, in its guest if it was, as soon as the visitor leaves or sleeps.
+    """
+    tasks.visit(request, request.machine.live_task(args.name), request.machine.online_cpu(args.cpu))
+    return Done()
+
+
 @method("task.sleep", ESRCH=_EXITED)
 def sleep(request: Request, args: TaskArguments) -> Done:
-    """Put a task to sleep. Its CPU goes idle."""
+    """Put a task to sleep. Its CPU goes idle, unless the task was only visiting."""
     tasks.sleep(request.machine.live_task(args.name))
     return Done()
 

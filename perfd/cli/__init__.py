@@ -5,7 +5,21 @@ from typing import Any
 import click
 
 from perfd import __version__
-from perfd.cli import call, demo, listing, load, run, serve, stat, verify, vpmu
+from perfd.cli import (
+    call,
+    compare,
+    demo,
+    listing,
+    load,
+    machine,
+    replay,
+    run,
+    serve,
+    stat,
+    top,
+    verify,
+    vpmu,
+)
 
 
 class _Perfd(click.Group):
@@ -30,12 +44,16 @@ def main() -> None:
 
 for _command in (
     call.call,
+    compare.compare,
     demo.demo,
     listing.list_,
     load.load,
+    machine.machine,
+    replay.replay,
     run.run,
     serve.serve,
     stat.stat,
+    top.top,
     verify.verify,
     vpmu.vpmu,
 ):

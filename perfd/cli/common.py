@@ -45,9 +45,29 @@ def machine_option(**settings: Any) -> Callable[[F], F]:
     return click.option(
         "--machine",
         metavar="SOURCE",
-        help="A preset, or a description in YAML or JSON.",
+        help="A preset, `host`, a description, or saved lscpu output.",
         **settings,
     )
+
+
+costs_option = click.option(
+    "--costs",
+    metavar="PROFILE",
+    help="A cost profile's name or file, instead of the machine's own.",
+)
+report_option = click.option(
+    "--report", type=click.Path(dir_okay=False), help="Write a self-contained HTML page here."
+)
+trace_option = click.option(
+    "--trace", type=click.Path(dir_okay=False), help="Write a Perfetto trace here."
+)
+
+
+def activity_options(command: F) -> F:
+    """What the CPUs are doing: the arguments of `perfd.studies.activity.assign_activity`."""
+    for state, doing in (("idle", "are idle"), ("guest", "run a guest"), ("busy", "run a task")):
+        command = click.option(f"--{state}", metavar="CPUS", help=f"CPUs that {doing}.")(command)
+    return command
 
 
 def print_json(value: object) -> None:

@@ -35,7 +35,8 @@ def advance(system: System, ns: int) -> Steps[None]:
             if cpu.online and cpu.pmus and armed_pmus(cpu):
                 rotor = _Rotor(cpu, first, last)
                 yield from rotor.run()
-                system.ledger.rotation_timer(cpu, rotor.interrupts)
+                clock.now = (rotor.tick - 1) * ROTATION_NS
+                system.ledger.rotation_timer(cpu, rotor.interrupts, ROTATION_NS)
     clock.now = end
     if start // SECOND != end // SECOND:
         # No counter can wrap within a second, so this is often enough to notice those that have.

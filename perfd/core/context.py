@@ -247,6 +247,7 @@ class CpuContext(Cpu):
         "dying",
         "guest",
         "pmus",
+        "preempted",
         "root_cgroup",
         "task_ctx",
         "watchers",
@@ -268,6 +269,8 @@ class CpuContext(Cpu):
         #: On its way offline: it still serves calls, but takes no task.
         self.dying = False
         self.guest: GuestMode | None = None
+        #: Tasks that visitors have pushed aside, latest last, and whether each was in its guest.
+        self.preempted: dict[Task, bool] = {}
         #: The PMUs whose counts depend on what it is doing.
         self.watchers = watchers
 
@@ -277,6 +280,7 @@ class CpuContext(Cpu):
 
     def switch_to(self, task: Task | None, *, in_guest: bool = False) -> None:
         self.sync()
+        self.idle_since = self.clock.now
         self.current, self.busy, self.in_guest = task, task is not None, in_guest
         self.rates = (
             IDLE if task is None else task.workload.guest if in_guest else task.workload.host

@@ -73,8 +73,8 @@ class Dispatcher:
                     return False
         except StopIteration as end:
             op.result = end.value
-            if op.locks:
-                self.ledger.locks(op.cpu, op.cause, op.locks)
+            if op.locks or op.xcalls:
+                op.elapsed_ns = self.ledger.call_made(op.cpu, op.cause, op.locks, op.elapsed_ns)
         except Refusal as refusal:
             op.refusal = refusal.with_traceback(None)
         else:
@@ -105,7 +105,7 @@ class Dispatcher:
         """Only the first call signals: the CPU drains its whole queue, so the rest ride along."""
         op.xcalls.append(target.number)
         mailbox = self.mailboxes.get(target)
-        self.ledger.cross_call(target, op.cause, signalled=mailbox is None)
+        op.elapsed_ns += self.ledger.cross_call(op.cpu, target, op.cause, mailbox is None)
         if mailbox is None:
             self.mailboxes[target] = [op]
             self.signal(target)

@@ -75,6 +75,7 @@ class Operation:
         "cause",
         "cpu",
         "dispatcher",
+        "elapsed_ns",
         "locks",
         "refusal",
         "result",
@@ -94,6 +95,8 @@ class Operation:
         self.xcalls: list[int] = []
         #: Holds of a context's mutex.
         self.locks = 0
+        #: An estimate of how long its caller has been held up.
+        self.elapsed_ns = 0
         self.waits_for: CrossCall | Mutex | None = None
         self.result: Any = None
         self.refusal: Refusal | None = None

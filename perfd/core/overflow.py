@@ -50,7 +50,7 @@ class Overflows:
             event.next_overflow += ended * period
             delivered = min(ended, allowed) if event.period else ended
             if event.pmu.overflow_interrupts(event):
-                self._ledger.overflow_interrupts(cpu, delivered)
+                self._ledger.overflow_interrupts(cpu, delivered, span_ns)
             if event.period:
                 overflows.append(Overflow(event, cpu, delivered, ended - delivered))
         for overflow in overflows:

@@ -10,6 +10,7 @@ from perfd.core.driver import Pmu
 from perfd.core.operation import Mutex
 from perfd.core.overflow import Overflows
 from perfd.hardware.clock import Clock
+from perfd.hardware.costs import Costs
 from perfd.hardware.cpu import Place, Scope
 from perfd.hardware.ledger import Ledger
 
@@ -17,10 +18,12 @@ SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
 class System:
-    def __init__(self, places: Iterable[Place], pmus: Iterable[Pmu]) -> None:
+    def __init__(
+        self, places: Iterable[Place], pmus: Iterable[Pmu], costs: Costs, *, idle_polls: bool
+    ) -> None:
         """`places` holds CPUs 0 to N, in order, and at least one is online."""
         self.clock = Clock()
-        self.ledger = Ledger()
+        self.ledger = Ledger(self.clock, costs, idle_polls=idle_polls)
         self.root_cgroup = Cgroup(0, None)
         self.pmus = {pmu.name: pmu for pmu in pmus}
         watchers = [pmu for pmu in self.pmus.values() if pmu.follows_workload]

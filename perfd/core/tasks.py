@@ -13,6 +13,12 @@ from perfd.core.schedule import context_out, everything_in, follow_cgroup
 from perfd.errors import Refusal
 
 
+def enter_guest(task: Task) -> None:
+    assert task.vcpu is not None
+    task.cpu.guest = task.vcpu
+    task.vcpu.resume()
+
+
 def leave_guest(cpu: CpuContext) -> None:
     guest, cpu.guest = cpu.guest, None
     if guest is not None:
@@ -31,15 +37,40 @@ def _go_idle(cpu: CpuContext) -> None:
 
 
 def sleep(task: Task) -> None:
-    if task.running:
-        _go_idle(task.cpu)
+    cpu = task.cpu
+    if not task.running:
+        cpu.preempted.pop(task, None)
+        return
+    _go_idle(cpu)
+    if cpu.preempted:
+        resumed, was_in_guest = cpu.preempted.popitem()
+        _switch_in(resumed, cpu)
+        if was_in_guest:
+            enter_guest(resumed)
 
 
 def run(task: Task, cpu: CpuContext) -> None:
+    if cpu.current is not task:
+        cpu.preempted.clear()
+        _go_idle(cpu)
+        sleep(task)
+        _switch_in(task, cpu)
+
+
+def visit(op: Operation, task: Task, cpu: CpuContext) -> None:
+    """Run a task on a CPU for a moment. What it displaces goes on when it leaves."""
     if cpu.current is task:
         return
-    _go_idle(cpu)
+    source = task.cpu if task.running else None
+    op.elapsed_ns += op.dispatcher.ledger.thread_arrives(cpu, source, op.cause)
     sleep(task)
+    if cpu.current is not None:
+        cpu.preempted[cpu.current] = cpu.in_guest
+        _go_idle(cpu)
+    _switch_in(task, cpu)
+
+
+def _switch_in(task: Task, cpu: CpuContext) -> None:
     migrated, task.cpu = task.cpu is not cpu, cpu
     cpu.occur({"context-switches": 1}, kernel=True)
     cpu.switch_to(task)

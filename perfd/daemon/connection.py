@@ -10,7 +10,6 @@ import socket
 from contextlib import suppress
 
 import trio
-from msgspec import Struct
 from structlog.typing import FilteringBoundLogger
 
 from perfd.api.machines import MissedNotice
@@ -187,7 +186,7 @@ class Connection:
         else:
             self._work()
 
-    def _notify(self, topic: str, notice: Struct) -> None:
+    def _notify(self, topic: str, notice: object) -> None:
         if self._missed or len(self._outbox) > NOTIFICATION_BACKLOG_BYTES_MAX:
             self._missed += 1
         else:

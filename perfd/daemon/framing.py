@@ -138,7 +138,7 @@ def encode_reply(request_id: int, result: Struct) -> bytes:
     return _encode((REPLY, request_id, None, result))
 
 
-def encode_notification(topic: str, notice: Struct) -> bytes:
+def encode_notification(topic: str, notice: object) -> bytes:
     return _encode((NOTIFICATION, topic, (notice,)))
 
 

@@ -12,11 +12,13 @@ from perfd.api.machines import (
     MachineArguments,
     MachineNames,
     OverflowNotice,
+    SubscribeArguments,
 )
 from perfd.api.table import Done, NoArguments
 from perfd.core.overflow import Overflow
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.errors import Refusal
+from perfd.hardware.ledger import Disturbance
 from perfd.machine.description import INT64_MAX
 from perfd.machine.registry import Owner
 from perfd.smp.running import RunningMachine
@@ -30,8 +32,9 @@ class Session:
         self._private: RunningMachine | None = None
         #: Named machines where it may own something.
         self._visited: dict[RunningMachine, None] = {}
+        self._unsubscribe: Callable[[], None] = lambda: None
         #: Where its notifications go; the connection sets this.
-        self.notify: Callable[[str, Struct], None] = lambda topic, notice: None
+        self.notify: Callable[[str, object], None] = lambda topic, notice: None
 
     @property
     def machine(self) -> RunningMachine:
@@ -52,8 +55,7 @@ class Session:
         self._visited.clear()
 
     def _leave_current(self) -> None:
-        if self._current is not None:
-            self._current.unsubscribe(self._on_overflow)
+        self._unsubscribe()
         if self._private is not None:
             self._private.stop()
             self._private = None
@@ -80,9 +82,18 @@ class Session:
         self._machines.destroy(args.name)
         return Done()
 
-    def _subscribe(self, args: NoArguments) -> Done:
-        self.machine.subscribe(self._on_overflow)
+    def _subscribe(self, args: SubscribeArguments) -> Done:
+        topics = ["overflow"] if args.topics is None else args.topics
+        self._unsubscribe()
+        self._unsubscribe = self.machine.subscribe(
+            self._on_overflow if "overflow" in topics else None,
+            self._on_disturbance if "disturbance" in topics else None,
+        )
         return Done()
+
+    def _on_disturbance(self, disturbance: Disturbance) -> None:
+        taken_ns = min(disturbance.taken_ns, INT64_MAX)
+        self.notify("disturbance", disturbance._replace(taken_ns=taken_ns)._asdict())
 
     def _on_overflow(self, overflow: Overflow) -> None:
         event, cpu, delivered, lost = overflow

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 from perfd.hardware.workload import IDLE
 
 Scope = Literal["core", "die", "package", "system"]
+#: The package and core of an offline CPU that the description leaves out.
+UNKNOWN = -1
 
 
 class Place(NamedTuple):
@@ -24,11 +26,13 @@ def regular_topology(packages: int, cores: int, threads: int) -> list[Place]:
 
 
 class Cpu:
-    __slots__ = ("busy", "core", "in_guest", "number", "online", "package", "rates")
+    __slots__ = ("busy", "core", "idle_since", "in_guest", "number", "online", "package", "rates")
 
     def __init__(self, place: Place) -> None:
         self.number, self.package, self.core, self.online = place
         self.busy = False
+        #: When it last went idle, or was last woken.
+        self.idle_since = 0
         self.in_guest = False
         self.rates = IDLE
 

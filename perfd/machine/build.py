@@ -3,11 +3,13 @@
 import re
 
 from perfd.core.driver import Pmu
+from perfd.core.event import READ_ANY_CPU
 from perfd.core.system import System
-from perfd.errors import Refusal, quoted
-from perfd.hardware.cpu import Place, regular_topology
+from perfd.errors import Refusal, no_such, quoted
+from perfd.hardware.cpu import UNKNOWN, Place, regular_topology
 from perfd.hardware.cpulist import CPUS_MAX
-from perfd.machine.description import DEFAULT_PMUS, Description, PmuDescription
+from perfd.machine.costs import costs_of
+from perfd.machine.description import DEFAULT_PMUS, CpuDescription, Description, PmuDescription
 from perfd.machine.drivers import load_driver
 from perfd.machine.presets import with_preset
 from perfd.pmus.declared import DeclaredPmu
@@ -18,17 +20,36 @@ _PLAIN_NAME = re.compile(r"[\w.\-]+")
 
 def build_system(description: Description) -> System:
     description = with_preset(description)
-    return System(_places(description), _pmus(description))
+    places, pmus, costs = _places(description), _pmus(description), costs_of(description.costs)
+    return System(places, pmus, costs, idle_polls=description.idle == "polling")
 
 
 def _places(description: Description) -> list[Place]:
     layout = (description.packages, description.cores, description.threads)
+    if description.cpus is not None:
+        if any(layout):
+            raise Refusal("EINVAL", "give either cpus, or packages, cores and threads")
+        return _listed_places(description.cpus)
     packages, cores, threads = (each or 1 for each in layout) if any(layout) else (2, 2, 2)
     if (count := packages * cores * threads) > CPUS_MAX:
         raise Refusal(
             "EINVAL", f"packages × cores × threads is {count}; the limit is {CPUS_MAX} CPUs"
         )
     return regular_topology(packages, cores, threads)
+
+
+def _listed_places(cpus: list[CpuDescription]) -> list[Place]:
+    places: dict[int, Place] = {}
+    for each in cpus:
+        if each.cpu in places:
+            raise Refusal("EINVAL", f"cpus: CPU {each.cpu} is listed twice")
+        places[each.cpu] = Place(each.cpu, each.package, each.core, each.online)
+    if not any(place.online for place in places.values()):
+        raise Refusal("EINVAL", "cpus: at least one must be online")
+    return [
+        places.get(cpu) or Place(cpu, UNKNOWN, UNKNOWN, online=False)
+        for cpu in range(max(places) + 1)
+    ]
 
 
 def _pmus(description: Description) -> list[Pmu]:
@@ -39,7 +60,17 @@ def _pmus(description: Description) -> list[Pmu]:
         if each.name in pmus:
             raise Refusal("EINVAL", f"pmus: two are named {quoted(each.name)}")
         pmus[each.name] = _declare(each)
+    for name in description.read_anywhere or ():
+        if name not in pmus:
+            raise Refusal("EINVAL", "read_anywhere: " + no_such("PMU", name, pmus))
+        if not can_be_read_anywhere(pmus[name]):
+            raise Refusal("EINVAL", f"read_anywhere: only its own core can reach {name}'s counters")
+        pmus[name].event_caps |= READ_ANY_CPU
     return list(pmus.values())
+
+
+def can_be_read_anywhere(pmu: Pmu) -> bool:
+    return pmu.context == "none" and pmu.scope != "core"
 
 
 def _declare(pmu: PmuDescription) -> Pmu:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import inspect
 
-from perfd.errors import Refusal, no_such
+from perfd.errors import BadInput, Refusal, no_such
+from perfd.files import line_of, parse_documents
 
 T = TypeVar("T")
 Path = list[str | int]
@@ -49,6 +51,20 @@ def check(data: object, kind: type[T], noun: str = "argument") -> T:
         wants_map = problem.startswith("Expected `object") and problem.endswith("got `array`")
         if not (wants_map and repairs < _REPAIRS_MAX and _replace_empty_list(root, [0, *path])):
             raise _explained(problem, path, kind, noun)
+
+
+@contextmanager
+def one_document(source: str, text: str, what: str) -> Iterator[Any]:
+    """A file's one value. A `Refusal` in the block becomes `BadInput`, with the line at fault."""
+    documents = parse_documents(source, text)
+    if len(documents) != 1:
+        raise BadInput.at(source, None, f"expected one {what}, found {len(documents)}")
+    line, data = documents[0]
+    try:
+        yield data
+    except Refusal as refusal:
+        path = refusal.path if isinstance(refusal, Invalid) else []
+        raise BadInput.at(source, line_of(data, path, line), refusal.message) from None
 
 
 def _normalised(value: object, depth: int) -> Any:

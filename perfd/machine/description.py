@@ -72,6 +72,57 @@ class CorePmuDescription(Strict):
     fixed: Annotated[int, Meta(ge=0, le=3), doc("Fixed counters, from Intel version 2.")] = 3
 
 
+class CpuDescription(Strict):
+    """One CPU of an irregular machine."""
+
+    cpu: Annotated[
+        int, Meta(ge=0, lt=CPUS_MAX), doc("Its number. Any that is left out is offline.")
+    ]
+    package: Annotated[Natural, doc("Its package.")]
+    core: Annotated[Natural, doc("Its core; unique at least within the package.")]
+    online: Annotated[bool, doc("Whether it is plugged in.")] = True
+
+
+_Nanoseconds = Annotated[int, Meta(ge=0, le=10**9)]
+_Source = Annotated[
+    str, Meta(min_length=1, max_length=1024), doc("Where it is from, or `assumed`.")
+]
+
+
+class Cost(Strict):
+    """One estimated time."""
+
+    ns: Annotated[_Nanoseconds, doc("Nanoseconds.")]
+    source: _Source
+
+
+class IdleStateDescription(Strict):
+    """An idle state."""
+
+    name: Annotated[Name, doc("Such as `C6`.")]
+    exit_ns: Annotated[_Nanoseconds, doc("How long leaving it takes.")]
+    residency_ns: Annotated[_Nanoseconds, doc("How long a CPU must have slept to be in it.")]
+    source: _Source
+
+
+class Profile(Strict):
+    """Estimated costs. No figure here can change a count."""
+
+    version: Annotated[Literal[1], doc("The profile's format.")] = 1
+    name: Annotated[Name, doc("For reports.")] = "custom"
+    base: Annotated[Name | None, doc("The built-in profile that fills in the rest.")] = None
+    idle_states: Annotated[
+        Annotated[list[IdleStateDescription], Meta(max_length=32)] | None, doc("In any order.")
+    ] = None
+    call: Annotated[Cost | None, doc("A system call that stays on its CPU.")] = None
+    round_trip: Annotated[Cost | None, doc("A caller's wait for a busy CPU in its package.")] = None
+    cross_package: Annotated[Cost | None, doc("The extra wait for another package.")] = None
+    interrupt: Annotated[Cost | None, doc("What one interrupt takes from its CPU.")] = None
+    guest_exit: Annotated[Cost | None, doc("A VM exit, and the entry after it.")] = None
+    migration: Annotated[Cost | None, doc("Moving a running thread to another CPU.")] = None
+    thread_wakeup: Annotated[Cost | None, doc("Waking a thread, and switching to it.")] = None
+
+
 class Description(Strict):
     """A machine. With no layout at all it has 2 packages × 2 cores × 2 threads."""
 
@@ -80,6 +131,10 @@ class Description(Strict):
     packages: Annotated[_Count | None, doc("1 if only `cores` or `threads` is given.")] = None
     cores: Annotated[_Count | None, doc("Per package.")] = None
     threads: Annotated[_Count | None, doc("Per core.")] = None
+    cpus: Annotated[
+        Annotated[list[CpuDescription], Meta(max_length=CPUS_MAX)] | None,
+        doc("Each CPU by itself, instead of those three."),
+    ] = None
     pmus: Annotated[
         Annotated[list[PmuDescription], Meta(max_length=PMUS_MAX)] | None,
         doc("With neither this nor `drivers`: `hw`, `sw`, `unc`, `pkg` and `any`."),
@@ -93,6 +148,14 @@ class Description(Strict):
     virtualization: Annotated[bool | None, doc("False turns VMX or SVM off.")] = None
     running: Annotated[
         Annotated[list[Running], Meta(max_length=64)] | None, doc("By default every CPU is idle.")
+    ] = None
+    idle: Annotated[
+        Literal["halting", "polling"] | None,
+        doc("A `polling` idle CPU wakes for a call without an IPI. By default `halting`."),
+    ] = None
+    costs: Annotated[Name | Profile | None, doc("A cost profile, or a built-in one's name.")] = None
+    read_anywhere: Annotated[
+        list[Name] | None, doc("Shared PMUs to give `READ_ANY_CPU`, to see what that would save.")
     ] = None
     as_posted: Annotated[bool, doc("Run the PT and VPA patches as posted, bugs and all.")] = False
     clock: Annotated[

@@ -8,7 +8,7 @@ from perfd.core.cgroup import Cgroup
 from perfd.core.context import CpuContext, Task
 from perfd.core.driver import Pmu
 from perfd.core.event import Event
-from perfd.core.tasks import run
+from perfd.core.tasks import enter_guest, run
 from perfd.errors import BadInput, Refusal, no_such, quoted
 from perfd.hardware.cpulist import parse_cpu_list
 from perfd.hardware.workload import Rates, Workload, per_millisecond
@@ -108,8 +108,7 @@ class Machine:
             raise Refusal("ENODEV", "this machine cannot run guests: its virtualization is off")
         if task.vcpu is None:
             task.vcpu = Vcpu(task, self.pt, self.vpa, as_posted=self.description.as_posted)
-        task.cpu.guest = task.vcpu
-        task.vcpu.resume()
+        enter_guest(task)
 
     def _start(self, running: Running) -> None:
         cpus = self.system.cpus

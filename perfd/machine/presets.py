@@ -12,6 +12,8 @@ PRESETS = {
         threads=2,
         platform="intel",
         drivers=["cpu", "software", "msr", "uncore", "power", "cstate", "intel_pt"],
+        idle="polling",
+        costs="skylake-x",
     ),
     "amd-server": Description(
         packages=2,
@@ -19,6 +21,7 @@ PRESETS = {
         threads=2,
         platform="amd",
         drivers=["cpu", "software", "msr", "uncore", "power"],
+        costs="zen",
     ),
     "powervm-lpar": Description(
         packages=1,
@@ -27,6 +30,7 @@ PRESETS = {
         platform="powervm",
         drivers=["cpu", "software", "vpa_pmu"],
         running=[Running("l2-vcpu", "all", guest=True)],
+        costs="power9",
     ),
     "cloud-guest": Description(
         packages=1,
@@ -36,6 +40,7 @@ PRESETS = {
         drivers=["cpu", "software", "msr"],
         core_pmu=CorePmuDescription(general=4, fixed=3),
         virtualization=False,
+        costs="kvm-guest",
     ),
 }
 SUMMARIES = {
@@ -53,5 +58,7 @@ def with_preset(description: Description) -> Description:
     if description.preset not in PRESETS:
         raise Refusal("EINVAL", "preset: " + no_such("preset", description.preset, PRESETS))
     preset = structs.asdict(PRESETS[description.preset])
+    if description.cpus is not None:
+        preset |= dict.fromkeys(("packages", "cores", "threads"))
     missing = {key: value for key, value in preset.items() if getattr(description, key) is None}
     return structs.replace(description, **missing)

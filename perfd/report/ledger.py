@@ -18,16 +18,13 @@ def as_counts(figures: Figures) -> Mapping[str, int]:
 
 
 def columns_for(totals: Sequence[Figures]) -> list[str]:
-    """The five fixed figures, and any other that is not zero throughout."""
+    """The five fixed figures, and any other kind of disturbance that there was."""
     return [
         name
         for name in totals[0]
-        if name in ALWAYS_SHOWN or any(as_counts(total)[name] for total in totals)
+        if name in ALWAYS_SHOWN
+        or (name != "disturbances" and any(as_counts(total)[name] for total in totals))
     ]
-
-
-def _disturbances(figures: Figures) -> int:
-    return figures["xcalls"] + figures["timers"] + figures["overflows"]
 
 
 def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
@@ -36,7 +33,7 @@ def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
     causes: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for entry in ledger["entries"]:
         sums[entry["cpu"]].update(as_counts(entry["figures"]))
-        causes[entry["cpu"]][entry["cause"]] += _disturbances(entry["figures"])
+        causes[entry["cpu"]][entry["cause"]] += entry["figures"]["disturbances"]
 
     alike: dict[tuple[object, ...], list[int]] = {}
     for cpu in range(cpu_count):

@@ -6,6 +6,7 @@ task does the chores: it carries on with long work, and delivers replies that no
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import ExitStack
 from time import monotonic_ns
 from typing import cast
 
@@ -19,6 +20,7 @@ from perfd.api.tasks import AdvanceArguments
 from perfd.core.context import CpuContext
 from perfd.core.overflow import Overflow
 from perfd.errors import Refusal
+from perfd.hardware.ledger import Disturbance
 from perfd.machine.machine import Machine
 from perfd.machine.registry import Owner
 from perfd.smp.doorbell import Doorbell
@@ -43,7 +45,7 @@ class RunningMachine:
         self._dispatcher = machine.system.dispatcher
         self._dispatcher.signal = self._signal
         self._dispatcher.should_pause = time_slice.expired
-        self._listeners = machine.system.overflows.listeners
+        self._overflow_listeners = machine.system.overflows.listeners
         self._slice = time_slice
         self._on_bug = on_bug
         self._epoch_ns = monotonic_ns() if machine.description.clock == "real" else None
@@ -85,16 +87,23 @@ class RunningMachine:
             self._chores.ring()
         return None
 
-    def subscribe(self, listener: Callable[[Overflow], None]) -> None:
+    def subscribe(
+        self,
+        on_overflow: Callable[[Overflow], None] | None,
+        on_disturbance: Callable[[Disturbance], None] | None,
+    ) -> Callable[[], None]:
+        """Returns the function that ends the subscription."""
         if self.machine is None:
             raise Refusal(self.obituary.errno, self.obituary.message)
-        if listener not in self._listeners:
-            self._listeners.append(listener)
+        system, subscription = self.machine.system, ExitStack()
+        if on_overflow is not None:
+            system.overflows.listeners.append(on_overflow)
+            subscription.callback(system.overflows.listeners.remove, on_overflow)
             self._chores.ring()
-
-    def unsubscribe(self, listener: Callable[[Overflow], None]) -> None:
-        if listener in self._listeners:
-            self._listeners.remove(listener)
+        if on_disturbance is not None:
+            system.ledger.listeners.append(on_disturbance)
+            subscription.callback(system.ledger.listeners.remove, on_disturbance)
+        return subscription.close
 
     def stop(self) -> None:
         """End the machine. Calls that are under way get its obituary."""
@@ -136,7 +145,7 @@ class RunningMachine:
 
     async def _wait_for_chores(self) -> None:
         """A real clock moves only when looked at, unless somebody waits for its overflows."""
-        if self._epoch_ns is None or not self._listeners:
+        if self._epoch_ns is None or not self._overflow_listeners:
             await self._chores.wait()
             return
         with trio.move_on_after(_PACE_SECONDS) as timer:

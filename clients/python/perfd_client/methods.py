@@ -8,6 +8,7 @@ from typing import Literal
 from perfd_client.shapes import (
     Called,
     CorePmuDescription,
+    CpuDescription,
     Created,
     Done,
     Entered,
@@ -20,6 +21,7 @@ from perfd_client.shapes import (
     Opened,
     Paused,
     PmuDescription,
+    Profile,
     Reading,
     Running,
     Stats,
@@ -178,6 +180,7 @@ class Methods:
         packages: int | None = None,
         cores: int | None = None,
         threads: int | None = None,
+        cpus: list[CpuDescription] | None = None,
         pmus: list[PmuDescription] | None = None,
         drivers: list[
             Literal["cpu", "cstate", "intel_pt", "msr", "power", "software", "uncore", "vpa_pmu"]
@@ -187,6 +190,9 @@ class Methods:
         core_pmu: CorePmuDescription | None = None,
         virtualization: bool | None = None,
         running: list[Running] | None = None,
+        idle: Literal["halting", "polling"] | None = None,
+        costs: str | Profile | None = None,
+        read_anywhere: list[str] | None = None,
         as_posted: bool | None = None,
         clock: Literal["manual", "real"] | None = None,
         name: str | None = None,
@@ -200,12 +206,16 @@ class Methods:
             "packages": packages,
             "cores": cores,
             "threads": threads,
+            "cpus": cpus,
             "pmus": pmus,
             "drivers": drivers,
             "platform": platform,
             "core_pmu": core_pmu,
             "virtualization": virtualization,
             "running": running,
+            "idle": idle,
+            "costs": costs,
+            "read_anywhere": read_anywhere,
             "as_posted": as_posted,
             "clock": clock,
             "name": name,
@@ -227,9 +237,11 @@ class Methods:
         return {}
 
     @remote("machine.subscribe", Done)
-    def machine_subscribe(self) -> Arguments:
-        """Get this machine's overflows as notifications, until the connection turns to another."""
-        return {}
+    def machine_subscribe(
+        self, *, topics: list[Literal["disturbance", "overflow"]] | None = None
+    ) -> Arguments:
+        """Get notifications from this machine, until the connection turns to another."""
+        return {"topics": topics}
 
     @remote("machine.use", Done)
     def machine_use(self, name: str) -> Arguments:
@@ -283,8 +295,15 @@ class Methods:
 
     @remote("task.sleep", Done)
     def task_sleep(self, name: str) -> Arguments:
-        """Put a task to sleep. Its CPU goes idle."""
+        """Put a task to sleep. Its CPU goes idle, unless the task was only visiting."""
         return {"name": name}
+
+    @remote("task.visit", Done)
+    def task_visit(self, name: str, cpu: int) -> Arguments:
+        """Run a task on a CPU for a moment, as a reader thread does. The ledger counts a
+        migration if it was running elsewhere, or else a thread wakeup. Whatever it preempts
+        goes on, in its guest if it was, as soon as the visitor leaves or sleeps."""
+        return {"name": name, "cpu": cpu}
 
     @remote("task.workload", Done)
     def task_workload(

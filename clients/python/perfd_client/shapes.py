@@ -18,12 +18,24 @@ class CorePmuDescription(TypedDict):
     fixed: NotRequired[int]
 
 
+class Cost(TypedDict):
+    ns: int
+    source: str
+
+
 class Counts(TypedDict):
     xcalls: int
     ipis: int
     wakeups: int
     avoided: int
     locks: int
+
+
+class CpuDescription(TypedDict):
+    cpu: int
+    package: int
+    core: int
+    online: NotRequired[bool]
 
 
 class CpuInfo(TypedDict):
@@ -52,6 +64,12 @@ class Entry(TypedDict):
     cpu: int
     cause: str
     figures: Figures
+    estimates: Estimates
+
+
+class Estimates(TypedDict):
+    taken_ns: int
+    calling_ns: int
 
 
 class EventInfo(TypedDict):
@@ -69,6 +87,9 @@ class Figures(TypedDict):
     timers: int
     overflows: int
     exits: int
+    migrations: int
+    thread_wakeups: int
+    disturbances: int
 
 
 class GroupReading(TypedDict):
@@ -78,9 +99,17 @@ class GroupReading(TypedDict):
     xcalls: list[int]
 
 
+class IdleStateDescription(TypedDict):
+    name: str
+    exit_ns: int
+    residency_ns: int
+    source: str
+
+
 class LedgerView(TypedDict):
     entries: list[Entry]
     total: Figures
+    estimates: Estimates
     now: int
 
 
@@ -132,6 +161,20 @@ class PmuInfo(TypedDict):
     reach: str
     events: list[str]
     cpumask: list[int] | None
+
+
+class Profile(TypedDict):
+    version: NotRequired[Literal[1]]
+    name: NotRequired[str]
+    base: NotRequired[str | None]
+    idle_states: NotRequired[list[IdleStateDescription] | None]
+    call: NotRequired[Cost | None]
+    round_trip: NotRequired[Cost | None]
+    cross_package: NotRequired[Cost | None]
+    interrupt: NotRequired[Cost | None]
+    guest_exit: NotRequired[Cost | None]
+    migration: NotRequired[Cost | None]
+    thread_wakeup: NotRequired[Cost | None]
 
 
 class Reading(TypedDict):

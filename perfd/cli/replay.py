@@ -1,0 +1,6 @@
+import click
+
+
+@click.command()
+def replay() -> None:
+    raise NotImplementedError
