@@ -1,33 +1,64 @@
+from __future__ import annotations
+
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from perfd.cli.common import CHECK_FAILED, connected
+
+if TYPE_CHECKING:
+    from perfd.scenario.examples import Example
+    from perfd_client import Client
 
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[EXAMPLE]...")
 def demo(names: tuple[str, ...]) -> None:
     """Show each design beside its alternative, with the counts."""
-    from perfd.report.scenarios import show_example, show_failures
+    from perfd.errors import BadInput, no_such
     from perfd.report.terminal import paragraph
-    from perfd.scenario.examples import examples, find_example
-    from perfd.scenario.load import load_scenarios
-    from perfd.scenario.run import run_scenario
+    from perfd.scenario.examples import examples
+    from perfd.studies.vpmu.shipped import demo_example
 
-    chosen = [find_example(name) for name in names] or list(examples().values())
-    failed = False
+    guests = demo_example()
+    known = {**examples(), guests.name: guests}
+    for name in names:
+        if name not in known:
+            raise BadInput(no_such("example", name, known))
+    passed = True
     with connected(None) as client:
-        for example in chosen:
-            results = [run_scenario(client, each) for each in load_scenarios(str(example.path))]
-            show_example(example, results)
-            for result in results:
-                show_failures(result)
-                failed |= bool(result.failed_steps)
+        for name in names or known:
+            show = _show_guests if name == guests.name else _show_scenarios
+            passed &= show(client, known[name])
     paragraph(
         "xcalls are functions queued for another CPU; ipis, the interrupts that they raised; "
         "wakeups, idle CPUs woken; locks, holds of a context's mutex. `perfd list examples` names "
         "the files: copy one, change it, and `perfd run` it."
     )
-    if failed:
+    if not passed:
         sys.exit(CHECK_FAILED)
+
+
+def _show_scenarios(client: Client, example: Example) -> bool:
+    from perfd.report.scenarios import show_example, show_failures
+    from perfd.scenario.load import load_scenarios
+    from perfd.scenario.run import run_scenario
+
+    results = [run_scenario(client, each) for each in load_scenarios(str(example.path))]
+    show_example(example, results)
+    for result in results:
+        show_failures(result)
+    return not any(result.failed_steps for result in results)
+
+
+def _show_guests(client: Client, example: Example) -> bool:
+    from perfd.report.vpmu import show_example, show_failures
+    from perfd.studies.vpmu.load import load_guests
+    from perfd.studies.vpmu.run import compare_policies
+
+    comparisons = [compare_policies(client, each) for each in load_guests(str(example.path))]
+    show_example(example, comparisons)
+    for comparison in comparisons:
+        show_failures(comparison)
+    return all(comparison.passed for comparison in comparisons)

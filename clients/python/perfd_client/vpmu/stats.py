@@ -1,0 +1,15 @@
+"""What a vPMU counts for itself. Lock rounds, cross-calls and wakeups are in the ledger."""
+
+from dataclasses import dataclass
+
+
+@dataclass(kw_only=True)
+class VpmuStats:
+    #: Host events opened, re-enabled rather than opened, and closed.
+    creations: int = 0
+    reuses: int = 0
+    releases: int = 0
+    #: Times that a host event found no counter, so that the guest's froze.
+    losses: int = 0
+    #: Interrupts that reached the guest.
+    pmis: int = 0

@@ -1,0 +1,41 @@
+"""Numbers and MSRs, as a guest file spells them."""
+
+from perfd.errors import no_such, quoted
+from perfd.machine.checking import Invalid
+from perfd_client.vpmu import Msr
+from perfd_client.vpmu.msrs import FIXED_MAX, GENERAL_MAX
+
+
+def _msr_names() -> dict[str, int]:
+    names: dict[str, int] = {}
+    for msr in Msr:
+        if msr.name.endswith("0"):
+            count = FIXED_MAX if msr is Msr.FIXED_CTR0 else GENERAL_MAX
+            names |= {f"{msr.name[:-1]}{number}": msr + number for number in range(count)}
+        else:
+            names[msr.name] = msr.value
+    return names
+
+
+_MSRS = _msr_names()
+
+
+def parse_number(key: str, written: int | str, *, bits: int, signed: bool = False) -> int:
+    try:
+        number = written if isinstance(written, int) else int(written, 0)
+    except ValueError:
+        problem = f"expected a number such as 35 or 0xc1, got {quoted(str(written))}"
+        raise Invalid([key], problem) from None
+    if not (-(2 ** (bits - 1)) if signed else 0) <= number < 2**bits:
+        raise Invalid([key], f"it does not fit in {bits} {'' if signed else 'unsigned '}bits")
+    return number
+
+
+def parse_msr(written: int | str) -> int:
+    """A number or a name, in any case, and with or without the SDM's prefix."""
+    if isinstance(written, int) or written.strip()[:1].isdigit():
+        return parse_number("msr", written, bits=32)
+    name = written.strip().upper().removeprefix("IA32_").replace("PERF_GLOBAL", "GLOBAL")
+    if name not in _MSRS:
+        raise Invalid(["msr"], no_such("MSR", name, _MSRS))
+    return _MSRS[name]
