@@ -30,6 +30,28 @@ class AddressType(click.ParamType[str]):
             self.fail(str(error), param, ctx)
 
 
+class OutputPath(click.Path):
+    """A file that is tried now, so that a long run does not end by failing to write it."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, readable=False, writable=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from pathlib import Path
+
+        path = Path(value)
+        if path == Path():
+            self.fail("it needs a file's name", param, ctx)
+        try:
+            path.touch(exist_ok=False)
+            path.unlink()
+        except FileExistsError:
+            pass
+        except OSError as error:
+            self.fail(f"cannot write {value!r}: {error.strerror}", param, ctx)
+        return super().convert(value, param, ctx)
+
+
 def connect_option(default: str) -> Callable[[F], F]:
     return click.option(
         "--connect",
@@ -56,11 +78,9 @@ costs_option = click.option(
     help="A cost profile's name or file, instead of the machine's own.",
 )
 report_option = click.option(
-    "--report", type=click.Path(dir_okay=False), help="Write a self-contained HTML page here."
+    "--report", type=OutputPath(), help="Write a self-contained HTML page here."
 )
-trace_option = click.option(
-    "--trace", type=click.Path(dir_okay=False), help="Write a Perfetto trace here."
-)
+trace_option = click.option("--trace", type=OutputPath(), help="Write a Perfetto trace here.")
 
 
 def activity_options(command: F) -> F:

@@ -2,34 +2,64 @@ import sys
 
 import click
 
-from perfd.cli.common import CHECK_FAILED, connect_option, connected, json_option, print_json
+from perfd.cli.common import (
+    CHECK_FAILED,
+    connect_option,
+    connected,
+    json_option,
+    print_json,
+    report_option,
+    trace_option,
+)
 
 
 @click.command()
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @connect_option("one is embedded")
 @json_option
+@report_option
+@trace_option
 @click.option("-q", "--quiet", is_flag=True, help="Print only failures and the summary.")
-def run(files: tuple[str, ...], connect: str | None, as_json: bool, quiet: bool) -> None:
+def run(
+    files: tuple[str, ...],
+    connect: str | None,
+    as_json: bool,
+    report: str | None,
+    trace: str | None,
+    quiet: bool,
+) -> None:
     """Run scenarios, and show which CPUs they disturb.
 
     Each FILE is YAML, JSON or JSON Lines, gzipped or not; - is standard input.
     """
-    from perfd.report import scenarios as report
+    from perfd.report import scenarios as output
+    from perfd.report.perfetto import trace_writer
+    from perfd.report.progress import progress
     from perfd.scenario.load import load_scenarios
+    from perfd.scenario.model import count_steps
     from perfd.scenario.run import run_scenario
 
     scenarios = [scenario for file in files for scenario in load_scenarios(file)]
     results = []
-    with connected(connect) as client:
-        for scenario in scenarios:
-            results.append(result := run_scenario(client, scenario))
-            if not (as_json or quiet):
-                report.show_result(result)
-            report.show_failures(result)
+    tables = not (as_json or quiet)
+    # A bar must be gone before a table is printed, so with tables each scenario has its own.
+    groups = [[scenario] for scenario in scenarios] if tables else [scenarios]
+    with connected(connect) as client, trace_writer(trace) as tracer:
+        for group in groups:
+            with progress("running", sum(count_steps(each.steps) for each in group)) as advance:
+                finished = [run_scenario(client, each, advance, tracer) for each in group]
+            for result in finished:
+                if tables:
+                    output.show_result(result)
+                output.show_failures(result)
+            results += finished
     if as_json:
-        print_json(report.as_json(results))
+        print_json(output.as_json(results))
     else:
-        report.show_summary(results)
+        output.show_summary(results)
+    if report is not None:
+        from perfd.report.html import write_page
+
+        write_page(report, output.as_page(results))
     if any(result.failed_steps for result in results):
         sys.exit(CHECK_FAILED)

@@ -1,13 +1,18 @@
 """The results of scenarios."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
 from perfd.report.ledger import show_per_cpu, show_side_by_side
+from perfd.report.page import Page, Panel
 from perfd.report.terminal import paragraph, say
 from perfd.scenario.examples import Example
 from perfd.scenario.run import Result
+
+_FAILURES_ON_PAGE_MAX = 3
+_NAMES_IN_VERDICT_MAX = 3
 
 
 def show_failures(result: Result) -> None:
@@ -16,6 +21,13 @@ def show_failures(result: Result) -> None:
     unshown = result.failed_steps - len(result.failures)
     if unshown > 0:
         say(f"… and {unshown:,} more failed steps in {result.name}", "red", stderr=True)
+    if result.untraced:
+        say(
+            f"{result.name}: the trace lacks {result.untraced:,} disturbances, which came faster "
+            "than they could be sent; the counts include them",
+            "yellow",
+            stderr=True,
+        )
 
 
 def show_result(result: Result) -> None:
@@ -38,6 +50,66 @@ def as_json(results: Sequence[Result]) -> dict[str, Any]:
         "failed": failed,
         "scenarios": [{"passed": not each.failed_steps, **asdict(each)} for each in results],
     }
+
+
+def as_page(results: Sequence[Result]) -> Page:
+    panels = [
+        Panel(each.name, each.cpus, each.ledger, warnings=_warnings(each))
+        for each in results
+        if each.cpus is not None and each.ledger is not None
+    ]
+    verdict = [_outcome(results)]
+    if panels:
+        verdict.append(_disturbance(panels))
+    if ended := [each.name for each in results if each.cpus is None]:
+        verdict.append(f"Not shown, since the machine was destroyed: {_some(ended)}.")
+    files = list(dict.fromkeys(each.file for each in results))
+    return Page(
+        f"perfd run {_some(files)}",
+        verdict,
+        panels,
+        assumptions=["Figures start at a scenario's last stats.reset, if it has one."],
+    )
+
+
+def _outcome(results: Sequence[Result]) -> str:
+    failed = [each.name for each in results if each.failed_steps]
+    if len(results) == 1:
+        return f"{results[0].name}: {'failed' if failed else 'passed'}."
+    if failed:
+        return f"{len(failed):,} of {len(results):,} scenarios failed: {_some(failed)}."
+    return f"All {len(results):,} scenarios passed."
+
+
+def _disturbance(panels: Sequence[Panel]) -> str:
+    worst = max(panels, key=lambda panel: panel.ledger["total"]["disturbances"])
+    causes: Counter[str] = Counter()
+    cpus = set()
+    for entry in worst.ledger["entries"]:
+        if count := entry["figures"]["disturbances"]:
+            causes[entry["cause"]] += count
+            cpus.add(entry["cpu"])
+    if not causes:
+        return "No CPU was disturbed."
+    cause, count = causes.most_common(1)[0]
+    who = "It disturbed" if len(panels) == 1 else f"“{worst.name}” disturbed most:"
+    times = "once" if causes.total() == 1 else f"{causes.total():,} times in all"
+    return (
+        f"{who} {len(cpus):,} of {len(worst.cpus):,} CPUs, {times}. "
+        f"The main cause was {cause} ({count:,})."
+    )
+
+
+def _warnings(result: Result) -> list[str]:
+    warnings = [str(failure) for failure in result.failures[:_FAILURES_ON_PAGE_MAX]]
+    if result.failed_steps > len(warnings):
+        warnings.append(f"{result.failed_steps:,} steps failed in all")
+    return warnings
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_IN_VERDICT_MAX
+    return ", ".join(names[:_NAMES_IN_VERDICT_MAX]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def show_example(example: Example, results: Sequence[Result]) -> None:

@@ -60,6 +60,10 @@ class AsyncClient(Methods):
             await self._exchange()
         return self._wire.notifications.popleft()
 
+    def take_notifications(self) -> list[Notification]:
+        """Like `Client.take_notifications`."""
+        return self._wire.take_notifications()
+
     async def aclose(self) -> None:
         if self._socket.fileno() >= 0:
             trio.lowlevel.notify_closing(self._socket)

@@ -78,6 +78,10 @@ class Client(Methods):
             self._exchange()
         return self._wire.notifications.popleft()
 
+    def take_notifications(self) -> list[Notification]:
+        """Those received so far, without waiting. A call's own arrive before its reply."""
+        return self._wire.take_notifications()
+
     def close(self) -> None:
         self._socket.close()
 

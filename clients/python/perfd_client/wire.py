@@ -65,6 +65,11 @@ class Wire:
         for request_id in ids:
             self.replies.pop(request_id, None)
 
+    def take_notifications(self) -> list[Notification]:
+        taken = list(self.notifications)
+        self.notifications.clear()
+        return taken
+
     def send_to(self, sock: socket.socket) -> None:
         """Write as much as a non-blocking socket takes."""
         try:

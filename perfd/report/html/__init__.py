@@ -1,0 +1,33 @@
+"""One self-contained HTML page: no scripts, no requests, and every user's string escaped."""
+
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from perfd.hardware.cpulist import format_cpu_list
+from perfd.hardware.duration import format_duration
+from perfd.report.html.numbers import abbreviated, share
+from perfd.report.html.view import view_of
+from perfd.report.page import Page
+from perfd.report.terminal import printable
+
+
+def write_page(path: str, page: Page) -> None:
+    environment = Environment(
+        loader=PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Control characters can reorder nearby text, and lone surrogates cannot be saved.
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(
+        abbreviated=abbreviated,
+        cpu_list=format_cpu_list,
+        duration=format_duration,
+        exact="{:,}".format,
+        share=share,
+    )
+    text = environment.get_template("page.html.jinja").render(page=page, view=view_of(page))
+    Path(path).write_text(text, encoding="utf-8")
