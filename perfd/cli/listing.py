@@ -10,7 +10,10 @@ _TOPICS = ("pmus", "events", "presets", "examples", "methods")
 @machine_option()
 def list_(topics: tuple[str, ...], machine: str | None) -> None:
     """List a machine's PMUs and events, the presets, the examples, or the methods."""
-    from perfd.machine.source import load_description
+    from perfd.machine.source import load_machine
     from perfd.report.listing import show_topics
+    from perfd.report.machine import say_assumptions
 
-    show_topics(topics or ("pmus", "events", "presets", "examples"), load_description(machine))
+    description, assumptions = load_machine(machine)
+    say_assumptions(assumptions)
+    show_topics(topics or ("pmus", "events", "presets", "examples"), description)

@@ -20,6 +20,6 @@ from perfd.cli.common import AddressType, machine_option
 def serve(listen: tuple[str, ...], machine: str | None, log_level: str) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C. --machine is its `default` machine."""
     from perfd.daemon.service import run_service
-    from perfd.machine.source import load_description
+    from perfd.machine.source import load_machine
 
-    run_service(listen, load_description(machine), log_level)
+    run_service(listen, load_machine(machine), log_level)

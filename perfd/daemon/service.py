@@ -12,11 +12,11 @@ from perfd.daemon.listeners import listen
 from perfd.daemon.logs import make_logger
 from perfd.daemon.server import CONNECTIONS_MAX, Daemon
 from perfd.errors import BadInput
-from perfd.machine.description import Description
+from perfd.machine.source import LoadedMachine
 from perfd_client.address import parse_address
 
 
-def run_service(addresses: Sequence[str], default: Description, log_level: str) -> None:
+def run_service(addresses: Sequence[str], default: LoadedMachine, log_level: str) -> None:
     allow_descriptors(CONNECTIONS_MAX)
     try:
         parsed = [parse_address(each) for each in addresses] or [parse_address(None)]
@@ -28,7 +28,10 @@ def run_service(addresses: Sequence[str], default: Description, log_level: str) 
         with ExitStack() as stack:
             signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
             listeners = [stack.enter_context(listen(address)) for address in parsed]
-            daemon = Daemon(listeners, default, make_logger(sys.stderr, log_level))
+            log = make_logger(sys.stderr, log_level)
+            for assumption in default.assumptions:
+                log.warning("machine_assumption", assumption=assumption)
+            daemon = Daemon(listeners, default.description, log)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(daemon.run, lambda: None)
                 await anext(signals)

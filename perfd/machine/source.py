@@ -1,5 +1,7 @@
 """Machines as users name them on a command line."""
 
+import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +12,15 @@ from perfd.files import read_text
 from perfd.machine.checking import check, one_document
 from perfd.machine.costs import complete_profile, profiles
 from perfd.machine.description import Description, Profile
+from perfd.machine.host import survey_host
+from perfd.machine.lscpu import survey_lscpu
+from perfd.machine.lscpu.survey import describe
 from perfd.machine.machine import Machine
 from perfd.machine.presets import PRESETS
+
+HOST = "host"
+STDIN = "-"
+_DESCRIPTION_KEY = re.compile(rf"^({'|'.join(Description.__struct_fields__)}):\s", re.MULTILINE)
 
 
 class LoadedMachine(NamedTuple):
@@ -22,10 +31,10 @@ class LoadedMachine(NamedTuple):
 
 def load_machine(source: str | None, costs: str | None = None) -> LoadedMachine:
     """`costs` is a built-in profile's name or a file, and replaces the machine's own."""
-    description = load_description(source)
+    description, assumptions = _load(source)
     if costs is not None:
         description = replace(description, costs=load_profile(costs))
-    return LoadedMachine(description, [])
+    return LoadedMachine(description, assumptions)
 
 
 def load_profile(source: str) -> Profile:
@@ -40,13 +49,38 @@ def load_profile(source: str) -> Profile:
 
 
 def load_description(source: str | None) -> Description:
+    return load_machine(source).description
+
+
+def relative_to(directory: Path, source: str) -> str:
+    """A source that was written in a file in `directory`, as `load_machine` takes it."""
+    if source in (*PRESETS, HOST, STDIN) or directory == Path():
+        return source
+    return str(directory / source)
+
+
+def _load(source: str | None) -> tuple[Description, list[str]]:
     if source is None:
-        return Description()
+        return Description(), []
     if source in PRESETS:
-        return Description(preset=source)
-    if source != "-" and not Path(source).exists():
-        raise BadInput(f"there is no such file, and it is an {no_such('preset', source, PRESETS)}")
-    with one_document(source, read_text(source), "machine description") as data:
+        return Description(preset=source), []
+    if source == HOST:
+        return describe(survey_host())
+    text = _read(source)
+    if not _DESCRIPTION_KEY.search(text) and (survey := survey_lscpu(source, text)):
+        return describe(survey)
+    with one_document(source, text, "machine description or lscpu output") as data:
+        if not isinstance(data, dict):
+            raise BadInput.at(source, 1, "this is neither a machine description nor lscpu output")
         description = check(data, Description, "key")
         Machine(description)
-    return description
+    return description, []
+
+
+def _read(source: str) -> str:
+    if source == STDIN and sys.stdin.closed:
+        raise BadInput("standard input has been read already; save the machine in a file")
+    if source != STDIN and not Path(source).exists():
+        unknown = no_such("preset", Path(source).name, [*PRESETS, HOST])
+        raise BadInput.at(source, None, f"there is no such file, and it is an {unknown}")
+    return read_text(source)

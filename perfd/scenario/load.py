@@ -16,6 +16,7 @@ from perfd.hardware.cpulist import parse_cpu_list
 from perfd.machine.checking import Invalid, check
 from perfd.machine.description import Strict
 from perfd.machine.machine import Machine
+from perfd.machine.source import load_description, relative_to
 from perfd.scenario.model import Bindings, Loop, Scenario, Step, count_steps, substitute
 
 FORMAT_VERSION = 1
@@ -74,9 +75,10 @@ class _Reader:
                 raise Invalid(["version"], f"this perfd reads only version {FORMAT_VERSION}")
             header = check(_shallow(data), _Header, "key")
         with self._blaming(data, "machine"):
-            written = (
-                {"preset": header.machine} if isinstance(header.machine, str) else header.machine
-            )
+            written = header.machine
+            if isinstance(written, str):
+                source = relative_to(Path(self._source).parent, written)
+                written = msgspec.to_builtins(load_description(source))
             machine = check({} if written is None else written, CreateArguments, "key")
             self._online = [cpu.online for cpu in Machine(machine).system.cpus]
         steps = self._steps(data, "", {})
