@@ -9,7 +9,7 @@ import sys
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from io import BytesIO
+from io import BytesIO, StringIO
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,7 @@ def read_text(source: str) -> str:
 
 def parse_documents(source: str, text: str) -> list[tuple[int, Any]]:
     """Each (line, value) in a JSON Lines, JSON or YAML text. The name's suffix says which."""
-    suffix = Path(source.lower().removesuffix(".gz")).suffix
+    suffix = _suffix(source)
     is_json = suffix in (".json", ".jsonl", ".ndjson") or (
         suffix not in (".yaml", ".yml") and re.match(r'[\s\[]*\{\s*"', text)
     )
@@ -71,6 +71,29 @@ def parse_documents(source: str, text: str) -> list[tuple[int, Any]]:
         return list(_json_documents(source, text) if is_json else _yaml_documents(source, text))
     except RecursionError:
         raise BadInput.at(source, None, "it is nested too deeply, or contains itself") from None
+
+
+def write_documents(path: str, documents: Sequence[Any]) -> None:
+    """Write values so that `parse_documents` reads them back: the name's suffix picks the form."""
+    suffix = _suffix(path)
+    if suffix in (".yaml", ".yml"):
+        from ruamel.yaml import YAML
+
+        yaml, stream = YAML(typ="safe", pure=True), StringIO()
+        yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+        yaml.width = 200
+        yaml.dump_all(json.loads(json.dumps(documents)), stream)
+        text = stream.getvalue()
+    elif suffix == ".json":
+        text = json.dumps(documents[0] if len(documents) == 1 else documents) + "\n"
+    else:
+        text = "".join(json.dumps(each) + "\n" for each in documents)
+    data = text.encode()
+    Path(path).write_bytes(gzip.compress(data) if path.lower().endswith(".gz") else data)
+
+
+def _suffix(name: str) -> str:
+    return Path(name.lower().removesuffix(".gz")).suffix
 
 
 def _json_documents(source: str, text: str) -> Iterator[tuple[int, Any]]:

@@ -1,6 +1,114 @@
+import sys
+from typing import Any
+
 import click
+
+from perfd.cli.common import (
+    CHECK_FAILED,
+    activity_options,
+    costs_option,
+    json_option,
+    machine_option,
+    print_json,
+    report_option,
+    trace_option,
+)
+
+POLICY_NAMES = ("remote", "grouped", "move", "pinned", "package", "mask", "scope")
 
 
 @click.command()
-def compare() -> None:
-    raise NotImplementedError
+@click.argument("agent", required=False)
+@click.option("-e", "--events", multiple=True, help="As for perf stat; these replace the agent's.")
+@click.option("--interval", metavar="TIME", help="Between sweeps, such as 10ms.")
+@click.option("--span", metavar="TIME", help="To count over. By default 1s, or 4 intervals.")
+@machine_option(default="intel-server", show_default=True)
+@costs_option
+@activity_options
+@click.option("--containers", type=click.IntRange(1, 10_000), help="Spread so many over busy CPUs.")
+@click.option("--container", metavar="NAME=CPUS", multiple=True, help="A container, and where.")
+@click.option("--already", metavar="EVENTS", multiple=True, help="Others' pinned events, each CPU.")
+@click.option("--guest-events", metavar="EVENTS", multiple=True, help="Each guest's own counters.")
+@click.option("--caller", type=click.IntRange(0), metavar="CPU", help="Where the agent lives.")
+@click.option("--isolated", metavar="CPUS", help="CPUs that should be left alone.")
+@click.option("--mask", metavar="CPUS", help="Those that the mask keeps; by default, the others.")
+@click.option("--policy", type=click.Choice(POLICY_NAMES), multiple=True, help="By default, all.")
+@click.option(
+    "--minimize",
+    type=click.Choice(["disturbances", "time", "sweep"]),
+    default="disturbances",
+    show_default=True,
+    help="The verdict's aim: disturbances, time taken from CPUs, or a sweep's length.",
+)
+@click.option(
+    "--budget",
+    type=click.FloatRange(0),
+    metavar="N",
+    help="Exit 1 if the agent's own policy, or any --policy, disturbs an isolated CPU more than N "
+    "times a second.",
+)
+@click.option("--full", is_flag=True, help="Run every sweep, rather than scale a few.")
+@click.option(
+    "--emit-scenario",
+    type=click.Path(dir_okay=False),
+    help="Write each policy as a scenario for `perfd run`. Implies --full.",
+)
+@report_option
+@trace_option
+@json_option
+def compare(agent: str | None, machine: str, **given: Any) -> None:
+    """Run an agent under several read policies, and say which costs least.
+
+    AGENT is a file, or one of those that `perfd list agents` names. -e alone will do too.
+    """
+    from perfd.files import write_documents
+    from perfd.machine.source import load_machine
+    from perfd.report import compare as report
+    from perfd.report.perfetto import trace_writer
+    from perfd.report.progress import progress
+    from perfd.report.terminal import say
+    from perfd.studies.activity import assign_activity
+    from perfd.studies.compare import comparison
+    from perfd.studies.compare.agent import choose_agent
+    from perfd.studies.compare.question import Options, pose
+
+    loaded = load_machine(machine, given["costs"])
+    activity = assign_activity(loaded.description, given["busy"], given["guest"], given["idle"])
+    options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
+    question = pose(
+        choose_agent(agent, given["events"], given["interval"]), activity.description, options
+    )
+    question.assumptions[:0] = [*loaded.assumptions, activity.statement]
+
+    with trace_writer(given["trace"]) as writer, progress("Comparing", 1) as advance:
+
+        def tracer(policy: str) -> Any:
+            if writer is None:
+                return None
+            writer.begin(policy, len(question.spare.system.cpus))
+            return writer.record
+
+        result = comparison.compare(
+            question,
+            given["policy"],
+            given["minimize"],
+            budget=given["budget"],
+            in_full=given["full"],
+            emit=given["emit_scenario"] is not None,
+            tracer=tracer,
+            on_progress=lambda share: advance(float(share)),
+        )
+    if given["as_json"]:
+        print_json(report.as_json(result))
+    else:
+        report.show_comparison(result)
+    if given["emit_scenario"] is not None:
+        write_documents(given["emit_scenario"], [each.scenario for each in result.outcomes])
+    if given["report"] is not None:
+        from perfd.report.html import write_page
+
+        write_page(given["report"], report.as_page(result))
+    for sentence in report.budget_sentences(result):
+        say(sentence, "red" if result.breaches else "green", stderr=True)
+    if result.breaches:
+        sys.exit(CHECK_FAILED)

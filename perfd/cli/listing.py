@@ -2,14 +2,14 @@ import click
 
 from perfd.cli.common import machine_option
 
-_TOPICS = ("pmus", "events", "presets", "examples", "methods")
+_TOPICS = ("pmus", "events", "presets", "profiles", "agents", "examples", "methods")
 
 
 @click.command("list")
 @click.argument("topics", nargs=-1, type=click.Choice(_TOPICS))
 @machine_option()
 def list_(topics: tuple[str, ...], machine: str | None) -> None:
-    """List a machine's PMUs and events, the presets, the examples, or the methods."""
+    """List a machine's PMUs and events, or what else there is to choose from."""
     from perfd.machine.source import load_machine
     from perfd.report.listing import show_topics
     from perfd.report.machine import say_assumptions

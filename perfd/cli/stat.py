@@ -1,6 +1,6 @@
 import click
 
-from perfd.cli.common import machine_option
+from perfd.cli.common import activity_options, machine_option
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -24,8 +24,7 @@ from perfd.cli.common import machine_option
 @click.option("-j", "--json-output", "--json", "as_json", is_flag=True, help="Print JSON lines.")
 @click.option("--duration", metavar="SPAN", help="Machine time to count for, such as 10s or 500ms.")
 @machine_option(default="intel-server", show_default=True)
-@click.option("--busy", metavar="LIST", help="The CPUs that run a task, or none.")
-@click.option("--guest", metavar="LIST", help="The CPUs that run a guest.")
+@activity_options
 @click.option("--as-posted", is_flag=True, help="Run the PT and VPA patches as posted.")
 def stat(
     command: tuple[str, ...],
@@ -41,6 +40,7 @@ def stat(
     machine: str,
     busy: str | None,
     guest: str | None,
+    idle: str | None,
     as_posted: bool,
 ) -> None:
     """Count events as perf stat does, and show what that cost.
@@ -52,9 +52,9 @@ def stat(
     from perfd.errors import BadInput
     from perfd.hardware.clock import MILLISECOND
     from perfd.machine.machine import Machine
-    from perfd.machine.source import load_description
+    from perfd.machine.source import load_machine
     from perfd.report import stat as report
-    from perfd.studies.stat.activity import with_activity
+    from perfd.studies.activity import assign_activity
     from perfd.studies.stat.counting import PerfStat
     from perfd.studies.stat.plan import plan_counters, plan_schedule
 
@@ -69,16 +69,14 @@ def stat(
     )
     interval_ns = None if interval_ms is None else interval_ms * MILLISECOND
     schedule = plan_schedule(_span_ns(command, duration), interval_ns, interval_count)
-    description, assumed = with_activity(load_description(machine), busy, guest)
+    loaded = load_machine(machine)
+    description, statement = assign_activity(loaded.description, busy, guest, idle)
     built = Machine(structs.replace(description, as_posted=as_posted or description.as_posted))
     plan = plan_counters(built, events, cpu_list)
 
     perf = PerfStat(built, plan)
     report.show_counts(perf.run(schedule), layout)
-    notes = list(plan.warnings)
-    if assumed:
-        notes.append("Assumed: every CPU is busy. Say otherwise with --busy or --guest.")
-    report.show_cost(perf.ledger(), perf.moves, notes, layout)
+    report.show_cost(perf.ledger(), [*plan.warnings, *loaded.assumptions, statement], layout)
 
 
 def _span_ns(command: tuple[str, ...], duration: str | None) -> int | None:

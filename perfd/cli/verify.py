@@ -19,8 +19,15 @@ from perfd.cli.common import CHECK_FAILED, json_option, print_json
     help="Where the events are. By default, the next CPU allowed.",
 )
 @click.option("--count", type=click.IntRange(1), default=500, help="Repeats in each round.")
+@click.option(
+    "--write-profile",
+    type=click.Path(dir_okay=False),
+    help="Save the measured times as a cost profile, for --costs.",
+)
 @json_option
-def verify(caller: int | None, target: int | None, count: int, as_json: bool) -> None:
+def verify(
+    caller: int | None, target: int | None, count: int, write_profile: str | None, as_json: bool
+) -> None:
     """Check the model against the running Linux kernel.
 
     It works on real software events, and counts the target CPU's function-call interrupts. It
@@ -34,5 +41,9 @@ def verify(caller: int | None, target: int | None, count: int, as_json: bool) ->
         print_json(report.as_json(result))
     else:
         report.show_verification(result)
+    if write_profile is not None:
+        from perfd.studies.verify.profile import save_profile
+
+        save_profile(write_profile, result)
     if not result.explained:
         sys.exit(CHECK_FAILED)

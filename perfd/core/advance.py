@@ -8,7 +8,6 @@ scheduler, with every oddity of the first to copy.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 
 from perfd.core.context import CpuContext, PmuContext
 from perfd.core.event import FLEXIBLE, OFF, Event
@@ -95,7 +94,7 @@ class _Rotor:
 
     def _skip_cycles(self, period: int) -> Steps[None]:
         """Stale stamps make the first cycles differ, so wait for two alike."""
-        members = chain.from_iterable((each, *each.siblings) for each in self._leaders())
+        members = [member for each in self._leaders() for member in (each, *each.siblings)]
         timelines = [self.cpu.ctx.timeline, *self.cpu.cgroup_timelines()]
         if self.cpu.task_ctx is not None:
             timelines.append(self.cpu.task_ctx.timeline)
@@ -111,10 +110,12 @@ class _Rotor:
             earlier, values = values, [getattr(owner, name) for owner, name in fields]
             growth = [now - then for now, then in zip(values, earlier, strict=True)]
             if growth == previous_growth:
-                # The last cycle is left to be stepped, so that drivers see the counts and overflow.
-                cycles = max(self.ticks_left // period - 1, 0)
+                cycles = self.ticks_left // period
                 for (owner, name), value, step in zip(fields, values, growth, strict=True):
                     setattr(owner, name, value + step * cycles)
+                for event in members:
+                    if event.progress >= event.next_overflow:
+                        event.pmu.system.overflows.due[event] = self.cpu
                 return
             previous_growth = growth
 

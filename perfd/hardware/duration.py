@@ -15,6 +15,7 @@ _UNITS = {
     "h": 3600 * SECOND,
     "d": 86400 * SECOND,
 }
+_SPELT = {"us": "µs", "m": "min"}
 _DURATION = re.compile(r"([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30}) ?([a-z]*)")
 
 
@@ -30,3 +31,13 @@ def parse_duration(text: str, *, default_unit: str = "") -> int:
     if not 1 <= ns <= TIME_MAX_NS:
         raise BadInput(f"the duration {quoted(text)} must be between 1 ns and 292 years")
     return ns
+
+
+def format_duration(ns: float) -> str:
+    """To about three figures, in the largest unit that suits."""
+    for unit, size in reversed(_UNITS.items()):
+        # 90 s reads better than 1.5 minutes.
+        if ns >= size and (size <= SECOND or ns % size == 0):
+            figure = f"{ns / size:.3g}" if ns < 100 * size else f"{ns / size:,.0f}"
+            return f"{figure} {_SPELT.get(unit, unit)}"
+    return "0 ns"

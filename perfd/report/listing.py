@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 from perfd.api import METHODS, direct
+from perfd.machine.costs import profiles
 from perfd.machine.description import Description
 from perfd.machine.machine import Machine
 from perfd.machine.presets import PRESETS, SUMMARIES
 from perfd.report.terminal import say, show_table
 from perfd.scenario.examples import examples
+from perfd.studies.compare.agent import load_agent, shipped_agents
 
 
 def show_topics(topics: Iterable[str], description: Description) -> None:
@@ -28,6 +30,11 @@ def show_topics(topics: Iterable[str], description: Description) -> None:
                 for name, p in PRESETS.items()
             ]
             show_table(["preset", "packages × cores × threads", "is"], rows)
+        elif topic == "agents":
+            rows = [(name, load_agent(name).description.strip()) for name in shipped_agents()]
+            show_table(["agent", "is"], rows)
+        elif topic == "profiles":
+            show_table(["cost profile"], [(name,) for name in profiles()])
         elif topic == "examples":
             show_table(
                 ["example", "shows", "file"],

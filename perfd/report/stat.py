@@ -58,7 +58,7 @@ def show_counts(intervals: Iterable[Interval], layout: Layout) -> None:
             print(*lines, sep="\n", file=out, flush=True)
 
 
-def show_cost(ledger: LedgerView, moves: int, notes: Sequence[str], layout: Layout) -> None:
+def show_cost(ledger: LedgerView, notes: Sequence[str], layout: Layout) -> None:
     stderr = layout.for_programs
     total = as_counts(ledger["total"])
     columns = [name for name in total if name in _COSTS_ALWAYS_SHOWN or total[name]]
@@ -73,7 +73,7 @@ def show_cost(ledger: LedgerView, moves: int, notes: Sequence[str], layout: Layo
         say("")
     say("What the measuring cost", "bold", stderr=stderr)
     console(stderr=stderr).print(table(["cause", *columns], rows))
-    for line in (f"Moves between CPUs, to make each call locally: {moves:,}", *notes):
+    for line in notes:
         say(line, stderr=stderr)
 
 

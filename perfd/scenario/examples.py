@@ -4,8 +4,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from perfd.errors import BadInput, no_such
-
 _DIRECTORY = Path(__file__).parent.parent / "examples"
 
 
@@ -26,10 +24,3 @@ def examples() -> dict[str, Example]:
         name = path.stem.partition("-")[2]
         found[name] = Example(name, path, title, " ".join(lesson).strip())
     return found
-
-
-def find_example(name: str) -> Example:
-    known = examples()
-    if name not in known:
-        raise BadInput(no_such("example", name, known))
-    return known[name]

@@ -42,8 +42,13 @@ def assign_activity(
 
     # `all` goes first, so that `--busy all --guest 4-7` means what it says.
     for state, text in sorted(lists.items(), key=lambda pair: pair[1] != "all"):
-        for number in parse_cpu_list(text or "", len(cpus) - 1):
-            if number in states and lists[states[number]] != "all":
+        for number in () if text in (None, "none") else parse_cpu_list(str(text), len(cpus) - 1):
+            # A CPU that runs a guest is busy too, so only idleness can contradict.
+            if (
+                "idle" in (state, states.get(number))
+                and number in states
+                and lists[states[number]] != "all"
+            ):
                 raise BadInput(f"CPU {number} is in both --{states[number]} and --{state}")
             states[number] = state
     rest: State = "idle" if busy else "busy" if idle else default

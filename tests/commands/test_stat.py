@@ -94,7 +94,7 @@ def test_the_default_is_perfs_events_on_busy_cpus_for_a_second():
     assert re.search(r"64000\.00 msec cpu-clock +# +64\.000 CPUs utilized", out)
     assert re.search(r"instructions +# +\d\.\d\d  insn per cycle", out)
     assert "1.000000000 seconds time elapsed" in out
-    assert "Assumed: every CPU is busy" in out
+    assert "Assumed: CPUs 0-63 are busy" in out
     assert "stalled-cycles-frontend" not in out
     assert "stalled-cycles-frontend" in stat("--machine", "amd-server", "-C", 0).stdout
 
@@ -144,7 +144,7 @@ def test_every_call_is_local_at_the_price_of_a_move():
     arguments = ("-C", "0-3", "-e", "cycles,cs")
     assert cost(*arguments)["total"]["xcalls"] == 0
     # Five passes over four CPUs, starting on the first.
-    assert "locally: 19\n" in stat(*arguments).stdout
+    assert cost(*arguments)["total"]["migrations"] == 19
 
 
 def test_a_group_is_read_with_one_call():

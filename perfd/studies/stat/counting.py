@@ -10,6 +10,7 @@ from perfd.machine.machine import Machine
 from perfd.studies.stat.plan import Counter, Group, Plan, Schedule
 from perfd_client.shapes import LedgerView
 
+_THREAD = "perf stat"
 _WRAP = 2**64
 
 
@@ -39,9 +40,9 @@ class PerfStat:
     """One run. Making it opens the events, so a refusal comes before any output."""
 
     def __init__(self, machine: Machine, plan: Plan) -> None:
-        self.moves = 0
         self._machine = machine
-        self._cpu = 0
+        self._cpu = machine.system.boot_cpu.number
+        direct.call(machine, "task.create", name=_THREAD)
         self._serials = count()
         self._last: Readings = {counter: {} for counter in plan.counters}
         self._last_read_ns = self._now_ns = 0
@@ -73,9 +74,8 @@ class PerfStat:
 
     def _move_to(self, cpu: int) -> None:
         """`sched_setaffinity` to one CPU."""
-        if cpu != self._cpu:
-            self._cpu = cpu
-            self.moves += 1
+        direct.call(self._machine, "task.visit", name=_THREAD, cpu=cpu)
+        self._cpu = cpu
 
     def _call(self, method: str, **arguments: object) -> dict[str, Any]:
         return direct.call(self._machine, method, caller=self._cpu, **arguments)
@@ -86,8 +86,11 @@ class PerfStat:
             yield from groups
 
     def _wait_until(self, ns: int) -> None:
-        direct.call(self._machine, "clock.advance", ns=ns - self._now_ns)
-        self._now_ns = ns
+        if ns > self._now_ns:
+            direct.call(self._machine, "task.sleep", name=_THREAD)
+            direct.call(self._machine, "clock.advance", ns=ns - self._now_ns)
+            self._now_ns = ns
+            self._move_to(self._cpu)
 
     def _open_group(self, group: Group) -> list[_OpenGroup]:
         names: list[str] = []

@@ -1,0 +1,1 @@
+"""One agent on one machine, under several read policies."""

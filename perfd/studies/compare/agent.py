@@ -1,0 +1,72 @@
+"""An agent: what it counts, how often it reads, and how."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from perfd.errors import BadInput, Refusal, no_such
+from perfd.files import read_text
+from perfd.hardware.duration import parse_duration
+from perfd.machine.checking import Invalid, check, one_document
+from perfd.machine.description import Name, Strict
+from perfd.pmus.eventstring import parse_events
+
+PolicyName = Literal["remote", "grouped", "move", "pinned", "package", "mask", "scope"]
+
+_SHIPPED = Path(__file__).parent.parent.parent / "examples" / "agents"
+
+
+class Agent(Strict):
+    events: Annotated[list[str], Meta(min_length=1)] | str
+    version: Literal[1] = 1
+    name: Name = "the agent"
+    description: str = ""
+    interval: str = "1s"
+    #: The one that it uses today.
+    policy: PolicyName = "remote"
+    per: Literal["cpu", "container"] = "cpu"
+    pinned: bool = False
+    #: Whether it reads a group in one call, or each member by itself.
+    read: Literal["group", "each"] = "group"
+    #: Go on without the events that a machine lacks.
+    skip_missing: bool = False
+
+    @property
+    def event_list(self) -> list[str]:
+        return [self.events] if isinstance(self.events, str) else self.events
+
+
+def shipped_agents() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(_SHIPPED.glob("*.yaml"))}
+
+
+def load_agent(source: str) -> Agent:
+    shipped = shipped_agents()
+    path = str(shipped.get(source, source))
+    if path != "-" and not Path(path).exists():
+        raise BadInput(f"there is no such file, and it is an {no_such('agent', source, shipped)}")
+    with one_document(path, read_text(path), "agent") as data:
+        agent = check(data, Agent, "key")
+        try:
+            parse_duration(agent.interval)
+        except BadInput as error:
+            raise Invalid(["interval"], str(error)) from None
+        for text in agent.event_list:
+            try:
+                parse_events(text)
+            except Refusal as refusal:
+                raise Invalid(["events"], refusal.message) from None
+    return agent
+
+
+def choose_agent(source: str | None, events: Sequence[str], interval: str | None) -> Agent:
+    """An agent from a file or from events alone, with what the command line overrides."""
+    if source is None and not events:
+        raise BadInput(f"name an agent ({', '.join(shipped_agents())}), a file, or events with -e")
+    agent = Agent(list(events)) if source is None else load_agent(source)
+    if events:
+        agent = replace(agent, events=list(events), skip_missing=False)
+    return replace(agent, interval=interval or agent.interval)

@@ -1,0 +1,164 @@
+"""What a policy costs over the span asked for, and what it gives up."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from statistics import fmean
+from typing import Any, cast
+
+from perfd.core.rotation import ROTATION_NS
+from perfd.hardware.clock import SECOND
+from perfd.hardware.cpulist import format_cpu_list
+from perfd.hardware.ledger import Disturbance
+from perfd.studies.compare.agent import PolicyName
+from perfd.studies.compare.policies import Plan
+from perfd.studies.compare.question import Question
+from perfd.studies.compare.trial import Trial
+from perfd_client.shapes import Entry, LedgerView
+
+# Enough sweeps to average over rotation's phases, unless that would take more reads than this.
+_SWEEPS_MIN, _SWEEPS_MAX = 2, 24
+_READS_MAX = 12_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    policy: PolicyName
+    sweeps_run: int
+    #: Scaled to the whole span.
+    ledger: LedgerView
+    #: Estimates. Time is taken from a CPU by interrupts, and by readers that run on it.
+    taken_ns: int
+    sweep_ns: int
+    skew_ns: int
+    #: How many (event, CPU, container) counters it gets values for.
+    series: int
+    #: The mean share of their enabled time that they spend on a counter.
+    counted_share: float
+    masked_cpus: list[int]
+    #: Event string → CPUs.
+    never_counted: dict[str, list[int]]
+    guest_counters_lost: dict[str, list[int]]
+    scenario: dict[str, Any] | None
+
+    def disturbances(self) -> dict[int, Counter[str]]:
+        """For each CPU, by cause."""
+        by_cpu: defaultdict[int, Counter[str]] = defaultdict(Counter)
+        for entry in self.ledger["entries"]:
+            if count := entry["figures"]["disturbances"]:
+                by_cpu[entry["cpu"]][entry["cause"]] = count
+        return by_cpu
+
+    def rates(self, cpus: Iterable[int]) -> dict[int, float]:
+        """Each CPU's disturbances a second."""
+        by_cpu = self.disturbances()
+        return {cpu: by_cpu[cpu].total() * SECOND / self.ledger["now"] for cpu in cpus}
+
+    def given_up(self) -> list[str]:
+        losses = []
+        if self.masked_cpus:
+            losses.append(f"nothing is counted on CPUs {format_cpu_list(self.masked_cpus)}")
+        for events, saying in (
+            (self.never_counted, "{} never got a counter on CPUs {}"),
+            (self.guest_counters_lost, "the guest's {} never got a counter on CPUs {}"),
+        ):
+            by_cpus: defaultdict[str, list[str]] = defaultdict(list)
+            for event, cpus in events.items():
+                by_cpus[format_cpu_list(cpus)].append(event)
+            losses += [saying.format(", ".join(names), cpus) for cpus, names in by_cpus.items()]
+        return losses
+
+
+def _sweeps_to_run(question: Question, reads: int) -> int:
+    """Prefer a number that ends in step with the rotation timer, so that scaling it is exact."""
+    affordable = min(max(_READS_MAX // max(reads, 1), _SWEEPS_MIN), _SWEEPS_MAX)
+    if question.sweeps <= affordable:
+        return question.sweeps
+    in_step = ROTATION_NS // math.gcd(question.interval_ns, ROTATION_NS)
+    if in_step <= _SWEEPS_MAX:
+        return min(max(affordable // in_step, 1) * in_step, question.sweeps)
+    # Otherwise, long enough for the timer to have fired a fair number of times.
+    return min(max(affordable, 8 * ROTATION_NS // question.interval_ns), question.sweeps)
+
+
+def _scaled(ledger: LedgerView, factor: Fraction) -> LedgerView:
+    entries = cast(list[dict[str, Any]], ledger["entries"])
+    scaled = [dict(entry) for entry in entries]
+    totals = {}
+    for part, whole in (("figures", ledger["total"]), ("estimates", ledger["estimates"])):
+        for entry in scaled:
+            entry[part] = {
+                key: (2 * value * factor.numerator + factor.denominator) // (2 * factor.denominator)
+                for key, value in entry[part].items()
+            }
+        totals[part] = {key: sum(entry[part][key] for entry in scaled) for key in whole}
+    return {
+        "entries": cast(list[Entry], scaled),
+        "total": cast(Any, totals["figures"]),
+        "estimates": cast(Any, totals["estimates"]),
+        "now": int(ledger["now"] * factor),
+    }
+
+
+def _cpus_by_event(pairs: Iterable[tuple[str, int]]) -> dict[str, list[int]]:
+    cpus: defaultdict[str, set[int]] = defaultdict(set)
+    for event, cpu in pairs:
+        cpus[event].add(cpu)
+    return {event: sorted(numbers) for event, numbers in cpus.items()}
+
+
+def evaluate(
+    question: Question,
+    policy: PolicyName,
+    plan: Plan,
+    *,
+    in_full: bool = False,
+    emit: bool = False,
+    on_disturbance: Callable[[Disturbance], None] | None = None,
+    on_progress: Callable[[Fraction], None] = lambda share: None,
+) -> Outcome:
+    """An emitted scenario is the whole span, so that is then run in full."""
+    trial = Trial(question, plan, keep_steps=emit)
+    if on_disturbance is not None:
+        trial.machine.system.ledger.listeners.append(on_disturbance)
+    reads = trial.reads
+    count = question.sweeps if in_full or emit else _sweeps_to_run(question, len(reads))
+    length_ns = skew_ns = 0
+    for _ in range(count):
+        times = trial.sweep()
+        length_ns, skew_ns = length_ns + times.length_ns, skew_ns + times.skew_ns
+        on_progress(Fraction(1, count))
+    ledger = _scaled(trial.ledger(), Fraction(question.sweeps, count))
+    scenario = trial.scenario(f"{question.agent.name}, {policy}", ledger) if emit else None
+    trial.machine.system.ledger.listeners.clear()
+    trial.wait_for_stragglers((question.sweeps - count) * question.interval_ns)
+
+    shares = [
+        read.running / read.enabled
+        for read in reads
+        if read.enabled and not read.starved
+        for _ in read.members
+    ]
+    return Outcome(
+        policy=policy,
+        sweeps_run=count,
+        ledger=ledger,
+        taken_ns=sum(_taken_ns(entry, question.home) for entry in ledger["entries"]),
+        sweep_ns=length_ns // count,
+        skew_ns=skew_ns // count,
+        series=sum(len(read.members) for read in reads if not read.starved),
+        counted_share=fmean(shares) if shares else 0.0,
+        masked_cpus=sorted(set(question.online) - set(plan.cpus)),
+        never_counted=_cpus_by_event(
+            (event, read.cpu) for read in reads if read.starved for event in read.members
+        ),
+        guest_counters_lost=_cpus_by_event(trial.lost_guest_counters()),
+        scenario=scenario,
+    )
+
+
+def _taken_ns(entry: Entry, home: int) -> int:
+    estimates = cast(Mapping[str, int], entry["estimates"])
+    return 0 if entry["cpu"] == home else estimates["taken_ns"] + estimates["calling_ns"]

@@ -1,0 +1,105 @@
+"""Which policy wins, and whether a budget holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from perfd.hardware.clock import SECOND
+from perfd.hardware.cpulist import format_cpu_list
+from perfd.hardware.duration import format_duration
+from perfd.studies.compare.outcome import Outcome
+from perfd.studies.compare.policies import POLICIES
+from perfd.studies.compare.question import Question
+
+Aim = Literal["disturbances", "time", "sweep"]
+
+_BEST: Mapping[Aim, str] = {
+    "disturbances": "Fewest disturbances",
+    "time": "Least time taken (estimated)",
+    "sweep": "Shortest sweep (estimated)",
+}
+# Rotation's phase moves the share a little even between policies that open the same events.
+_SHARE_TOLERANCE = 0.01
+
+
+class Verdict(NamedTuple):
+    winner: Outcome
+    #: The best of those that collect as much as any does; often the winner itself.
+    best_complete: Outcome
+    sentences: list[str]
+
+
+def score(question: Question, outcome: Outcome, aim: Aim) -> tuple[float, ...]:
+    """Lower is better. Isolated CPUs come before the rest, and the other aims break ties."""
+    on_isolated = sum(outcome.rates(question.isolated).values())
+    disturbances = (on_isolated, outcome.ledger["total"]["disturbances"])
+    if aim == "disturbances":
+        return (*disturbances, outcome.taken_ns, outcome.sweep_ns)
+    return (outcome.taken_ns if aim == "time" else outcome.sweep_ns, *disturbances)
+
+
+def _figure(question: Question, outcome: Outcome, aim: Aim) -> str:
+    span = format_duration(question.span_ns)
+    if aim == "sweep":
+        return f"{format_duration(outcome.sweep_ns)} a sweep"
+    if aim == "time":
+        return f"{format_duration(outcome.taken_ns)} in {span}"
+    figure = f"{outcome.ledger['total']['disturbances']:,} in {span}"
+    if question.isolated:
+        by_cpu = outcome.disturbances()
+        figure += f", {sum(by_cpu[cpu].total() for cpu in question.isolated):,} on isolated CPUs"
+    return figure
+
+
+def _shortfall(outcome: Outcome, fullest: Outcome) -> list[str]:
+    """How it collects less than the policy that collects most."""
+    if outcome.series < fullest.series:
+        return [f"{outcome.series:,} of {fullest.series:,} counters", *outcome.given_up()]
+    if outcome.counted_share < fullest.counted_share - _SHARE_TOLERANCE:
+        return [
+            f"its events count {outcome.counted_share:.0%} of the time, "
+            f"against {fullest.counted_share:.0%}"
+        ]
+    return []
+
+
+def decide(question: Question, outcomes: Sequence[Outcome], aim: Aim) -> Verdict:
+    ranked = sorted(outcomes, key=lambda outcome: score(question, outcome, aim))
+    winner = ranked[0]
+    fullest = max(ranked, key=lambda outcome: (outcome.series, outcome.counted_share))
+    best_complete = next(each for each in ranked if not _shortfall(each, fullest))
+
+    def described(outcome: Outcome) -> str:
+        summary = POLICIES[outcome.policy].summary
+        return f"{outcome.policy} ({summary}): {_figure(question, outcome, aim)}."
+
+    sentences = [f"{_BEST[aim]}: {described(winner)}" if len(ranked) > 1 else described(winner)]
+    if winner is not best_complete:
+        sentences.append(f"But it collects less: {'; '.join(_shortfall(winner, fullest))}.")
+        sentences.append(f"Best that collects as much as any: {described(best_complete)}")
+    if losses := best_complete.given_up():
+        sentences.append(f"Under {best_complete.policy}, data is lost: {'; '.join(losses)}.")
+    for today in ranked:
+        if today.policy == question.agent.policy and today not in (winner, best_complete):
+            sentences.append(f"Today it uses {described(today)}")
+    return Verdict(winner, best_complete, sentences)
+
+
+def over_budget(question: Question, outcome: Outcome, budget: float) -> list[str]:
+    """A sentence for each set of isolated CPUs that are over it for the same reasons."""
+    by_cpu, seconds = outcome.disturbances(), question.span_ns / SECOND
+    alike: dict[str, list[int]] = {}
+    for cpu, rate in outcome.rates(question.isolated).items():
+        if rate > budget:
+            causes = ", ".join(
+                f"{cause} {count / seconds:,.6g}" for cause, count in by_cpu[cpu].most_common()
+            )
+            saying = (
+                f"disturbed {rate:,.6g} times a second, over the budget of {budget:g} ({causes})"
+            )
+            alike.setdefault(saying, []).append(cpu)
+    return [
+        f"{outcome.policy}: isolated "
+        + (f"CPU {cpus[0]} is" if len(cpus) == 1 else f"CPUs {format_cpu_list(cpus)} are each")
+        + f" {saying}."
+        for saying, cpus in alike.items()
+    ]
