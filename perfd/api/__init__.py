@@ -1,6 +1,16 @@
 """The method table. It feeds dispatch, help, the schema and the client's typed methods."""
 
-from perfd.api import events, guests, machines, stats, tasks
+from perfd.api import events, guests, machines, races, stats, tasks
 from perfd.api.table import METHODS, Method, find_method
 
-__all__ = ["METHODS", "Method", "events", "find_method", "guests", "machines", "stats", "tasks"]
+__all__ = [
+    "METHODS",
+    "Method",
+    "events",
+    "find_method",
+    "guests",
+    "machines",
+    "races",
+    "stats",
+    "tasks",
+]

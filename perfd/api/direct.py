@@ -20,10 +20,11 @@ def start(machine: Machine, name: str, arguments: object, owner: Owner = 0) -> R
 
 
 def settle(machine: Machine) -> None:
-    """Serve mailboxes, oldest first, until all are empty."""
+    """Serve mailboxes, oldest first, until all are empty or held."""
     dispatcher = machine.system.dispatcher
-    while dispatcher.mailboxes:
-        dispatcher.serve(next(iter(dispatcher.mailboxes)))
+    mailboxes, held = dispatcher.mailboxes, dispatcher.held
+    while mailboxes and (cpu := next((each for each in mailboxes if each not in held), None)):
+        dispatcher.serve(cpu)
     dispatcher.finished.clear()
 
 
@@ -31,6 +32,7 @@ def call(machine: Machine, method: str, /, **arguments: object) -> dict[str, Any
     """Run a call to its end. Returns the reply as a client would see it, or raises `Refusal`."""
     request = start(machine, method, arguments)
     settle(machine)
+    assert request.waits_for is None, "the call waits for a held CPU"
     if request.refusal is not None:
         raise request.refusal
     reply: dict[str, Any] = msgspec.to_builtins(request.result)

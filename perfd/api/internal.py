@@ -10,6 +10,7 @@ from perfd.core.tasks import exit_task
 
 def _release(request: Request, args: NoArguments) -> Steps[Done]:
     """End what a connection owns, as a process's exit closes its descriptors."""
+    request.dispatcher.release_all(request.owner)
     events, tasks = request.machine.events, request.machine.tasks
     for _, event in events.owned_by(request.owner):
         yield from close_if_open(request, event)
@@ -22,5 +23,12 @@ def _release(request: Request, args: NoArguments) -> Steps[Done]:
     return Done()
 
 
+def _end_holds(request: Request, args: NoArguments) -> Done:
+    request.dispatcher.release_all(request.owner)
+    return Done()
+
+
+END_HOLDS = describe("holds.end", _end_holds, {})
 RELEASE = describe("disconnect", _release, {})
 KEEP_PACE = describe("clock.pace", pass_time, {})
+INTERNAL_METHODS = {each.name: each for each in (END_HOLDS, RELEASE, KEEP_PACE)}

@@ -26,6 +26,10 @@ class SubscribeArguments(Strict):
     ] = None
 
 
+class LoginArguments(Strict):
+    token: Annotated[str, doc("The daemon's token.")]
+
+
 class Created(Struct):
     cpus: Annotated[int, doc("How many CPUs it has.")]
 
@@ -93,6 +97,13 @@ connection_method(
     MachineArguments,
     Done,
     "End a named machine and all that is in it. Calls on it get `ENODEV` from then on.",
+)
+connection_method(
+    "connection.login",
+    LoginArguments,
+    Done,
+    "Show the token. Over TCP, a daemon that has one answers nothing else first.",
+    EACCES="the token is wrong. The connection is closed",
 )
 connection_method("machine.list", NoArguments, MachineNames, "List the named machines.")
 connection_method(

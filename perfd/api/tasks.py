@@ -141,7 +141,7 @@ def create_cgroup(request: Request, args: CgroupArguments) -> Done:
     return Done()
 
 
-@method("cpu.offline", EINVAL="it is the boot CPU", EBUSY="a task is running on it")
+@method("cpu.offline", EINVAL="it is the boot CPU", EBUSY="a task is running on it, or it is held")
 def offline(request: Request, args: CpuArguments) -> Steps[Called]:
     """Unplug a CPU. Its events are detached, or migrate if it is the reader for their scope."""
     yield from hotplug.offline(request, request.machine.system, request.machine.cpu(args.cpu))

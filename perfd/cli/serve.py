@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 from perfd.cli.common import AddressType, machine_option
@@ -17,9 +19,16 @@ from perfd.cli.common import AddressType, machine_option
     default="info",
     show_default=True,
 )
-def serve(listen: tuple[str, ...], machine: str | None, log_level: str) -> None:
+@click.option(
+    "--journal",
+    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    help="A directory, where each machine writes a journal.",
+)
+def serve(
+    listen: tuple[str, ...], machine: str | None, log_level: str, journal: Path | None
+) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C. --machine is its `default` machine."""
     from perfd.daemon.service import run_service
     from perfd.machine.source import load_machine
 
-    run_service(listen, load_machine(machine), log_level)
+    run_service(listen, load_machine(machine), log_level, journal)

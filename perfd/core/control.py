@@ -55,7 +55,7 @@ def disable(op: Operation, event: Event) -> Steps[None]:
 def reset(op: Operation, event: Event) -> Steps[None]:
     """Zero the count. The times stay, and so do the counts of children that have exited."""
     yield from refresh(op, event)
-    event.count = 0
+    event.discarded, event.count = event.count, 0
 
 
 def ioctl(op: Operation, event: Event, action: Action, whole_group: bool) -> Steps[None]:

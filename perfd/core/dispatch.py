@@ -25,33 +25,41 @@ class Dispatcher:
         self.signal: Callable[[CpuContext], None] = lambda cpu: None
         #: Asked at each breather in long work whether to leave the rest to `run`.
         self.should_pause: Callable[[], bool] = lambda: False
+        #: CPUs whose interrupts are off, and who keeps them so. They must not be served.
+        self.held: dict[CpuContext, int] = {}
+        self.calls_sent = self.calls_served = 0
         self._cpus = cpus
-        self._runnable: deque[tuple[Operation, object]] = deque()
+        #: Not empty only while a step is paused. `run` must finish it before any other begins.
+        self.runnable: deque[tuple[Operation, object]] = deque()
         # A CPU has one synchronous call in flight, at the head of its line.
         self._outgoing: dict[CpuContext, deque[Operation]] = {}
 
-    @property
-    def paused(self) -> bool:
-        """Whether a step is unfinished. If so, `run` must finish it before any other begins."""
-        return bool(self._runnable)
-
     def start(self, op: Operation) -> None:
-        if self._resume(op, None) and self._runnable:
+        if self._resume(op, None) and self.runnable:
             self.run()
 
     def serve(self, cpu: CpuContext) -> None:
         """Run every function queued for a CPU, oldest first, then let their callers go on."""
         for op in self.mailboxes.pop(cpu):
-            self._runnable.append((op, cpu.run_in_host(cast(CrossCall, op.waits_for).function)))
+            self.runnable.append((op, cpu.run_in_host(cast(CrossCall, op.waits_for).function)))
+            self.calls_served += 1
             self._outgoing[op.cpu].popleft()
             self._send_next(op.cpu)
         self.run()
 
+    def release(self, cpu: CpuContext) -> None:
+        if self.held.pop(cpu, None) is not None and cpu in self.mailboxes:
+            self.signal(cpu)
+
+    def release_all(self, holder: int) -> None:
+        for cpu in [cpu for cpu, each in self.held.items() if each == holder]:
+            self.release(cpu)
+
     def wake(self, op: Operation) -> None:
-        self._runnable.append((op, None))
+        self.runnable.append((op, None))
 
     def run(self) -> None:
-        while self._runnable and self._resume(*self._runnable.popleft()):
+        while self.runnable and self._resume(*self.runnable.popleft()):
             pass
 
     def ahead_of(self, op: Operation) -> Operation | None:
@@ -69,7 +77,7 @@ class Dispatcher:
                 value = None
                 if self.should_pause():
                     op.waits_for = None
-                    self._runnable.appendleft((op, None))
+                    self.runnable.appendleft((op, None))
                     return False
         except StopIteration as end:
             op.result = end.value
@@ -103,6 +111,7 @@ class Dispatcher:
 
     def _enqueue(self, op: Operation, target: CpuContext) -> None:
         """Only the first call signals: the CPU drains its whole queue, so the rest ride along."""
+        self.calls_sent += 1
         op.xcalls.append(target.number)
         mailbox = self.mailboxes.get(target)
         op.elapsed_ns += self.ledger.cross_call(op.cpu, target, op.cause, mailbox is None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal
 
@@ -105,3 +105,8 @@ class Pmu(ABC):
     def accumulators(self, cpu: CpuContext) -> Iterable[tuple[object, str]]:
         """Attributes of its own that grow with time, so that `advance` can skip ahead."""
         return ()
+
+    def audit(self, cpu: CpuContext, active: Sequence[Event]) -> Iterator[str]:
+        """What is wrong with its books for a CPU, given the events that the core has there."""
+        if self.counters is not None and len(active) > self.counters:
+            yield f"has {len(active)} events on {self.counters} counters"

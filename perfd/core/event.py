@@ -76,6 +76,7 @@ class Event:
         "cpu",
         "ctx",
         "disable_requests",
+        "discarded",
         "enabled",
         "exited_totals",
         "generation",
@@ -130,6 +131,8 @@ class Event:
         self.disable_requests = 0
 
         self.count = self.enabled = self.running = 0
+        #: What its last reset threw away.
+        self.discarded = 0
         #: Where its timeline stood when `enabled` and `running` were last brought up to date.
         self.stamp = 0
         #: The driver's last reading of its counter.

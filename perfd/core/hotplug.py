@@ -29,6 +29,8 @@ def offline(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:
     with (yield from system.hotplug_mutex.acquire(op)):
         if cpu.current is not None:
             raise Refusal("EBUSY", f"a task is running on cpu {cpu.number}; move it first")
+        if cpu in op.dispatcher.held:
+            raise Refusal("EBUSY", f"cpu {cpu.number} is held; cpu.release it first")
         if not cpu.online:
             return
         cpu.dying = True

@@ -6,6 +6,7 @@ its own would cost a pass through trio's scheduler, which is longer than most ca
 connection's second task only picks up what had to be left: a full socket, or a spent time slice.
 """
 
+import math
 import socket
 from contextlib import suppress
 
@@ -16,15 +17,15 @@ from perfd.api.machines import MissedNotice
 from perfd.api.request import Request
 from perfd.daemon.framing import (
     MESSAGE_BYTES_MAX,
-    BrokenFraming,
     Framer,
+    Hangup,
     decode_call,
     encode_failure,
     encode_notification,
     encode_reply,
     open_envelope,
 )
-from perfd.daemon.session import Session
+from perfd.daemon.session import LOGIN, Session
 from perfd.errors import Refusal
 from perfd.smp.doorbell import Doorbell
 from perfd.smp.timeslice import TimeSlice
@@ -33,6 +34,7 @@ from perfd.smp.timeslice import TimeSlice
 OUTBOX_BYTES_MAX = 8 * 1024 * 1024
 #: Past this much, its notifications are dropped and counted.
 NOTIFICATION_BACKLOG_BYTES_MAX = 1024 * 1024
+LOGIN_SECONDS = 10
 _RECEIVE_BYTES = 64 * 1024
 _LINGER_SECONDS = 1
 
@@ -64,6 +66,8 @@ class Connection:
 
     async def run(self) -> None:
         try:
+            if not self._session.logged_in:
+                self._scope.deadline = trio.current_time() + LOGIN_SECONDS
             with self._scope:
                 async with trio.open_nursery() as nursery:
                     nursery.start_soon(self._finish_leftovers)
@@ -134,8 +138,8 @@ class Connection:
                 if self._slice.expired():
                     self._leftovers.ring()
                     break
-        except BrokenFraming as broken:
-            self._log.warning("framing_broken", reason=str(broken.refusal))
+        except Hangup as broken:
+            self._log.warning("hung_up", reason=str(broken.refusal))
             self._outbox += encode_failure(broken.request_id, broken.refusal)
             caught_up = self._broken = self._input_ended = True
         except Exception:
@@ -147,7 +151,11 @@ class Connection:
             self._flush()
             if caught_up and self._input_ended and not self._outbox:
                 self._scope.cancel()
-        elif self._outbox:
+            return
+        if self._input_ended:
+            # It can never release them now, and may be waiting for somebody who waits for them.
+            self._session.end_holds()
+        if self._outbox:
             # The wait is usually short, and one write for many replies is far cheaper.
             self._leftovers.ring()
 
@@ -158,14 +166,19 @@ class Connection:
         request_id, name, params = envelope
         session = self._session
         try:
+            if not session.logged_in and name != LOGIN:
+                raise Refusal("EACCES", f"this daemon needs a token: call {LOGIN} first")
             method, args = decode_call(name, params)
             if method.handler is None:
                 self._outbox += encode_reply(request_id, session.answer(name, args))
+                self._scope.deadline = math.inf
             elif request := session.machine.submit(method, args, session.owner, self._on_done):
                 self._reply(request_id, request)
             else:
                 self._awaited = request_id
         except Refusal as refusal:
+            if not session.logged_in:
+                raise Hangup(refusal, frame) from None
             self._outbox += encode_failure(request_id, refusal)
 
     def _reply(self, request_id: int, request: Request) -> None:

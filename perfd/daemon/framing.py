@@ -22,8 +22,8 @@ _decode_notification = msgspec.msgpack.Decoder(tuple[Literal[2], Raw, Raw]).deco
 _encode = msgspec.msgpack.Encoder().encode
 
 
-class BrokenFraming(Exception):
-    """The stream cannot be followed any further."""
+class Hangup(Exception):
+    """A refusal after which the connection is closed."""
 
     def __init__(self, refusal: Refusal, head: bytes | bytearray) -> None:
         self.refusal = refusal
@@ -69,7 +69,7 @@ class Framer:
             return None
         except msgpack.StackError:
             problem = f"the message is nested past the limit of {DEPTH_MAX} levels"
-            raise BrokenFraming(Refusal("EINVAL", problem), backlog) from None
+            raise Hangup(Refusal("EINVAL", problem), backlog) from None
         except ValueError:
             raise _not_rpc(backlog) from None
         size = self._scanner.tell() - self._offset
@@ -80,14 +80,14 @@ class Framer:
         del backlog[:size]
         return frame
 
-    def _too_large(self) -> BrokenFraming:
+    def _too_large(self) -> Hangup:
         problem = f"the message is over the limit of {MESSAGE_BYTES_MAX} bytes"
-        return BrokenFraming(Refusal("EMSGSIZE", problem), self.backlog)
+        return Hangup(Refusal("EMSGSIZE", problem), self.backlog)
 
 
-def _not_rpc(head: bytearray) -> BrokenFraming:
+def _not_rpc(head: bytearray) -> Hangup:
     problem = "this is not MessagePack-RPC: a request is [0, id, method, [arguments]]"
-    return BrokenFraming(Refusal("EPROTO", problem), head)
+    return Hangup(Refusal("EPROTO", problem), head)
 
 
 def open_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:

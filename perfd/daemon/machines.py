@@ -1,9 +1,15 @@
 """The machines that a daemon holds."""
 
+import time
+from itertools import count
+from pathlib import Path
+
 import trio
 from structlog.typing import FilteringBoundLogger
 
+from perfd.api.journal import JournalWriter
 from perfd.errors import Refusal, no_such, quoted
+from perfd.machine.build import count_cpus
 from perfd.machine.description import Description
 from perfd.machine.machine import Machine
 from perfd.smp.running import RunningMachine
@@ -11,36 +17,77 @@ from perfd.smp.timeslice import TimeSlice
 
 DEFAULT_MACHINE = "default"
 NAMED_MACHINES_MAX = 256
+#: Over all machines, private ones too. A CPU takes about 1 KiB before it has any event.
+ALL_CPUS_MAX = 262_144
 
 
 class Machines:
-    def __init__(self, nursery: trio.Nursery, log: FilteringBoundLogger) -> None:
+    def __init__(
+        self, nursery: trio.Nursery, log: FilteringBoundLogger, journals: Path | None = None
+    ) -> None:
         self.named: dict[str, RunningMachine] = {}
+        #: Every machine, with its number of CPUs.
+        self.sizes: dict[RunningMachine, int] = {}
         self.time_slice = TimeSlice()
         self._nursery = nursery
         self._log = log
+        self._journals = journals
+        self._serials = count(1)
 
     def create(self, description: Description, name: str | None) -> RunningMachine:
         if name in self.named:
             raise Refusal("EEXIST", f"name: machine {quoted(name)} exists already")
         if name is not None and len(self.named) >= NAMED_MACHINES_MAX:
             raise Refusal("ENOSPC", f"the limit is {NAMED_MACHINES_MAX} named machines")
-
-        def on_bug(bug: Exception) -> None:
-            self._log.error("machine_failed", machine=name, exc_info=bug)
-
-        running = RunningMachine(Machine(description), self._nursery, self.time_slice, on_bug)
+        if sum(self.sizes.values()) + count_cpus(description) > ALL_CPUS_MAX:
+            raise Refusal("ENOSPC", f"the limit is {ALL_CPUS_MAX} CPUs over all machines")
+        machine, log = Machine(description), self._log.bind(machine=name)
+        running = RunningMachine(
+            machine,
+            self._nursery,
+            self.time_slice,
+            lambda bug: log.error("machine_failed", exc_info=bug),
+            self._open_journal(name, machine, log),
+        )
+        self.sizes[running] = len(machine.system.cpus)
         if name is not None:
             self.named[name] = running
-            self._log.info("machine_created", machine=name)
+            log.info("machine_created")
         return running
+
+    def _open_journal(
+        self, name: str | None, machine: Machine, log: FilteringBoundLogger
+    ) -> JournalWriter | None:
+        """The file's name holds nothing that a client chose."""
+        if self._journals is None:
+            return None
+
+        def on_error(error: OSError) -> None:
+            log.error("journal_failed", reason=error.strerror)
+
+        while True:
+            stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+            path = self._journals / f"{stamp}-{next(self._serials)}.journal"
+            try:
+                file = path.open("xb", buffering=0)
+            except FileExistsError:
+                continue
+            except OSError as error:
+                on_error(error)
+                return None
+            log.info("journal_opened", path=str(path))
+            return JournalWriter(file, name, machine.description, on_error)
 
     def find(self, name: str) -> RunningMachine:
         if name not in self.named:
             raise Refusal("ENOENT", "name: " + no_such("machine", name, self.named))
         return self.named[name]
 
+    def end(self, running: RunningMachine) -> None:
+        running.stop()
+        del self.sizes[running]
+
     def destroy(self, name: str) -> None:
-        self.find(name).stop()
+        self.end(self.find(name))
         del self.named[name]
         self._log.info("machine_destroyed", machine=name)

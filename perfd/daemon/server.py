@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import trio
 from structlog.typing import FilteringBoundLogger
@@ -23,8 +24,17 @@ _ACCEPT_RETRY_SECONDS = 0.1
 
 class Daemon:
     def __init__(
-        self, listeners: Sequence[socket.socket], default: Description, log: FilteringBoundLogger
+        self,
+        listeners: Sequence[socket.socket],
+        default: Description,
+        log: FilteringBoundLogger,
+        *,
+        token: str | None = None,
+        journals: Path | None = None,
     ) -> None:
+        """TCP clients must show `token`, if there is one. `journals` is a directory."""
+        self._token = token
+        self._journals = journals
         self._listeners = listeners
         self._default = default
         self._log = log
@@ -37,7 +47,7 @@ class Daemon:
 
     async def run(self, on_ready: Callable[[], object]) -> None:
         async with trio.open_nursery() as machine_tasks:
-            machines = Machines(machine_tasks, self._log)
+            machines = Machines(machine_tasks, self._log, self._journals)
             machines.create(self._default, DEFAULT_MACHINE)
             async with trio.open_nursery() as connections:
                 with self._accepting:
@@ -76,7 +86,11 @@ class Daemon:
                     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             owner = next(self._owners)
             log = self._log.bind(connection=owner)
-            connection = Connection(sock, Session(owner, machines), machines.time_slice, log)
+            # A Unix socket's own permissions say who gets in.
+            session = Session(
+                owner, machines, None if sock.family == socket.AF_UNIX else self._token
+            )
+            connection = Connection(sock, session, machines.time_slice, log)
             self._connections.add(connection)
             nursery.start_soon(self._serve, connection, log)
 

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import trio
 
@@ -16,7 +17,9 @@ from perfd.machine.source import LoadedMachine
 from perfd_client.address import parse_address
 
 
-def run_service(addresses: Sequence[str], default: LoadedMachine, log_level: str) -> None:
+def run_service(
+    addresses: Sequence[str], default: LoadedMachine, log_level: str, journals: Path | None
+) -> None:
     allow_descriptors(CONNECTIONS_MAX)
     try:
         parsed = [parse_address(each) for each in addresses] or [parse_address(None)]
@@ -31,7 +34,7 @@ def run_service(addresses: Sequence[str], default: LoadedMachine, log_level: str
             log = make_logger(sys.stderr, log_level)
             for assumption in default.assumptions:
                 log.warning("machine_assumption", assumption=assumption)
-            daemon = Daemon(listeners, default.description, log)
+            daemon = Daemon(listeners, default.description, log, journals=journals)
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(daemon.run, lambda: None)
                 await anext(signals)

@@ -1,5 +1,7 @@
 """What a connection points at and owns, and the methods that change that."""
 
+import hashlib
+import hmac
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,7 @@ from perfd.api.internal import RELEASE
 from perfd.api.machines import (
     CreateArguments,
     Created,
+    LoginArguments,
     MachineArguments,
     MachineNames,
     OverflowNotice,
@@ -21,12 +24,17 @@ from perfd.errors import Refusal
 from perfd.hardware.ledger import Disturbance
 from perfd.machine.description import INT64_MAX
 from perfd.machine.registry import Owner
-from perfd.smp.running import RunningMachine
+from perfd.smp.running import RunningMachine, unheeded
+
+LOGIN = "connection.login"
 
 
 class Session:
-    def __init__(self, owner: Owner, machines: Machines) -> None:
+    def __init__(self, owner: Owner, machines: Machines, token: str | None = None) -> None:
+        """With a `token`, nothing is allowed until the client has shown it."""
         self.owner = owner
+        self.logged_in = token is None
+        self._token = token
         self._machines = machines
         self._current: RunningMachine | None = None
         self._private: RunningMachine | None = None
@@ -47,20 +55,26 @@ class Session:
     def answer(self, method: str, args: Struct) -> Struct:
         return _HANDLERS[method](self, args)
 
+    def end_holds(self) -> None:
+        if self._current is not None:
+            self._current.end_holds(self.owner)
+
     def end(self) -> None:
         self._leave_current()
         for running in self._visited:
             if running.machine is not None:
-                running.submit(RELEASE, NoArguments(), self.owner, lambda _: None)
+                running.submit(RELEASE, NoArguments(), self.owner, unheeded)
         self._visited.clear()
 
     def _leave_current(self) -> None:
         self._unsubscribe()
         if self._private is not None:
-            self._private.stop()
+            self._machines.end(self._private)
             self._private = None
 
     def _turn_to(self, running: RunningMachine, *, private: bool = False) -> RunningMachine:
+        if running is not self._current:
+            self.end_holds()
         self._leave_current()
         self._current = running
         if private:
@@ -102,11 +116,21 @@ class Session:
         )
         self.notify("overflow", notice)
 
+    def _login(self, args: LoginArguments) -> Done:
+        # Digests, so that the time taken does not tell the token's length either.
+        if self._token is not None and not hmac.compare_digest(
+            *(hashlib.sha256(each.encode()).digest() for each in (args.token, self._token))
+        ):
+            raise Refusal("EACCES", "the token is wrong")
+        self.logged_in = True
+        return Done()
+
     def _list(self, args: NoArguments) -> MachineNames:
         return MachineNames(sorted(self._machines.named))
 
 
 _HANDLERS: dict[str, Callable[[Session, Any], Struct]] = {
+    LOGIN: Session._login,
     "machine.create": Session._create,
     "machine.use": Session._use,
     "machine.destroy": Session._destroy,

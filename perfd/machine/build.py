@@ -1,5 +1,6 @@
 """From a description to the CPUs and PMUs that it describes."""
 
+import math
 import re
 
 from perfd.core.driver import Pmu
@@ -25,17 +26,28 @@ def build_system(description: Description) -> System:
 
 
 def _places(description: Description) -> list[Place]:
-    layout = (description.packages, description.cores, description.threads)
     if description.cpus is not None:
-        if any(layout):
+        if description.packages or description.cores or description.threads:
             raise Refusal("EINVAL", "give either cpus, or packages, cores and threads")
         return _listed_places(description.cpus)
+    return regular_topology(*_regular_layout(description))
+
+
+def count_cpus(description: Description) -> int:
+    description = with_preset(description)
+    if description.cpus is not None:
+        return max((each.cpu + 1 for each in description.cpus), default=0)
+    return math.prod(_regular_layout(description))
+
+
+def _regular_layout(description: Description) -> tuple[int, int, int]:
+    layout = (description.packages, description.cores, description.threads)
     packages, cores, threads = (each or 1 for each in layout) if any(layout) else (2, 2, 2)
     if (count := packages * cores * threads) > CPUS_MAX:
         raise Refusal(
             "EINVAL", f"packages × cores × threads is {count}; the limit is {CPUS_MAX} CPUs"
         )
-    return regular_topology(packages, cores, threads)
+    return packages, cores, threads
 
 
 def _listed_places(cpus: list[CpuDescription]) -> list[Place]:
@@ -43,6 +55,8 @@ def _listed_places(cpus: list[CpuDescription]) -> list[Place]:
     for each in cpus:
         if each.cpu in places:
             raise Refusal("EINVAL", f"cpus: CPU {each.cpu} is listed twice")
+        if each.online and UNKNOWN in (each.package, each.core):
+            raise Refusal("EINVAL", f"cpus: CPU {each.cpu} is online, so its place must be known")
         places[each.cpu] = Place(each.cpu, each.package, each.core, each.online)
     if not any(place.online for place in places.values()):
         raise Refusal("EINVAL", "cpus: at least one must be online")

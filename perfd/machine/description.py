@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from perfd.core.driver import ContextKind
-from perfd.hardware.cpu import Scope
+from perfd.hardware.cpu import UNKNOWN, Scope
 from perfd.hardware.cpulist import CPUS_MAX
 from perfd.pmus.declared import ReadFrom
 
@@ -15,6 +15,7 @@ INT64_MAX = 2**63 - 1
 
 Name = Annotated[str, Meta(min_length=1, max_length=NAME_LENGTH_MAX)]
 Natural = Annotated[int, Meta(ge=0, le=INT64_MAX)]
+_Position = Annotated[int, Meta(ge=UNKNOWN, le=INT64_MAX)]
 _Count = Annotated[int, Meta(ge=1, le=CPUS_MAX)]
 
 
@@ -78,8 +79,10 @@ class CpuDescription(Strict):
     cpu: Annotated[
         int, Meta(ge=0, lt=CPUS_MAX), doc("Its number. Any that is left out is offline.")
     ]
-    package: Annotated[Natural, doc("Its package.")]
-    core: Annotated[Natural, doc("Its core; unique at least within the package.")]
+    package: Annotated[
+        _Position, doc("Its package; −1 if unknown, as only an offline CPU's can be.")
+    ]
+    core: Annotated[_Position, doc("Its core; unique at least within the package.")]
     online: Annotated[bool, doc("Whether it is plugged in.")] = True
 
 

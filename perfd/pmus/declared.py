@@ -1,7 +1,7 @@
 """A plain PMU from a machine description: any event fits any counter, and counts at a set rate."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from perfd.core.context import CpuContext
@@ -49,3 +49,8 @@ class DeclaredPmu(Pmu):
         now = cpu.clock.now
         event.count += (now - event.prev_count) * event.attr.config
         event.prev_count = now
+
+    def audit(self, cpu: CpuContext, active: Sequence[Event]) -> Iterator[str]:
+        yield from super().audit(cpu, active)
+        if self._in_use[cpu] != len(active):
+            yield f"has booked {self._in_use[cpu]} counters for {len(active)} events"

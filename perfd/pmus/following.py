@@ -1,7 +1,7 @@
 """The base of the built-in drivers, whose counts follow what the CPU is doing."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from perfd.core.context import CpuContext
 from perfd.core.driver import Pmu
@@ -92,3 +92,8 @@ class FollowingPmu(Pmu):
             for event, signal in self.counting(cpu, kernel=kernel):
                 if signal in counts:
                     self.credit(event, cpu, counts[signal])
+
+    def audit(self, cpu: CpuContext, active: Sequence[Event]) -> Iterator[str]:
+        yield from super().audit(cpu, active)
+        if set(self.on.get(cpu, ())) != set(active):
+            yield "is not counting the events that are active there"

@@ -5,7 +5,7 @@ area's enable flag is set. perf events and the `kvmppc_vcpu_stats` tracepoint sh
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from perfd.core.context import CpuContext
@@ -130,3 +130,8 @@ class VpaPmu(Pmu):
             self.traced["exits"] += 1
             for name in EVENTS:
                 self.traced[name] += totals[name] - last[name]
+
+    def audit(self, cpu: CpuContext, active: Sequence[Event]) -> Iterator[str]:
+        users = [repr(event.name) for event in active] + ["the tracepoint"] * self.tracing
+        if users and not self._areas[cpu].enabled:
+            yield f"has its enable flag clear, though it is still used by {' and '.join(users)}"

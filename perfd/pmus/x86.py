@@ -5,7 +5,7 @@ that VM entry switches comes from the same functions, so the two cannot disagree
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from perfd.core.context import CpuContext
@@ -142,3 +142,9 @@ class X86Pmu(CorePmu):
                 self.selector(event, in_guest=cpu.in_guest) if event else 0,
             )
             yield self.counter_msr + offset, self.counter_value(event, cpu) if event else 0
+
+    def audit(self, cpu: CpuContext, active: Sequence[Event]) -> Iterator[str]:
+        yield from super().audit(cpu, active)
+        booked = {self.counter_of.get(event): event for event in active}
+        if len(booked) != len(active) or booked != self.assigned.get(cpu, {}):
+            yield "has a counter booked twice, or for no active event"

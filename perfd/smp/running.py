@@ -14,8 +14,10 @@ import trio
 from msgspec import Struct
 
 from perfd.api import Method
-from perfd.api.internal import KEEP_PACE
+from perfd.api.internal import END_HOLDS, KEEP_PACE
+from perfd.api.journal import JournalWriter
 from perfd.api.request import Request
+from perfd.api.table import NoArguments
 from perfd.api.tasks import AdvanceArguments
 from perfd.core.context import CpuContext
 from perfd.core.overflow import Overflow
@@ -23,12 +25,17 @@ from perfd.errors import Refusal
 from perfd.hardware.ledger import Disturbance
 from perfd.machine.machine import Machine
 from perfd.machine.registry import Owner
+from perfd.smp.deadlock import find_deadlock
 from perfd.smp.doorbell import Doorbell
 from perfd.smp.timeslice import TimeSlice
 
 OnDone = Callable[[Request], None]
 _DAEMON: Owner = 0
 _PACE_SECONDS = 0.01
+
+
+def unheeded(request: Request) -> None:
+    """For the daemon's own steps, which nobody waits for."""
 
 
 class RunningMachine:
@@ -38,54 +45,68 @@ class RunningMachine:
         nursery: trio.Nursery,
         time_slice: TimeSlice,
         on_bug: Callable[[Exception], None],
+        journal: JournalWriter | None = None,
     ) -> None:
+        #: None once it has ended.
         self.machine: Machine | None = machine
-        #: What every call gets once the machine has ended.
-        self.obituary = Refusal("ENODEV", "the machine was destroyed")
+        self._obituary = Refusal("ENODEV", "the machine was destroyed")
         self._dispatcher = machine.system.dispatcher
         self._dispatcher.signal = self._signal
         self._dispatcher.should_pause = time_slice.expired
-        self._overflow_listeners = machine.system.overflows.listeners
         self._slice = time_slice
         self._on_bug = on_bug
+        self._journal = journal
         self._epoch_ns = monotonic_ns() if machine.description.clock == "real" else None
         self._doorbells: dict[CpuContext, Doorbell] = {}
         self._chores = Doorbell()
         self._scope = trio.CancelScope()
         self._unanswered: dict[Request, None] = {}
+        #: Requests that will be answered with a deadlock's report, however they end.
+        self._deadlocked: dict[Request, Refusal] = {}
         # These wait for the chores task: CPUs with mail, and requests that met long work.
         self._to_wake: deque[CpuContext] = deque()
         self._to_start: deque[Request] = deque()
         nursery.start_soon(self._run)
 
+    def _living(self) -> Machine:
+        if self.machine is None:
+            raise Refusal(self._obituary.errno, self._obituary.message)
+        return self.machine
+
     def submit(self, method: Method, args: Struct, owner: Owner, on_done: OnDone) -> Request | None:
         """Start a call. Return it if it ended at once; otherwise `on_done` gets it later."""
-        machine, dispatcher = self.machine, self._dispatcher
-        if machine is None:
-            raise Refusal(self.obituary.errno, self.obituary.message)
+        machine, dispatcher = self.machine or self._living(), self._dispatcher
         if self._epoch_ns is not None and method is not KEEP_PACE:
-            self._keep_pace(machine, self._epoch_ns)
+            self._keep_pace(self._epoch_ns)
         request = Request(machine, method, args, owner)
         finished = dispatcher.finished
-        if dispatcher.paused or self._to_start:
+        if dispatcher.runnable or self._to_start:
             self._to_start.append(request)
         else:
+            if self._journal:
+                self._journal.start(request)
             try:
                 dispatcher.start(request)
             except Exception as bug:
                 self._fail(bug)
-                request.refusal = self.obituary
+                request.refusal = self._obituary
                 return request
             if finished and finished[-1] is request:
                 finished.pop()
-                if dispatcher.paused:
+                if self._journal:
+                    self._journal.finish(request)
+                if finished or dispatcher.runnable:
                     self._chores.ring()
                 return request
         request.on_done = on_done
         self._unanswered[request] = None
-        if request.waits_for is None or dispatcher.paused:
+        if request.waits_for is None or dispatcher.runnable or dispatcher.held:
             self._chores.ring()
         return None
+
+    def end_holds(self, owner: Owner) -> None:
+        if self.machine is not None and owner in self._dispatcher.held.values():
+            self.submit(END_HOLDS, NoArguments(), owner, unheeded)
 
     def subscribe(
         self,
@@ -93,9 +114,7 @@ class RunningMachine:
         on_disturbance: Callable[[Disturbance], None] | None,
     ) -> Callable[[], None]:
         """Returns the function that ends the subscription."""
-        if self.machine is None:
-            raise Refusal(self.obituary.errno, self.obituary.message)
-        system, subscription = self.machine.system, ExitStack()
+        system, subscription = self._living().system, ExitStack()
         if on_overflow is not None:
             system.overflows.listeners.append(on_overflow)
             subscription.callback(system.overflows.listeners.remove, on_overflow)
@@ -106,18 +125,18 @@ class RunningMachine:
         return subscription.close
 
     def stop(self) -> None:
-        """End the machine. Calls that are under way get its obituary."""
+        """End the machine. Calls that are under way are refused."""
         self.machine = None
         self._scope.cancel()
 
-    def _keep_pace(self, machine: Machine, epoch_ns: int) -> None:
-        if not (self._dispatcher.paused or self._to_start):
-            behind = AdvanceArguments(monotonic_ns() - epoch_ns - machine.system.clock.now)
-            self.submit(KEEP_PACE, behind, _DAEMON, lambda _: None)
+    def _keep_pace(self, epoch_ns: int) -> None:
+        if self.machine is not None and not (self._dispatcher.runnable or self._to_start):
+            behind = AdvanceArguments(monotonic_ns() - epoch_ns - self.machine.system.clock.now)
+            self.submit(KEEP_PACE, behind, _DAEMON, unheeded)
 
     def _fail(self, bug: Exception) -> None:
         """The model's state can no longer be trusted, but other machines' can."""
-        self.obituary = Refusal("EIO", "a bug in perfd stopped this machine; see the daemon's log")
+        self._obituary = Refusal("EIO", "a bug in perfd stopped this machine; see the daemon's log")
         self._on_bug(bug)
         self.stop()
 
@@ -138,28 +157,36 @@ class RunningMachine:
                         self._do_chores(cpus)
             except* Exception as bug:
                 self._fail(bug)
+            finally:
+                if self._journal:
+                    self._journal.close()
         unanswered, self._unanswered = self._unanswered, {}
         for request in unanswered:
-            request.refusal = self.obituary
+            request.refusal = self._obituary
             cast(OnDone, request.on_done)(request)
 
     async def _wait_for_chores(self) -> None:
         """A real clock moves only when looked at, unless somebody waits for its overflows."""
-        if self._epoch_ns is None or not self._overflow_listeners:
+        if self._epoch_ns is None or not (self.machine and self.machine.system.overflows.listeners):
             await self._chores.wait()
             return
         with trio.move_on_after(_PACE_SECONDS) as timer:
             await self._chores.wait()
-        if timer.cancelled_caught and self.machine is not None:
-            self._keep_pace(self.machine, self._epoch_ns)
+        if timer.cancelled_caught:
+            self._keep_pace(self._epoch_ns)
 
     def _do_chores(self, cpus: trio.Nursery) -> None:
+        if self.machine is None:
+            return
         dispatcher = self._dispatcher
         self._slice.begin()
         dispatcher.run()
-        while self._to_start and not (dispatcher.paused or self._slice.expired()):
-            dispatcher.start(self._to_start.popleft())
-        while self._to_wake and not dispatcher.paused:
+        while self._to_start and not (dispatcher.runnable or self._slice.expired()):
+            request = self._to_start.popleft()
+            if self._journal:
+                self._journal.start(request)
+            dispatcher.start(request)
+        while self._to_wake and not dispatcher.runnable:
             cpu = self._to_wake.popleft()
             if cpu not in self._doorbells:
                 self._doorbells[cpu] = Doorbell()
@@ -172,10 +199,12 @@ class RunningMachine:
         while True:
             await doorbell.wait()
             self._slice.begin()
-            while cpu in dispatcher.mailboxes:
-                if dispatcher.paused:
+            while cpu in dispatcher.mailboxes and cpu not in dispatcher.held and self.machine:
+                if dispatcher.runnable:
                     self._to_wake.append(cpu)
                     break
+                if self._journal:
+                    self._journal.serve(cpu.number)
                 dispatcher.serve(cpu)
                 # A connection starts its next request from here, which may well call us again.
                 self._deliver()
@@ -183,10 +212,30 @@ class RunningMachine:
                     break
 
     def _deliver(self) -> None:
-        finished = self._dispatcher.finished
+        dispatcher = self._dispatcher
+        finished = dispatcher.finished
         while finished and self.machine is not None:
             request = cast(Request, finished.popleft())
             del self._unanswered[request]
+            if self._journal:
+                self._journal.finish(request)
+            if self._deadlocked:
+                request.refusal = self._deadlocked.pop(request, request.refusal)
             cast(OnDone, request.on_done)(request)
-        if self._dispatcher.paused or self._to_start:
+        if dispatcher.runnable or self._to_start:
+            self._chores.ring()
+        elif dispatcher.held:
+            self._break_deadlock()
+
+    def _break_deadlock(self) -> None:
+        """The call cannot be taken back half done, so it is the hold that gives way."""
+        waiting = {request.owner: request for request in self._unanswered}
+        if found := find_deadlock(self._dispatcher, waiting):
+            request, cpu = found
+            self._deadlocked[request] = Refusal(
+                "EDEADLK",
+                f"this call waited for CPU {cpu.number}, which this connection held; "
+                "its holds were ended, and the call then took effect",
+            )
+            self.end_holds(request.owner)
             self._chores.ring()

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import trio
 
-from perfd_client.blocking import open_socket
+from perfd_client.blocking import open_socket, token_for
 from perfd_client.methods import Methods
 from perfd_client.wire import RECEIVE_BYTES, Call, Notification, PerfdError, Reply, Wire, unwrap
 
@@ -27,10 +27,16 @@ class AsyncClient(Methods):
         self._exchanged = trio.lowlevel.ParkingLot()
 
     @classmethod
-    async def connect(cls, address: str | None = None) -> Self:
-        return cls(
-            await trio.to_thread.run_sync(open_socket, address, None, abandon_on_cancel=True)
-        )
+    async def connect(cls, address: str | None = None, *, token: str | None = None) -> Self:
+        sock = await trio.to_thread.run_sync(open_socket, address, None, abandon_on_cancel=True)
+        client = cls(sock)
+        if token := token_for(sock, token):
+            try:
+                await client.connection_login(token)
+            except BaseException:
+                sock.close()
+                raise
+        return client
 
     async def call(self, method: str, /, **arguments: Any) -> Reply:
         """Call any method by name. Raises `PerfdError` if it is refused."""

@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import os
 import selectors
 import socket
 from collections.abc import Iterable
@@ -40,18 +41,31 @@ def open_socket(address: str | None, timeout: float | None) -> socket.socket:
     return sock
 
 
+def token_for(sock: socket.socket, token: str | None) -> str | None:
+    return None if sock.family == socket.AF_UNIX else token or os.environ.get("PERFD_TOKEN")
+
+
 class Client(Methods):
     """A connection for one thread. Events and tasks that it makes end when it closes.
 
-    `timeout` is how many seconds the daemon may stay silent before `TimeoutError`.
+    `timeout` is how many seconds the daemon may stay silent before `TimeoutError`. `token` is for
+    a TCP daemon that has one; by default it is `$PERFD_TOKEN`.
     """
 
-    def __init__(self, address: str | None = None, *, timeout: float | None = None) -> None:
+    def __init__(
+        self, address: str | None = None, *, timeout: float | None = None, token: str | None = None
+    ) -> None:
         self._socket = open_socket(address, timeout)
         self._timeout = timeout
         self._wire = Wire()
         self._selector = selectors.PollSelector()
         self._selector.register(self._socket, selectors.EVENT_READ)
+        if token := token_for(self._socket, token):
+            try:
+                self.connection_login(token)
+            except BaseException:
+                self.close()
+                raise
 
     def call(self, method: str, /, **arguments: Any) -> Reply:
         """Call any method by name. Raises `PerfdError` if it is refused."""

@@ -6,7 +6,9 @@ Generated from perfd/api by `make proto`. Do not edit.
 from typing import Literal
 
 from perfd_client.shapes import (
+    Call,
     Called,
+    Checked,
     CorePmuDescription,
     CpuDescription,
     Created,
@@ -14,6 +16,7 @@ from perfd_client.shapes import (
     Entered,
     EventInfo,
     GroupReading,
+    Interleaved,
     LedgerView,
     MachineInfo,
     MachineNames,
@@ -43,6 +46,17 @@ class Methods:
         """Let time pass. Over-committed PMUs rotate at every multiple of 4 ms."""
         return {"ns": ns}
 
+    @remote("connection.login", Done)
+    def connection_login(self, token: str) -> Arguments:
+        """Show the token. Over TCP, a daemon that has one answers nothing else first."""
+        return {"token": token}
+
+    @remote("cpu.hold", Done)
+    def cpu_hold(self, cpu: int) -> Arguments:
+        """Keep a CPU's interrupts off, so that calls queue for it. The hold ends with
+        `cpu.release`, or when this connection ends or turns to another machine."""
+        return {"cpu": cpu}
+
     @remote("cpu.msrs", Msrs)
     def cpu_msrs(self, cpu: int) -> Arguments:
         """Look at a CPU's x86 counter and PT registers, as they stand in its present mode."""
@@ -56,6 +70,11 @@ class Methods:
     @remote("cpu.online", Done)
     def cpu_online(self, cpu: int) -> Arguments:
         """Plug a CPU back in. No event comes back with it."""
+        return {"cpu": cpu}
+
+    @remote("cpu.release", Done)
+    def cpu_release(self, cpu: int) -> Arguments:
+        """Let a CPU take its calls again. It need not be held."""
         return {"cpu": cpu}
 
     @remote("event.close", Called)
@@ -171,6 +190,12 @@ class Methods:
         """Zero the count, but not the times: `PERF_EVENT_IOC_RESET`."""
         return {"name": name, "group": group, "caller": caller}
 
+    @remote("machine.check", Checked)
+    def machine_check(self) -> Arguments:
+        """Check the invariants: times, states, counters' bookings, and that no cross-call is
+        lost."""
+        return {}
+
     @remote("machine.create", Created)
     def machine_create(
         self,
@@ -235,6 +260,12 @@ class Methods:
     def machine_list(self) -> Arguments:
         """List the named machines."""
         return {}
+
+    @remote("machine.parallel", Interleaved)
+    def machine_parallel(self, lanes: list[list[Call]], *, order: str | None = None) -> Arguments:
+        """Run lanes of calls as if from several connections, in an order that always repeats. By
+        default lanes take turns until all are waiting, and then the oldest mailbox is served."""
+        return {"lanes": lanes, "order": order}
 
     @remote("machine.subscribe", Done)
     def machine_subscribe(

@@ -5,11 +5,26 @@ Generated from perfd/api by `make proto`. Do not edit.
 
 from __future__ import annotations
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class Call(TypedDict):
+    method: str
+    arguments: NotRequired[dict[str, Any]]
+
+
+class CallOutcome(TypedDict):
+    reply: NotRequired[Any]
+    error: NotRequired[str | None]
 
 
 class Called(TypedDict):
     xcalls: list[int]
+
+
+class Checked(TypedDict):
+    violations: list[str]
+    calls_served: int
 
 
 class CorePmuDescription(TypedDict):
@@ -104,6 +119,11 @@ class IdleStateDescription(TypedDict):
     exit_ns: int
     residency_ns: int
     source: str
+
+
+class Interleaved(TypedDict):
+    outcomes: list[list[CallOutcome]]
+    order: str
 
 
 class LedgerView(TypedDict):

@@ -1,0 +1,184 @@
+"""A machine's history, written so that it can be played again.
+
+It is JSON Lines: a header, and then one record for each step and for each call's end. A step is
+written before it is taken, so a journal holds the step that killed its daemon.
+"""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from io import RawIOBase
+from typing import Any
+
+import msgspec
+
+from perfd.api import METHODS
+from perfd.api.internal import INTERNAL_METHODS
+from perfd.api.request import Request
+from perfd.core.operation import Operation
+from perfd.errors import BadInput, Refusal, no_such
+from perfd.machine.checking import check
+from perfd.machine.description import Description, Strict
+from perfd.machine.machine import Machine
+
+FORMAT = "perfd-journal"
+FORMAT_VERSION = 1
+
+_encode = msgspec.json.Encoder().encode
+
+
+class JournalWriter:
+    """Unbuffered, so that a kill loses at most the record being written."""
+
+    def __init__(
+        self,
+        file: RawIOBase,
+        name: str | None,
+        description: Description,
+        on_error: Callable[[OSError], None],
+    ) -> None:
+        self._file = file
+        self._on_error = on_error
+        self._started = 0
+        self._numbers: dict[Operation, int] = {}
+        machine = msgspec.to_builtins(description)
+        machine.pop("name", None)
+        self._write(format=FORMAT, version=FORMAT_VERSION, name=name, machine=machine)
+
+    def start(self, request: Request) -> None:
+        self._started += 1
+        self._numbers[request] = self._started
+        self._write(call=self._started, method=request.cause, args=request.args, by=request.owner)
+
+    def serve(self, cpu: int) -> None:
+        self._write(serve=cpu)
+
+    def finish(self, request: Request) -> None:
+        if request.refusal is None:
+            self._write(done=self._numbers.pop(request), reply=request.result)
+        else:
+            self._write(done=self._numbers.pop(request), error=request.refusal.errno)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, **record: object) -> None:
+        line = _encode(record) + b"\n"
+        try:
+            while line and not self._file.closed:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            # A full disk ends the journal, and not the machine.
+            self.close()
+            self._on_error(error)
+
+
+class _Header(Strict):
+    format: str
+    machine: Description
+    version: int = FORMAT_VERSION
+    name: str | None = None
+
+
+class _Record(Strict):
+    call: int | None = None
+    method: str = ""
+    args: Any = None
+    by: int = 0
+    serve: int | None = None
+    done: int | None = None
+    reply: Any = None
+    error: str | None = None
+
+
+@dataclass
+class Replay:
+    machine: Machine
+    name: str | None
+    records: int = 0
+    calls: int = 0
+    #: Whether the last record was cut short, and so left out.
+    cut_short: bool = False
+    #: Where the replay first differed from the journal, and how.
+    difference: str | None = None
+
+
+def replay_journal(source: str, lines: Iterable[bytes]) -> Replay:
+    """Take the same steps on a new machine, and hold each reply against the recorded one."""
+    replay = None
+    under_way: dict[int, Request] = {}
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            data = json.loads(line)
+        except (ValueError, RecursionError):
+            if replay is None or line.endswith(b"\n"):
+                raise BadInput.at(source, number, "this is not a journal's record") from None
+            replay.cut_short = True
+            break
+        try:
+            if replay is None:
+                replay = _begin(data)
+            elif problem := _play(replay, check(data, _Record, "key"), under_way):
+                replay.difference = f"{source}:{number}: {problem}"
+                break
+        except Refusal as refusal:
+            raise BadInput.at(source, number, refusal.message) from None
+    if replay is None:
+        raise BadInput.at(source, 1, "the journal is empty")
+    return replay
+
+
+def _begin(data: Any) -> Replay:
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise Refusal("EINVAL", "this is not a journal, which `perfd serve --journal` writes")
+    if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise Refusal("EINVAL", f"this perfd reads only journals of version {FORMAT_VERSION}")
+    header = check(data, _Header, "key")
+    return Replay(Machine(header.machine), header.name)
+
+
+def _play(replay: Replay, record: _Record, under_way: dict[int, Request]) -> str | None:
+    machine = replay.machine
+    dispatcher = machine.system.dispatcher
+    replay.records += 1
+    if record.call is not None:
+        method = METHODS.get(record.method) or INTERNAL_METHODS.get(record.method)
+        if method is None or method.handler is None:
+            raise Refusal("EINVAL", no_such("method", record.method, METHODS))
+        request = Request(machine, method, check(record.args, method.arguments), record.by)
+        under_way[record.call] = request
+        replay.calls += 1
+        dispatcher.start(request)
+    elif record.serve is not None:
+        if (cpu := machine.cpu(record.serve)) not in dispatcher.mailboxes:
+            return f"CPU {cpu.number} has no call to serve"
+        dispatcher.serve(cpu)
+    elif record.done in under_way:
+        request = under_way.pop(record.done)
+        if request not in dispatcher.finished:
+            return f"call {record.done} ({request.cause}) has not ended"
+        dispatcher.finished.remove(request)
+        actual = request.refusal.errno if request.refusal else msgspec.to_builtins(request.result)
+        recorded = record.error or record.reply
+        if not _covers(actual, recorded):
+            return f"call {record.done} ({request.cause}): recorded {recorded}, replayed {actual}"
+    else:
+        raise Refusal("EINVAL", "this record is neither a step, nor the end of a call under way")
+    return None
+
+
+def _covers(actual: Any, recorded: Any) -> bool:
+    """Equal, but for keys that a later release has added to replies, and the words of errors."""
+    if actual == recorded:
+        return True
+    if isinstance(actual, dict) and isinstance(recorded, dict):
+        if isinstance(recorded.get("error"), str):
+            return (
+                len({str(each.get("error")).partition(":")[0] for each in (actual, recorded)}) == 1
+            )
+        return all(key in actual and _covers(actual[key], each) for key, each in recorded.items())
+    if isinstance(actual, list) and isinstance(recorded, list) and len(actual) == len(recorded):
+        return all(map(_covers, actual, recorded))
+    return False

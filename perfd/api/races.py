@@ -1,0 +1,138 @@
+"""Methods for making calls overlap on purpose, and for checking that nothing broke."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from perfd.api.interleaving import LANES_MAX, Interleaving, LaneCall, parse_order
+from perfd.api.request import Request
+from perfd.api.table import Done, NoArguments, find_method, method
+from perfd.api.tasks import CpuArguments
+from perfd.core.invariants import find_violations
+from perfd.core.operation import BREATHER, Steps
+from perfd.errors import Refusal
+from perfd.machine.checking import check
+from perfd.machine.description import Name, Strict, doc
+
+LANE_CALLS_MAX = 256
+# Their replies grow with the machine, and a block could multiply that by thousands.
+_NOT_IN_A_LANE = ("machine.", "stats.get", "stats.ledger")
+
+
+class Call(Strict):
+    """One call in a lane."""
+
+    method: Annotated[Name, doc("Any but `machine.*`, `stats.get` and `stats.ledger`.")]
+    arguments: Annotated[dict[str, Any], doc("As for that method.")] = field(default_factory=dict)
+
+
+class ParallelArguments(Strict):
+    lanes: Annotated[
+        list[Annotated[list[Call], Meta(max_length=LANE_CALLS_MAX)]],
+        Meta(max_length=LANES_MAX),
+        doc("Each lane's calls are in order; lanes are named `a`, `b` and so on."),
+    ]
+    order: Annotated[
+        str, doc("The first moves, such as `a,b,cpu3`. One that cannot be made is passed over.")
+    ] = ""
+
+
+class CallOutcome(Struct, omit_defaults=True):
+    """How one call in a lane ended."""
+
+    reply: Annotated[Any, doc("Its reply, if it succeeded.")] = None
+    error: Annotated[str | None, doc("Its refusal, if it did not.")] = None
+
+
+class Interleaved(Struct):
+    outcomes: Annotated[list[list[CallOutcome]], doc("For each lane, for each call.")]
+    order: Annotated[str, doc("The moves that were made.")]
+
+
+class Checked(Struct):
+    violations: Annotated[list[str], doc("Empty unless perfd, or a patch as posted, has a bug.")]
+    calls_served: Annotated[int, doc("Cross-calls run since the machine was built.")]
+
+
+def lane_call(name: str, arguments: object) -> LaneCall:
+    found = find_method(name)
+    if found.handler is None or name.startswith(_NOT_IN_A_LANE):
+        raise Refusal("EINVAL", f"{name} cannot be called in a parallel block")
+    return LaneCall(found, check(arguments, found.arguments))
+
+
+@method("cpu.hold", EBUSY="another connection holds it", EINVAL="the CPU is offline")
+def hold(request: Request, args: CpuArguments) -> Done:
+    """Keep a CPU's interrupts off, so that calls queue for it.
+
+    The hold ends with `cpu.release`, or when this connection ends or turns to another machine.
+    """
+    cpu = request.machine.online_cpu(args.cpu)
+    if request.dispatcher.held.setdefault(cpu, request.owner) != request.owner:
+        raise Refusal("EBUSY", f"another connection holds CPU {cpu.number}")
+    return Done()
+
+
+@method("cpu.release", EPERM="another connection holds it")
+def release(request: Request, args: CpuArguments) -> Done:
+    """Let a CPU take its calls again. It need not be held."""
+    cpu = request.machine.cpu(args.cpu)
+    if request.dispatcher.held.get(cpu, request.owner) != request.owner:
+        raise Refusal("EPERM", f"another connection holds CPU {cpu.number}")
+    request.dispatcher.release(cpu)
+    return Done()
+
+
+@method(
+    "machine.parallel",
+    EBUSY="another connection holds a CPU",
+    EDEADLK="the lanes wait for a held CPU. The holds are ended, and the lanes run to their ends",
+)
+def parallel(request: Request, args: ParallelArguments) -> Steps[Interleaved]:
+    """Run lanes of calls as if from several connections, in an order that always repeats.
+
+    By default lanes take turns until all are waiting, and then the oldest mailbox is served.
+    """
+    dispatcher = request.dispatcher
+    lanes = []
+    for lane in args.lanes:
+        lanes.append([lane_call(call.method, call.arguments) for call in lane])
+        yield BREATHER
+    wanted = iter(parse_order(args.order))
+    if set(dispatcher.held.values()) - {request.owner}:
+        raise Refusal("EBUSY", "another connection holds a CPU, which could stall the lanes")
+
+    interleaving = Interleaving(request.machine, lanes, request.owner)
+    made, deadlock = [], None
+    while not interleaving.done:
+        if not (moves := interleaving.moves()):
+            assert dispatcher.held, "calls wait for each other, with no CPU held"
+            deadlock = deadlock or interleaving.deadlock()
+            dispatcher.release_all(request.owner)
+            continue
+        made.append(next((move for move in wanted if move in moves), moves[0]))
+        interleaving.take(made[-1])
+        interleaving.collect()
+        yield BREATHER
+        while dispatcher.runnable:
+            dispatcher.run()
+            interleaving.collect()
+            yield BREATHER
+    if deadlock is not None:
+        raise deadlock
+    outcomes = [
+        [
+            CallOutcome(each.result, None if each.refusal is None else str(each.refusal))
+            for each in lane
+        ]
+        for lane in interleaving.requests
+    ]
+    return Interleaved(outcomes, ",".join(made))
+
+
+@method("machine.check")
+def check_invariants(request: Request, args: NoArguments) -> Steps[Checked]:
+    """Check the invariants: times, states, counters' bookings, and that no cross-call is lost."""
+    machine = request.machine
+    violations = yield from find_violations(machine.system, machine.events.items.values())
+    return Checked(violations, request.dispatcher.calls_served)

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command()
+def explore() -> None:
+    raise NotImplementedError
