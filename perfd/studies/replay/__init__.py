@@ -1,0 +1,1 @@
+"""What a real program costs, from a log of its system calls."""

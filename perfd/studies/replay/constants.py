@@ -1,0 +1,60 @@
+"""The kernel's names for numbers, as strace prints them. With `-X raw` it prints the numbers."""
+
+HARDWARE, SOFTWARE, TRACEPOINT, HW_CACHE, RAW, BREAKPOINT = range(6)
+CLOCKS = (0, 1)
+FORMAT_TIMES, FORMAT_PER_EVENT, FORMAT_GROUP = 0b00011, 0b10100, 0b01000
+FLAG_FD_NO_GROUP, FLAG_PID_CGROUP, FLAG_FD_CLOEXEC = 1, 4, 8
+IOC_FLAG_GROUP = 1
+CLONE_FILES = 0x400
+F_DUPFD, F_SETFD, F_DUPFD_CLOEXEC, FD_CLOEXEC = 0, 2, 0x406, 1
+O_CLOEXEC = 0x80000
+FIONCLEX, FIOCLEX = 0x5450, 0x5451
+CLOSE_RANGE_UNSHARE, CLOSE_RANGE_CLOEXEC = 2, 4
+#: The low 16 bits of the first perf ioctl. The rest differ by architecture.
+IOC_BASE = 0x2400
+
+
+def _counted(prefix: str, names: str, start: int = 0) -> dict[str, int]:
+    return {prefix + name: number for number, name in enumerate(names.split(), start)}
+
+
+def _flags(prefix: str, names: str) -> dict[str, int]:
+    return {name: 1 << bit for name, bit in _counted(prefix, names).items()}
+
+
+IOCTLS = _counted(
+    "PERF_EVENT_IOC_",
+    "ENABLE DISABLE REFRESH RESET PERIOD SET_OUTPUT SET_FILTER ID SET_BPF PAUSE_OUTPUT QUERY_BPF"
+    " MODIFY_ATTRIBUTES",
+    IOC_BASE,
+)
+SYMBOLS = {
+    **IOCTLS,
+    **_counted("PERF_TYPE_", "HARDWARE SOFTWARE TRACEPOINT HW_CACHE RAW BREAKPOINT"),
+    **_counted(
+        "PERF_COUNT_HW_",
+        "CPU_CYCLES INSTRUCTIONS CACHE_REFERENCES CACHE_MISSES BRANCH_INSTRUCTIONS BRANCH_MISSES"
+        " BUS_CYCLES STALLED_CYCLES_FRONTEND STALLED_CYCLES_BACKEND REF_CPU_CYCLES",
+    ),
+    **_counted(
+        "PERF_COUNT_SW_",
+        "CPU_CLOCK TASK_CLOCK PAGE_FAULTS CONTEXT_SWITCHES CPU_MIGRATIONS PAGE_FAULTS_MIN"
+        " PAGE_FAULTS_MAJ ALIGNMENT_FAULTS EMULATION_FAULTS DUMMY BPF_OUTPUT CGROUP_SWITCHES",
+    ),
+    **_counted("PERF_COUNT_HW_CACHE_", "L1D L1I LL DTLB ITLB BPU NODE"),
+    **_counted("PERF_COUNT_HW_CACHE_OP_", "READ WRITE PREFETCH"),
+    **_counted("PERF_COUNT_HW_CACHE_RESULT_", "ACCESS MISS"),
+    **_flags("PERF_FORMAT_", "TOTAL_TIME_ENABLED TOTAL_TIME_RUNNING ID GROUP LOST"),
+    **_flags("PERF_FLAG_", "FD_NO_GROUP FD_OUTPUT PID_CGROUP FD_CLOEXEC"),
+    "PERF_IOC_FLAG_GROUP": IOC_FLAG_GROUP,
+    "CLONE_FILES": CLONE_FILES,
+    "F_DUPFD": F_DUPFD,
+    "F_SETFD": F_SETFD,
+    "F_DUPFD_CLOEXEC": F_DUPFD_CLOEXEC,
+    "FD_CLOEXEC": FD_CLOEXEC,
+    "O_CLOEXEC": O_CLOEXEC,
+    "FIONCLEX": FIONCLEX,
+    "FIOCLEX": FIOCLEX,
+    "CLOSE_RANGE_UNSHARE": CLOSE_RANGE_UNSHARE,
+    "CLOSE_RANGE_CLOEXEC": CLOSE_RANGE_CLOEXEC,
+}

@@ -1,0 +1,76 @@
+"""Repeating what a program does to one CPU on the CPUs that a bigger machine adds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from perfd.errors import BadInput
+from perfd.hardware.cpulist import format_cpu_list
+from perfd.studies.replay.actions import Action, Caller, Move, Open, Sink, Use
+
+
+class Pattern(NamedTuple):
+    template: int
+    copies: Sequence[int]
+
+    @property
+    def statement(self) -> str:
+        if not self.copies:
+            return "The log already uses every CPU of this machine, so nothing is repeated."
+        return (
+            f"What the log does to CPU {self.template} is repeated on CPU"
+            f" {format_cpu_list(self.copies)}. A thread that moves to CPU {self.template} to make"
+            " a call moves to each of them; any other calls from where it is."
+        )
+
+
+class Survey:
+    """A first pass, which finds a typical CPU."""
+
+    def __init__(self) -> None:
+        self._opens: Counter[int] = Counter()
+        #: Calls on a CPU's events from elsewhere, less those from the CPU itself.
+        self._remoteness: Counter[int] = Counter()
+        self._callers: set[int] = set()
+
+    def see(self, action: Action) -> None:
+        if isinstance(action, Open | Use) and action.cpu is not None:
+            self._opens[action.cpu] += isinstance(action, Open)
+            self._remoteness[action.cpu] += -1 if action.caller.cpu == action.cpu else 1
+            self._callers.add(action.caller.cpu)
+
+    def pattern(self, online: frozenset[int]) -> Pattern:
+        if not self._opens:
+            raise BadInput(
+                "the log opens no event on a CPU, so --scale-to has nothing to repeat;"
+                " use --machine"
+            )
+        # A reader's own CPU is not typical, and nor is one that also has its package's events.
+        template = max(
+            self._opens, key=lambda cpu: (self._remoteness[cpu] > 0, -self._opens[cpu], cpu)
+        )
+        return Pattern(template, sorted(online - self._opens.keys() - self._callers))
+
+
+def repeating(pattern: Pattern, emit: Sink) -> Sink:
+    """A moving thread tours the copies at once, since each call names its own caller anyway."""
+    template, copies = pattern
+
+    def caller_for(cpu: int, caller: Caller) -> Caller:
+        return Caller(cpu, pinned=True) if caller == (template, True) else caller
+
+    def repeat(action: Action) -> None:
+        if isinstance(action, Move) and action.cpu == template:
+            for cpu in copies:
+                emit(Move(action.task, cpu))
+        emit(action)
+        if isinstance(action, Open | Use) and action.cpu == template:
+            for cpu in copies:
+                copy = action._replace(
+                    event=f"{action.event} on {cpu}", cpu=cpu, caller=caller_for(cpu, action.caller)
+                )
+                if isinstance(copy, Open) and copy.leader is not None:
+                    copy = copy._replace(leader=f"{copy.leader} on {cpu}")
+                emit(copy)
+
+    return repeat

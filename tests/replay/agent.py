@@ -1,0 +1,37 @@
+"""A program on one CPU that works on another's software events: `agent.py CALLER TARGET ROUNDS`.
+
+It prints how many function-call interrupts the target took meanwhile.
+"""
+
+import os
+import sys
+
+from perfd.studies.verify.abi import native_abi
+from perfd.studies.verify.interrupts import call_interrupts, call_interrupts_since
+from perfd.studies.verify.linux import LinuxKernel
+
+
+def work(kernel, rounds):
+    leader = kernel.open(reads_group=True)
+    kernel.open(leader=leader)
+    single = kernel.open()
+    for _ in range(rounds):
+        kernel.read(leader)
+        kernel.read(single)
+        kernel.disable(single)
+        kernel.read(single)
+        kernel.reset(single)
+        kernel.enable(single)
+        kernel.enable(single)
+        kernel.reset(single)
+        kernel.close(kernel.open(disabled=True))
+    kernel.close_all()
+
+
+if __name__ == "__main__":
+    caller, target, rounds = map(int, sys.argv[1:])
+    os.sched_setaffinity(0, {caller})
+    kernel = LinuxKernel(native_abi(), caller, target, sleeper_pid=0)
+    before = call_interrupts(target)
+    work(kernel, rounds)
+    print(call_interrupts_since(before, target))

@@ -1,0 +1,52 @@
+"""A real program's log, against the interrupts that the running kernel counts."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from perfd.errors import BadInput
+from perfd.studies.verify import placement
+from tests.support import perfd
+
+TRACED = "trace=perf_event_open,ioctl,read,close,sched_setaffinity"
+TOLERANCE = 0.02
+RUNS_MAX = 40
+
+
+def output_of(*command):
+    try:
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    except FileNotFoundError:
+        pytest.skip(f"{command[0]} is missing")
+    if "BadInput" in done.stderr or done.stderr.startswith("strace: "):
+        pytest.skip(done.stderr.splitlines()[-1])
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
+def test_the_prediction_is_within_two_percent_of_the_real_interrupts(tmp_path):
+    try:
+        caller, target = placement.choose_cpus(None, None)
+    except BadInput as error:
+        pytest.skip(str(error))
+    agent = (sys.executable, Path(__file__).with_name("agent.py"), caller, target, 300)
+    log, machine = tmp_path / "log", tmp_path / "machine.json"
+    machine.write_text(json.dumps({"cores": os.cpu_count(), "drivers": ["software"]}))
+    output_of("strace", "-f", "-ttt", "-e", TRACED, "-o", log, *agent)
+    result = json.loads(perfd("replay", log, "--machine", machine, "--json").stdout)
+    predicted = result["cpus"][target]["ipis"]
+
+    # Other work and strace only add to the count, so it comes from the quietest untraced run.
+    counts = []
+    with placement.child_on(target, placement.SPIN):
+        while len(counts) < 3 or (
+            min(counts) > predicted * (1 + TOLERANCE) and len(counts) < RUNS_MAX
+        ):
+            counts.append(int(output_of(*agent)))
+
+    assert predicted == pytest.approx(min(counts), rel=TOLERANCE)
