@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from perfd.api.interleaving import LANES_MAX, Interleaving, LaneCall, parse_order
 from perfd.api.request import Request
-from perfd.api.table import Done, NoArguments, find_method, method
+from perfd.api.table import Done, Method, NoArguments, find_method, method
 from perfd.api.tasks import CpuArguments
 from perfd.core.invariants import find_violations
 from perfd.core.operation import BREATHER, Steps
@@ -54,10 +54,15 @@ class Checked(Struct):
     calls_served: Annotated[int, doc("Cross-calls run since the machine was built.")]
 
 
-def lane_call(name: str, arguments: object) -> LaneCall:
+def lane_method(name: str) -> Method:
     found = find_method(name)
     if found.handler is None or name.startswith(_NOT_IN_A_LANE):
         raise Refusal("EINVAL", f"{name} cannot be called in a parallel block")
+    return found
+
+
+def lane_call(name: str, arguments: object) -> LaneCall:
+    found = lane_method(name)
     return LaneCall(found, check(arguments, found.arguments))
 
 

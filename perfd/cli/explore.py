@@ -1,6 +1,48 @@
+import sys
+
 import click
 
+from perfd.cli.common import CHECK_FAILED, json_option, print_json
 
-@click.command()
-def explore() -> None:
-    raise NotImplementedError
+
+@click.command(context_settings={"show_default": True})
+@click.argument("file")
+@click.option(
+    "--bound",
+    type=click.IntRange(1),
+    default=2000,
+    help="With more orders than this, run that many, and as many again chosen at random.",
+)
+@click.option("--seed", type=int, default=1, help="For that sample.")
+@click.option("--scenario", "only", type=click.IntRange(1), metavar="N", help="Only the Nth.")
+@click.option("--order", metavar="MOVES", help="Run just this order, such as a,b,cpu3.")
+@json_option
+def explore(
+    file: str, bound: int, seed: int, only: int | None, order: str | None, as_json: bool
+) -> None:
+    """Run a scenario's parallel blocks in every order, and show the shortest that fails."""
+    from perfd.api.interleaving import parse_order
+    from perfd.errors import BadInput
+    from perfd.report import explore as report
+    from perfd.report.progress import progress
+    from perfd.scenario.load import load_scenarios
+    from perfd.studies.explore import search
+
+    scenarios = dict(enumerate(load_scenarios(file), start=1))
+    if only is not None and only not in scenarios:
+        raise BadInput(f"--scenario: {file} holds {len(scenarios)}")
+    findings = []
+    for number in scenarios if only is None else [only]:
+        with progress("orders", None) as advance:
+            if order is None:
+                result = search.explore(scenarios[number], bound, seed, advance)
+            else:
+                result = search.replay_order(scenarios[number], parse_order(order))
+        command = report.replay_command(result, file, number if len(scenarios) > 1 else None)
+        findings.append(report.as_json(result, command))
+        if not as_json:
+            report.show_exploration(result, command, seed)
+    if as_json:
+        print_json({"scenarios": findings})
+    if any(each["failing"] for each in findings):
+        sys.exit(CHECK_FAILED)

@@ -33,6 +33,7 @@ def run(
     Each FILE is YAML, JSON or JSON Lines, gzipped or not; - is standard input.
     """
     from perfd.report import scenarios as output
+    from perfd.report.machine import say_assumptions
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
     from perfd.scenario.load import load_scenarios
@@ -40,6 +41,7 @@ def run(
     from perfd.scenario.run import run_scenario
 
     scenarios = [scenario for file in files for scenario in load_scenarios(file)]
+    say_assumptions(list(dict.fromkeys(line for each in scenarios for line in each.assumptions)))
     results = []
     tables = not (as_json or quiet)
     # A bar must be gone before a table is printed, so with tables each scenario has its own.

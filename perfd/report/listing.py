@@ -8,7 +8,7 @@ from perfd.machine.description import Description
 from perfd.machine.machine import Machine
 from perfd.machine.presets import PRESETS, SUMMARIES
 from perfd.report.terminal import say, show_table
-from perfd.scenario.examples import examples
+from perfd.scenario.examples import EXAMPLES, examples
 from perfd.studies.compare.agent import load_agent, shipped_agents
 
 
@@ -40,6 +40,12 @@ def show_topics(topics: Iterable[str], description: Description) -> None:
                 ["example", "shows", "file"],
                 [(each.name, each.title, each.path) for each in examples().values()],
             )
+            for folder, command in (
+                ("races", "explore"),
+                ("guests", "vpmu"),
+                ("agents", "compare"),
+            ):
+                say(f"Files for `perfd {command}` are in {EXAMPLES / folder}")
         else:
             show_table(
                 ["method", "arguments", "does"],

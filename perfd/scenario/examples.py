@@ -4,7 +4,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-_DIRECTORY = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 class Example(NamedTuple):
@@ -18,7 +18,7 @@ class Example(NamedTuple):
 def examples() -> dict[str, Example]:
     """By name, in the order of the numbers that their files' names begin with."""
     found = {}
-    for path in sorted(_DIRECTORY.glob("*.yaml")):
+    for path in sorted(EXAMPLES.glob("*.yaml")):
         lines = path.read_text(encoding="utf-8").splitlines()
         title, *lesson = (line[2:] for line in takewhile(lambda line: line[:1] == "#", lines))
         name = path.stem.partition("-")[2]

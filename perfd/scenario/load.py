@@ -3,21 +3,32 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from perfd.api import METHODS, find_method
+from perfd.api.interleaving import LANES_MAX, lane_name, parse_order
 from perfd.api.machines import CreateArguments
+from perfd.api.races import LANE_CALLS_MAX, lane_method
 from perfd.errors import BadInput, Refusal, no_such
-from perfd.files import line_of, parse_documents, read_text
+from perfd.files import Located, line_of, parse_documents, read_text
 from perfd.hardware.cpulist import parse_cpu_list
 from perfd.machine.checking import Invalid, check
 from perfd.machine.description import Strict
 from perfd.machine.machine import Machine
-from perfd.machine.source import load_description, relative_to
-from perfd.scenario.model import Bindings, Loop, Scenario, Step, count_steps, substitute
+from perfd.machine.source import load_machine, relative_to
+from perfd.scenario.model import (
+    Bindings,
+    Loop,
+    Node,
+    Parallel,
+    Scenario,
+    Step,
+    count_steps,
+    substitute,
+)
 
 FORMAT_VERSION = 1
 STEPS_MAX = 100_000_000
@@ -45,6 +56,12 @@ class _ForEachCpu(Strict):
     variable: _Variable = msgspec.field(default="cpu", name="as")
 
 
+class _Parallel(Strict):
+    parallel: Annotated[list[Any], Meta(min_length=1, max_length=LANES_MAX)]
+    order: str = ""
+    expect: dict[Literal["error", "order"], str] | None = None
+
+
 def load_scenarios(source: str) -> list[Scenario]:
     scenarios = [
         _Reader(source, line).scenario(each)
@@ -66,6 +83,7 @@ class _Reader:
         self._source = source
         self._line = line
         self._online: list[bool] = []
+        self._in_lane = False
 
     def scenario(self, data: Any) -> Scenario:
         with self._blaming(data):
@@ -74,11 +92,13 @@ class _Reader:
             if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
                 raise Invalid(["version"], f"this perfd reads only version {FORMAT_VERSION}")
             header = check(_shallow(data), _Header, "key")
+        assumptions: list[str] = []
         with self._blaming(data, "machine"):
             written = header.machine
             if isinstance(written, str):
                 source = relative_to(Path(self._source).parent, written)
-                written = msgspec.to_builtins(load_description(source))
+                description, assumptions = load_machine(source)
+                written = msgspec.to_builtins(description)
             machine = check({} if written is None else written, CreateArguments, "key")
             self._online = [cpu.online for cpu in Machine(machine).system.cpus]
         steps = self._steps(data, "", {})
@@ -87,7 +107,9 @@ class _Reader:
             raise BadInput.at(self._source, line, f"its loops pass the limit of {STEPS_MAX} steps")
         name = Path(self._source).name if header.name is None else str(header.name)
         arguments = msgspec.to_builtins(machine)
-        return Scenario(name, header.description.strip(), self._source, line, arguments, steps)
+        return Scenario(
+            name, header.description.strip(), self._source, line, arguments, steps, assumptions
+        )
 
     @contextmanager
     def _blaming(self, data: Any, *where: object, label: str = "") -> Iterator[None]:
@@ -99,22 +121,26 @@ class _Reader:
             line = line_of(data, path, self._line)
             raise BadInput.at(self._source, line, label + problem) from None
 
-    def _steps(self, parent: dict[str, Any], prefix: str, sample: Bindings) -> list[Step | Loop]:
+    def _steps(self, parent: dict[str, Any], prefix: str, sample: Bindings) -> list[Node]:
         """`sample` has a value for each variable in scope, to check the arguments' types with."""
         written = parent.get("steps")
         with self._blaming(parent):
             if not isinstance(written, list):
                 raise Invalid(["steps"], "expected a list of steps")
-        steps: list[Step | Loop] = []
+        steps: list[Node] = []
         for index, data in enumerate(written):
             position = f"{prefix}{index + 1}"
             # A bare method name is a step with no arguments.
             if isinstance(data, str) and data in METHODS:
-                steps.append(Step(data, {}, {}, line_of(parent, ["steps"], self._line), position))
+                bare = Located({data: {}})
+                bare.line, bare.key_lines = line_of(parent, ["steps"], None) or self._line, {}
+                steps.append(self._call(bare, position, sample))
             elif not isinstance(data, dict):
                 line = line_of(parent, ["steps"], self._line)
                 problem = f"step {position}: expected a map such as {{event.read: {{name: e}}}}"
                 raise BadInput.at(self._source, line, problem)
+            elif "parallel" in data:
+                steps.append(self._parallel(data, position, sample))
             elif "repeat" in data or "for_each_cpu" in data:
                 steps.append(self._loop(data, position, sample))
             else:
@@ -133,6 +159,29 @@ class _Reader:
         inner = sample if variable is None else {**sample, variable: 1}
         body = self._steps(data, f"{position}.", inner)
         return Loop(variable, values if count_steps(body) else (), body)
+
+    def _parallel(self, data: dict[str, Any], position: str, sample: Bindings) -> Parallel:
+        lanes = []
+        with self._blaming(data, label=f"step {position}: "):
+            if self._in_lane:
+                raise Invalid([], "a parallel block cannot hold another")
+            block = check(data, _Parallel, "key")
+            parse_order(block.order)
+        line = line_of(data, [], self._line)
+        self._in_lane = True
+        for index, written in enumerate(data["parallel"]):
+            # A lane of one step needs no list around it.
+            lane = Located(steps=written if isinstance(written, list) else [written])
+            lane.line, lane.key_lines = line or self._line, {}
+            lanes.append(self._steps(lane, f"{position}.{lane_name(index)}", sample))
+            if count_steps(lanes[-1]) > LANE_CALLS_MAX:
+                problem = f"step {position}: a lane has a limit of {LANE_CALLS_MAX} calls"
+                raise BadInput.at(self._source, line, problem)
+        self._in_lane = False
+        expect: dict[str, Any] = {**(block.expect or {})}  # type: ignore[dict-item]
+        return Parallel(
+            Step("machine.parallel", {"order": block.order}, expect, line, position), lanes
+        )
 
     def _cpus(self, written: str | int | list[int]) -> list[int]:
         last = len(self._online) - 1
@@ -167,6 +216,8 @@ class _Reader:
                 raise BadInput.at(self._source, line_of(data, ["expect", key], self._line), problem)
         with self._blaming(data, name, label=label):
             _check_sendable(arguments)
+            if self._in_lane:
+                check(substitute(arguments, sample), lane_method(name).arguments)
         return Step(name, arguments, expect, line_of(data, [], self._line), position)
 
 

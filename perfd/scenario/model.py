@@ -19,6 +19,8 @@ class Step(NamedTuple):
     #: Its place as written, from 1: "4.2" is the second step in the loop that is step 4.
     position: str
     bindings: Bindings = MappingProxyType({})
+    #: For a parallel block, the steps whose calls are in its arguments.
+    lanes: Sequence[Sequence[Step]] = ()
 
     def bound(self, bindings: Bindings) -> Step:
         if not bindings:
@@ -33,7 +35,22 @@ class Step(NamedTuple):
 class Loop(NamedTuple):
     variable: str | None
     values: Sequence[int]
-    body: list[Step | Loop]
+    body: list[Node]
+
+
+class Parallel(NamedTuple):
+    #: The block itself: its place, its `order`, and what it expects.
+    step: Step
+    lanes: list[list[Node]]
+
+    def bound(self, bindings: Bindings) -> Step:
+        lanes = [list(unfold(lane, bindings)) for lane in self.lanes]
+        calls = [[{"method": s.method, "arguments": s.arguments} for s in lane] for lane in lanes]
+        step = self.step.bound(bindings)
+        return step._replace(arguments={**step.arguments, "lanes": calls}, lanes=lanes)
+
+
+Node = Step | Loop | Parallel
 
 
 class Scenario(NamedTuple):
@@ -43,7 +60,9 @@ class Scenario(NamedTuple):
     line: int | None
     #: The arguments of `machine.create`.
     machine: dict[str, Any]
-    steps: list[Step | Loop]
+    steps: list[Node]
+    #: What its machine's source left open.
+    assumptions: Sequence[str] = ()
 
 
 def substitute(value: Any, bindings: Bindings) -> Any:
@@ -59,9 +78,9 @@ def substitute(value: Any, bindings: Bindings) -> Any:
     return _VARIABLE.sub(lambda match: str(bindings.get(match[1] or match[2], match[0])), value)
 
 
-def unfold(steps: list[Step | Loop], bindings: Bindings) -> Iterator[Step]:
+def unfold(steps: list[Node], bindings: Bindings) -> Iterator[Step]:
     for step in steps:
-        if isinstance(step, Step):
+        if not isinstance(step, Loop):
             yield step.bound(bindings)
         else:
             for value in step.values:
@@ -69,7 +88,7 @@ def unfold(steps: list[Step | Loop], bindings: Bindings) -> Iterator[Step]:
                 yield from unfold(step.body, inner)
 
 
-def count_steps(steps: list[Step | Loop]) -> int:
+def count_steps(steps: list[Node]) -> int:
     return sum(
-        1 if isinstance(step, Step) else len(step.values) * count_steps(step.body) for step in steps
+        len(step.values) * count_steps(step.body) if isinstance(step, Loop) else 1 for step in steps
     )

@@ -141,10 +141,16 @@ def judge(source: str, step: Step, outcome: Reply | PerfdError) -> list[Failure]
         differences = [("error", wanted_error, None)]
     else:
         differences = list(_differences("", step.expect, outcome))
-    return [
+    failures = [
         Failure(source, step.line, step.position, step.method, dict(step.bindings), *difference)
         for difference in differences
     ]
+    if step.lanes and not isinstance(outcome, PerfdError):
+        for lane, ends in zip(step.lanes, outcome["outcomes"], strict=True):
+            for call, end in zip(lane, ends, strict=True):
+                reply = PerfdError(end["error"]) if "error" in end else end["reply"]
+                failures += judge(source, call, reply)
+    return failures
 
 
 def _differences(path: str, expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:

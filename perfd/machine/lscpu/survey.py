@@ -64,12 +64,7 @@ def _cpus(places: list[Place]) -> tuple[list[CpuDescription], list[str]]:
     known = [place for place in places if place.package != UNKNOWN]
     if last.package == UNKNOWN:
         # A description can leave out any CPU but its last, which gives the machine its size.
-        core = max(place.core for place in known) + 1
-        known.append(last._replace(package=known[-1].package, core=core))
-        assumptions.append(
-            f"The last CPU, {last.cpu}, is offline and its place is not given; "
-            f"it is taken to be a core of its own in package {known[-1].package}."
-        )
+        known.append(last)
     return [CpuDescription(*place) for place in known], assumptions
 
 

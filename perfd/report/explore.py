@@ -1,0 +1,40 @@
+"""What an exploration found."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from perfd.report.terminal import say
+from perfd.studies.explore.search import Exploration
+
+
+def replay_command(result: Exploration, file: str, number: int | None) -> str | None:
+    if result.shortest is None:
+        return None
+    which = [] if number is None else ["--scenario", str(number)]
+    return shlex.join(
+        ["perfd", "explore", file, *which, "--order", ",".join(result.shortest.order)]
+    )
+
+
+def show_exploration(result: Exploration, command: str | None, seed: int) -> None:
+    if result.exhaustive:
+        tried = f"all {result.orders:,} orders"
+    elif result.orders == 1:
+        tried = "this order"
+    else:
+        half = result.orders // 2
+        tried = f"the first {half:,} orders and a sample of {half:,} more (seed {seed})"
+    if result.shortest is None:
+        say(f"{result.name}: nothing fails in {tried}.", "green")
+        return
+    say(f"{result.name}: of {tried}, {result.failing:,} failed. The shortest:", "red")
+    for move, told in zip(result.shortest.order, result.shortest.story, strict=True):
+        say(f"  {move:<6} {told}")
+    for problem in result.shortest.problems:
+        say(f"  => {problem}", "bold")
+    say(f"  Replay it: {command}")
+
+
+def as_json(result: Exploration, command: str | None) -> dict[str, Any]:
+    return {**asdict(result), "replay": command}

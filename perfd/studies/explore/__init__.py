@@ -1,0 +1,1 @@
+"""Every order that a scenario's parallel blocks can run in."""

@@ -1,0 +1,91 @@
+"""Trying orders. Generators cannot be copied, so each order is run from the start."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from perfd.api.interleaving import Move
+from perfd.errors import BadInput
+from perfd.scenario.model import Scenario
+from perfd.studies.explore.play import Player, Run
+
+
+@dataclass
+class Exploration:
+    name: str
+    orders: int = 0
+    failing: int = 0
+    #: False if there were more than the bound, and a seeded sample was run as well.
+    exhaustive: bool = True
+    shortest: Run | None = None
+
+    def note(self, run: Run) -> None:
+        self.orders += 1
+        if run.problems:
+            self.failing += 1
+            if self.shortest is None or _length(run) < _length(self.shortest):
+                self.shortest = run
+
+
+def _length(run: Run) -> tuple[int, int]:
+    """Of two orders as long, the one that changes hands less is easier to follow."""
+    return len(run.order), sum(one != other for one, other in pairwise(run.order))
+
+
+def _every_order(player: Player) -> Iterator[Run]:
+    """Depth first. `path` holds, for each move, the choices that have not been tried past it."""
+    path: list[list[Move]] = []
+    depth = 0
+
+    def choose(moves: Sequence[Move]) -> Move:
+        nonlocal depth
+        if depth == len(path):
+            path.append(list(moves))
+        depth += 1
+        return path[depth - 1][0]
+
+    while True:
+        depth = 0
+        yield player.play(choose)
+        while path and len(path[-1]) == 1:
+            path.pop()
+        if not path:
+            return
+        del path[-1][0]
+
+
+def explore(
+    scenario: Scenario,
+    bound: int,
+    seed: int,
+    on_progress: Callable[[], None] = lambda: None,
+) -> Exploration:
+    player, result = Player(scenario), Exploration(scenario.name)
+    for run in _every_order(player):
+        if result.orders == bound:
+            result.exhaustive = False
+            break
+        result.note(run)
+        on_progress()
+    chance = random.Random(seed)
+    # The first orders of a depth-first search all begin alike.
+    for _ in range(0 if result.exhaustive else bound):
+        result.note(player.play(chance.choice))
+        on_progress()
+    return result
+
+
+def replay_order(scenario: Scenario, order: Sequence[Move]) -> Exploration:
+    """Make these moves, and then the default ones."""
+    wanted = iter(enumerate(order, start=1))
+
+    def choose(moves: Sequence[Move]) -> Move:
+        number, move = next(wanted, (0, moves[0]))
+        if move not in moves:
+            raise BadInput(f"--order: move {number} cannot be {move} (choices: {', '.join(moves)})")
+        return move
+
+    result = Exploration(scenario.name, exhaustive=False)
+    result.note(Player(scenario).play(choose))
+    return result
