@@ -38,6 +38,12 @@ class MachineNames(Struct):
     machines: Annotated[list[str], doc("Private machines are not listed.")]
 
 
+class DaemonInfo(Struct):
+    connections: Annotated[int, doc("How many are open, this one included.")]
+    machines: Annotated[int, doc("How many exist, private ones included.")]
+    tasks: Annotated[int, doc("How many trio tasks are alive.")]
+
+
 class OverflowNotice(Struct):
     event: str
     cpu: int
@@ -105,6 +111,7 @@ connection_method(
     "Show the token. Over TCP, a daemon that has one answers nothing else first.",
     EACCES="the token is wrong. The connection is closed",
 )
+connection_method("daemon.info", NoArguments, DaemonInfo, "Count what the daemon holds.")
 connection_method("machine.list", NoArguments, MachineNames, "List the named machines.")
 connection_method(
     "machine.subscribe",

@@ -87,9 +87,8 @@ class Daemon:
             owner = next(self._owners)
             log = self._log.bind(connection=owner)
             # A Unix socket's own permissions say who gets in.
-            session = Session(
-                owner, machines, None if sock.family == socket.AF_UNIX else self._token
-            )
+            token = None if sock.family == socket.AF_UNIX else self._token
+            session = Session(owner, machines, self._connections.__len__, token)
             connection = Connection(sock, session, machines.time_slice, log)
             self._connections.add(connection)
             nursery.start_soon(self._serve, connection, log)

@@ -5,12 +5,14 @@ import hmac
 from collections.abc import Callable
 from typing import Any
 
+import trio
 from msgspec import Struct
 
 from perfd.api.internal import RELEASE
 from perfd.api.machines import (
     CreateArguments,
     Created,
+    DaemonInfo,
     LoginArguments,
     MachineArguments,
     MachineNames,
@@ -30,12 +32,19 @@ LOGIN = "connection.login"
 
 
 class Session:
-    def __init__(self, owner: Owner, machines: Machines, token: str | None = None) -> None:
+    def __init__(
+        self,
+        owner: Owner,
+        machines: Machines,
+        count_connections: Callable[[], int],
+        token: str | None = None,
+    ) -> None:
         """With a `token`, nothing is allowed until the client has shown it."""
         self.owner = owner
         self.logged_in = token is None
         self._token = token
         self._machines = machines
+        self._count_connections = count_connections
         self._current: RunningMachine | None = None
         self._private: RunningMachine | None = None
         #: Named machines where it may own something.
@@ -128,9 +137,14 @@ class Session:
     def _list(self, args: NoArguments) -> MachineNames:
         return MachineNames(sorted(self._machines.named))
 
+    def _daemon_info(self, args: NoArguments) -> DaemonInfo:
+        tasks = trio.lowlevel.current_statistics().tasks_living
+        return DaemonInfo(self._count_connections(), len(self._machines.sizes), tasks)
+
 
 _HANDLERS: dict[str, Callable[[Session, Any], Struct]] = {
     LOGIN: Session._login,
+    "daemon.info": Session._daemon_info,
     "machine.create": Session._create,
     "machine.use": Session._use,
     "machine.destroy": Session._destroy,

@@ -12,6 +12,7 @@ from perfd_client.shapes import (
     CorePmuDescription,
     CpuDescription,
     Created,
+    DaemonInfo,
     Done,
     Entered,
     EventInfo,
@@ -76,6 +77,11 @@ class Methods:
     def cpu_release(self, cpu: int) -> Arguments:
         """Let a CPU take its calls again. It need not be held."""
         return {"cpu": cpu}
+
+    @remote("daemon.info", DaemonInfo)
+    def daemon_info(self) -> Arguments:
+        """Count what the daemon holds."""
+        return {}
 
     @remote("event.close", Called)
     def event_close(self, name: str, *, caller: int | None = None) -> Arguments:

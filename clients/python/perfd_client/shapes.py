@@ -66,6 +66,12 @@ class Created(TypedDict):
     cpus: int
 
 
+class DaemonInfo(TypedDict):
+    connections: int
+    machines: int
+    tasks: int
+
+
 class Done(TypedDict):
     pass
 
