@@ -7,7 +7,7 @@ from perfd.cli.common import CHECK_FAILED, connect_option, json_option, print_js
 
 @click.command(context_settings={"show_default": True})
 @connect_option("one is started")
-@click.option("-c", "--connections", type=click.IntRange(1, 4000), default=16)
+@click.option("-c", "--connections", type=click.IntRange(1, 2000), default=16)
 @click.option(
     "-n", "--operations", type=click.IntRange(1), default=1000, help="For each connection."
 )
@@ -15,12 +15,25 @@ from perfd.cli.common import CHECK_FAILED, connect_option, json_option, print_js
 @click.option(
     "--mix",
     metavar="KIND=WEIGHT,...",
-    default="remote=30,package=25,any=25,pause=10,local=10",
-    help="Three kinds of read, pause cycles, and _local pairs.",
+    default="remote=30,package=24,any=24,pause=10,local=10,vpmu=2",
+    help="Three kinds of read, pause cycles, _local pairs, and samples of a vPMU guest.",
+)
+@click.option("-p", "--processes", type=click.IntRange(1, 256), default=1, help="To send from.")
+@click.option(
+    "--rate",
+    type=click.FloatRange(0.001, 1e9),
+    help="Requests a second in all; by default, flat out.",
 )
 @json_option
 def load(
-    connect: str | None, connections: int, operations: int, seed: int, mix: str, as_json: bool
+    connect: str | None,
+    connections: int,
+    operations: int,
+    seed: int,
+    mix: str,
+    processes: int,
+    rate: float | None,
+    as_json: bool,
 ) -> None:
     """Load a daemon, and count the cross-calls that read capabilities avoid.
 
@@ -33,13 +46,14 @@ def load(
     from perfd.daemon.process import daemon_process
     from perfd.daemon.service import allow_descriptors
     from perfd.report.load import show_load
-    from perfd_client.load import Plan, compare, parse_mix
+    from perfd_client.load.plan import Plan, parse_mix
+    from perfd_client.load.run import compare
 
     try:
-        plan = Plan(connections, operations, seed, mix=parse_mix(mix))
+        plan = Plan(connections, operations, seed, parse_mix(mix), processes, rate)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--mix") from None
-    allow_descriptors(connections)
+    allow_descriptors(2 * connections)
     with ExitStack() as stack:
         comparison = compare(connect or stack.enter_context(daemon_process()).address, plan)
     if as_json:

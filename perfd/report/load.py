@@ -1,12 +1,14 @@
 """The results of a load test."""
 
 from perfd.report.terminal import say, show_table
-from perfd_client.load import Comparison
+from perfd_client.load.run import Comparison
 
 
 def show_load(comparison: Comparison) -> None:
     on, off = comparison.with_capabilities, comparison.without_capabilities
     say(f"{on.requests:,} requests from {comparison.plan.connections:,} connections", "bold")
+    if (rate := comparison.plan.rate) is not None:
+        say(f"Asked for {rate:,g} a second. Latency runs from when each should have been sent.")
     rows: list[tuple[str, float, float]] = [
         ("requests a second", on.requests_per_second, off.requests_per_second),
         *(

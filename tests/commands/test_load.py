@@ -1,9 +1,12 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from perfd.hardware.ledger import Ledger
-from perfd_client.load import Plan, compare
+from perfd_client.load import player
+from perfd_client.load.plan import Plan
+from perfd_client.load.run import compare
 from tests.support import perfd
 
 
@@ -32,12 +35,30 @@ def test_the_calls_avoided_are_exactly_those_made_without_capabilities():
     assert off["xcalls"] - on["xcalls"] == on["avoided"] > 0
 
 
-def test_the_seed_decides_the_counts(perfd_daemon):
-    def counts(seed):
-        run = compare(perfd_daemon.address, Plan(5, 60, seed)).with_capabilities
+def test_a_vpmu_cycle_is_several_requests_and_no_cross_call(perfd_daemon):
+    run = compare(perfd_daemon.address, Plan(3, 10, mix={"vpmu": 1})).with_capabilities
+
+    assert run.requests >= 30 * 4
+    assert run.xcalls == 0
+
+
+def test_at_a_set_rate_a_stall_is_charged_to_every_request_that_it_delayed(monkeypatch):
+    watch = player.Stopwatch(Plan(connections=1, rate=1000), 0)
+    watch.start_ns = 0
+    monkeypatch.setattr(player, "time", SimpleNamespace(monotonic_ns=lambda: 10_000_000))
+
+    for _ in range(3):
+        watch.answered(watch.next_due_ns())
+
+    assert list(watch.latencies_ns) == [10_000_000, 9_000_000, 8_000_000]
+
+
+def test_the_seed_decides_the_counts_whatever_the_processes_or_rate(perfd_daemon):
+    def counts(seed, **how):
+        run = compare(perfd_daemon.address, Plan(5, 60, seed, **how)).with_capabilities
         return run.requests, run.xcalls, run.avoided
 
-    assert counts(1) == counts(1) != counts(2)
+    assert counts(1) == counts(1, processes=2, rate=5000) != counts(2)
 
 
 def test_a_ledger_that_miscounts_is_caught(perfd_daemon, monkeypatch):

@@ -1,0 +1,125 @@
+"""Running a load from several processes, and comparing two runs."""
+
+import multiprocessing
+import secrets
+import signal
+import time
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+import trio
+
+from perfd_client.blocking import Client
+from perfd_client.load.plan import Plan
+from perfd_client.load.player import play_share
+
+_PERCENTILES = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p99.9": 0.999, "max": 1.0}
+
+
+@dataclass(frozen=True)
+class Run:
+    requests: int
+    requests_per_second: float
+    latency_us: dict[str, float]
+    xcalls: int
+    avoided: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    plan: Plan
+    with_capabilities: Run
+    without_capabilities: Run
+
+    @property
+    def avoided_confirmed(self) -> bool:
+        on, off = self.with_capabilities, self.without_capabilities
+        return off.xcalls - on.xcalls == on.avoided and off.avoided == 0
+
+
+def compare(address: str, plan: Plan) -> Comparison:
+    machines = [f"load-{secrets.token_hex(8)}" for _ in range(2)]
+    with Client(address) as control, _workers(address, machines, plan) as pipes:
+        on, off = (
+            _run(control, pipes, name, plan.machine(capabilities=capabilities))
+            for name, capabilities in zip(machines, (True, False), strict=True)
+        )
+    return Comparison(plan, on, off)
+
+
+def _run(control: Client, pipes: list[Connection], name: str, machine: dict[str, Any]) -> Run:
+    control.call("machine.create", name=name, **machine)
+    try:
+        _tell_and_hear(pipes, None)
+        control.stats_reset()
+        start_ns = time.monotonic_ns()
+        shares = _tell_and_hear(pipes, start_ns)
+        seconds = (time.monotonic_ns() - start_ns) / 1e9
+        # Before the connections close, since closing their events makes cross-calls too.
+        total = control.stats_get()["total"]
+        _tell_and_hear(pipes, None)
+    finally:
+        control.machine_destroy(name)
+    ranked = sorted(ns for share in shares for ns in share)
+    latency_us = {
+        label: ranked[round(share * (len(ranked) - 1))] / 1000
+        for label, share in _PERCENTILES.items()
+    }
+    return Run(len(ranked), len(ranked) / seconds, latency_us, total["xcalls"], total["avoided"])
+
+
+def _tell_and_hear(pipes: list[Connection], message: object) -> list[Any]:
+    """Let every worker take its next step, and wait until all have."""
+    answers = []
+    try:
+        for pipe in pipes:
+            pipe.send(message)
+        for pipe in pipes:
+            answers.append(pipe.recv())
+            if isinstance(answers[-1], BaseException):
+                raise answers[-1]
+    except (EOFError, BrokenPipeError):
+        raise ConnectionError("one of the load's processes died") from None
+    return answers
+
+
+@contextmanager
+def _workers(address: str, machines: list[str], plan: Plan) -> Iterator[list[Connection]]:
+    context = multiprocessing.get_context("spawn")
+    count, pipes, processes = min(plan.processes, plan.connections), [], []
+    try:
+        for first in range(count):
+            ours, theirs = context.Pipe()
+            share = range(first, plan.connections, count)
+            process = context.Process(target=_work, args=(theirs, address, machines, plan, share))
+            process.start()
+            theirs.close()
+            pipes.append(ours)
+            processes.append(process)
+        yield pipes
+    finally:
+        for process in processes:
+            process.kill()
+            process.join()
+
+
+def _work(pipe: Connection, address: str, machines: list[str], plan: Plan, share: range) -> None:
+    # Ctrl-C is the parent's to handle.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def answer(message: "array[int] | None" = None) -> Any:
+        pipe.send(message)
+        return pipe.recv()
+
+    try:
+        pipe.recv()
+        for machine in machines:
+            trio.run(play_share, address, machine, plan, share, answer, answer)
+            answer()
+    except Exception as error:
+        with suppress(OSError):
+            pipe.send(error)
