@@ -1,4 +1,4 @@
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -6,29 +6,37 @@ from perfd.cli.common import AddressType, machine_option
 
 
 @click.command()
+@click.option("--config", metavar="FILE", help="YAML or JSON. An option replaces the same key.")
 @click.option(
     "--listen",
     type=AddressType(),
     multiple=True,
     help="unix:PATH or tcp:HOST:PORT; may be repeated. By default, a Unix socket for you alone.",
 )
+@click.option(
+    "--token-file",
+    metavar="FILE",
+    help="Holds the token that TCP clients must show. Off loopback, there must be one.",
+)
+@click.option("--metrics", type=AddressType(), help="Serve Prometheus's /metrics here.")
 @machine_option()
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"]),
-    default="info",
-    show_default=True,
+    help="By default, info.",
 )
 @click.option(
     "--journal",
-    type=click.Path(exists=True, file_okay=False, writable=True, path_type=Path),
+    type=click.Path(exists=True, file_okay=False, writable=True),
     help="A directory, where each machine writes a journal.",
 )
-def serve(
-    listen: tuple[str, ...], machine: str | None, log_level: str, journal: Path | None
-) -> None:
+def serve(config: str | None, listen: tuple[str, ...], **options: Any) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C. --machine is its `default` machine."""
-    from perfd.daemon.service import run_service
-    from perfd.machine.source import load_machine
+    from msgspec.structs import replace
 
-    run_service(listen, load_machine(machine), log_level, journal)
+    from perfd.daemon.config import Config, load_config
+    from perfd.daemon.service import run_service
+
+    options["listen"] = list(listen) or None
+    given = {key: value for key, value in options.items() if value is not None}
+    run_service(replace(Config() if config is None else load_config(config), **given))

@@ -1,4 +1,4 @@
-"""Opening the sockets that the daemon listens on."""
+"""Opening the sockets that the daemon listens on, and accepting from them."""
 
 import errno
 import fcntl
@@ -9,10 +9,27 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import trio
+from structlog.typing import FilteringBoundLogger
+
 from perfd.errors import BadInput
 from perfd_client.address import Address, TcpAddress, UnixAddress, private_directory
 
 _BACKLOG = 4096
+_ACCEPT_RETRY_SECONDS = 0.1
+
+
+def resolve(address: Address) -> Address:
+    """With a numeric host, so that the address which is judged is the one which is bound."""
+    if isinstance(address, UnixAddress):
+        return address
+    try:
+        *_, where = socket.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)[0]
+        host, _ = socket.getnameinfo(where, socket.NI_NUMERICHOST | socket.NI_NUMERICSERV)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", None) or "that is not a host's name"
+        raise BadInput(f"cannot listen on {address}: {reason}") from None
+    return TcpAddress(host, address.port)
 
 
 @contextmanager
@@ -27,6 +44,23 @@ def listen(address: Address) -> Iterator[socket.socket]:
         except OSError as error:
             raise BadInput(f"cannot listen on {address}: {error.strerror or error}") from None
         yield sock
+
+
+async def accept(listener: socket.socket, log: FilteringBoundLogger) -> socket.socket:
+    """The next client, non-blocking. A shortage of descriptors is waited out."""
+    listener.setblocking(False)
+    while True:
+        await trio.lowlevel.wait_readable(listener)
+        try:
+            sock, _ = listener.accept()
+        except (BlockingIOError, ConnectionAbortedError):
+            continue
+        except OSError as error:
+            log.warning("accept_failed", reason=error.strerror)
+            await trio.sleep(_ACCEPT_RETRY_SECONDS)
+            continue
+        sock.setblocking(False)
+        return sock
 
 
 def address_of(sock: socket.socket) -> Address:

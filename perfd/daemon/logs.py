@@ -4,16 +4,20 @@ import logging
 from typing import TextIO
 
 import structlog
-from structlog.typing import FilteringBoundLogger, Processor
+from structlog.typing import EventDict, FilteringBoundLogger, Processor
+
+from perfd.errors import quoted
 
 
-def make_logger(stream: TextIO, level: str) -> FilteringBoundLogger:
+def make_logger(stream: TextIO, level: str, secret: str | None = None) -> FilteringBoundLogger:
     """structlog's global configuration is left alone: an embedded daemon is a guest."""
     processors: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso", utc=True),
         structlog.processors.format_exc_info,
     ]
+    if secret is not None:
+        processors.append(_hiding(secret))
     if stream.isatty():
         # repr keeps a client's control characters off the terminal.
         processors.append(
@@ -30,3 +34,15 @@ def make_logger(stream: TextIO, level: str) -> FilteringBoundLogger:
         wrapper_class=structlog.make_filtering_bound_logger(threshold),
     ).bind()
     return logger
+
+
+def _hiding(secret: str) -> Processor:
+    """A confused client can put the token where a refusal quotes it."""
+
+    def hide(logger: object, method: str, record: EventDict) -> EventDict:
+        for key, value in record.items():
+            if isinstance(value, str):
+                record[key] = value.replace(quoted(secret), "[token]").replace(secret, "[token]")
+        return record
+
+    return hide

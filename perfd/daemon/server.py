@@ -1,7 +1,7 @@
 """The daemon: accept until told to stop, drain until a deadline, then stop the machines."""
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -11,7 +11,7 @@ from structlog.typing import FilteringBoundLogger
 
 from perfd.daemon.connection import Connection
 from perfd.daemon.framing import encode_failure
-from perfd.daemon.listeners import address_of
+from perfd.daemon.listeners import accept, address_of
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.daemon.session import Session
 from perfd.errors import Refusal
@@ -19,7 +19,9 @@ from perfd.machine.description import Description
 
 CONNECTIONS_MAX = 4096
 DRAIN_SECONDS = 5
-_ACCEPT_RETRY_SECONDS = 0.1
+
+#: A task that runs while the daemon accepts. It gets the machines, and a count of connections.
+Observer = Callable[[Machines, Callable[[], int]], Awaitable[None]]
 
 
 class Daemon:
@@ -45,7 +47,7 @@ class Daemon:
     def stop(self) -> None:
         self._accepting.cancel()
 
-    async def run(self, on_ready: Callable[[], object]) -> None:
+    async def run(self, on_ready: Callable[[], object], observer: Observer | None = None) -> None:
         async with trio.open_nursery() as machine_tasks:
             machines = Machines(machine_tasks, self._log, self._journals)
             machines.create(self._default, DEFAULT_MACHINE)
@@ -55,6 +57,8 @@ class Daemon:
                         for listener in self._listeners:
                             acceptors.start_soon(self._accept, listener, machines, connections)
                             self._log.info("listening", address=str(address_of(listener)))
+                        if observer is not None:
+                            acceptors.start_soon(observer, machines, self._connections.__len__)
                         on_ready()
                 self._log.info("draining", connections=len(self._connections))
                 for connection in self._connections:
@@ -66,18 +70,8 @@ class Daemon:
     async def _accept(
         self, listener: socket.socket, machines: Machines, nursery: trio.Nursery
     ) -> None:
-        listener.setblocking(False)
         while True:
-            await trio.lowlevel.wait_readable(listener)
-            try:
-                sock, _ = listener.accept()
-            except (BlockingIOError, ConnectionAbortedError):
-                continue
-            except OSError as error:
-                self._log.warning("accept_failed", reason=error.strerror)
-                await trio.sleep(_ACCEPT_RETRY_SECONDS)
-                continue
-            sock.setblocking(False)
+            sock = await accept(listener, self._log)
             if len(self._connections) >= CONNECTIONS_MAX:
                 self._turn_away(sock)
                 continue

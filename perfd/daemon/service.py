@@ -2,45 +2,92 @@
 
 import resource
 import signal
+import socket
 import sys
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
+from structlog.typing import FilteringBoundLogger
 
-from perfd.daemon.listeners import listen
+from perfd.daemon import systemd
+from perfd.daemon.access import find_token, insist_on_loopback
+from perfd.daemon.config import Config
+from perfd.daemon.listeners import address_of, listen, resolve
 from perfd.daemon.logs import make_logger
-from perfd.daemon.server import CONNECTIONS_MAX, Daemon
+from perfd.daemon.server import CONNECTIONS_MAX, Daemon, Observer
 from perfd.errors import BadInput
-from perfd.machine.source import LoadedMachine
-from perfd_client.address import parse_address
+from perfd.machine.source import load_machine
+from perfd_client.address import Address, parse_address
 
 
-def run_service(
-    addresses: Sequence[str], default: LoadedMachine, log_level: str, journals: Path | None
-) -> None:
+class Listeners(NamedTuple):
+    calls: list[socket.socket]
+    metrics: list[socket.socket]
+
+
+def run_service(config: Config) -> None:
     allow_descriptors(CONNECTIONS_MAX)
-    try:
-        parsed = [parse_address(each) for each in addresses] or [parse_address(None)]
-    except ValueError as error:
-        raise BadInput(str(error)) from None
+    default = load_machine(config.machine)
+    token = find_token(config.token_file)
+    journals = None if config.journal is None else Path(config.journal)
+    log = make_logger(sys.stderr, config.log_level, token)
 
     async def serve() -> None:
         # Signals are caught before a socket exists, so none can leave one behind.
         with ExitStack() as stack:
             signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-            listeners = [stack.enter_context(listen(address)) for address in parsed]
-            log = make_logger(sys.stderr, log_level)
+            calls, metrics = open_listeners(stack, config, has_token=token is not None)
+            observer = _metrics_server(metrics, token, log) if metrics else None
             for assumption in default.assumptions:
                 log.warning("machine_assumption", assumption=assumption)
-            daemon = Daemon(listeners, default.description, log, journals=journals)
+            daemon = Daemon(calls, default.description, log, token=token, journals=journals)
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(daemon.run, lambda: None)
+                nursery.start_soon(daemon.run, lambda: systemd.notify("READY=1", log), observer)
                 await anext(signals)
+                systemd.notify("STOPPING=1", log)
                 daemon.stop()
 
     trio.run(serve)
+
+
+def open_listeners(stack: ExitStack, config: Config, *, has_token: bool) -> Listeners:
+    """Every address is judged before any is bound."""
+    listeners = Listeners([], [])
+    for name, sock in systemd.activated_sockets():
+        stack.enter_context(sock)
+        (listeners.metrics if name == "metrics" else listeners.calls).append(sock)
+    calls = [_resolved(each) for each in config.addresses]
+    if not (calls or listeners.calls):
+        calls = [_resolved(None)]
+    metrics = [] if config.metrics is None else [_resolved(config.metrics)]
+    if not has_token:
+        activated = map(address_of, listeners.calls + listeners.metrics)
+        insist_on_loopback([*activated, *calls, *metrics])
+    listeners.calls.extend(stack.enter_context(listen(each)) for each in calls)
+    listeners.metrics.extend(stack.enter_context(listen(each)) for each in metrics)
+    return listeners
+
+
+def _resolved(text: str | None) -> Address:
+    try:
+        return resolve(parse_address(text))
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def _metrics_server(
+    listeners: list[socket.socket], token: str | None, log: FilteringBoundLogger
+) -> Observer:
+    try:
+        from perfd.daemon.scrapes import MetricsServer
+    except ImportError:
+        raise BadInput(
+            "metrics need two more packages: install perfd's `metrics` extra, "
+            "or `pip install prometheus-client h11`"
+        ) from None
+    return MetricsServer(listeners, token, log).run
 
 
 def allow_descriptors(connections: int) -> None:

@@ -1,7 +1,5 @@
 """What a connection points at and owns, and the methods that change that."""
 
-import hashlib
-import hmac
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +19,7 @@ from perfd.api.machines import (
 )
 from perfd.api.table import Done, NoArguments
 from perfd.core.overflow import Overflow
+from perfd.daemon.access import is_token
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.errors import Refusal
 from perfd.hardware.ledger import Disturbance
@@ -126,10 +125,7 @@ class Session:
         self.notify("overflow", notice)
 
     def _login(self, args: LoginArguments) -> Done:
-        # Digests, so that the time taken does not tell the token's length either.
-        if self._token is not None and not hmac.compare_digest(
-            *(hashlib.sha256(each.encode()).digest() for each in (args.token, self._token))
-        ):
+        if self._token is not None and not is_token(args.token.encode(), self._token):
             raise Refusal("EACCES", "the token is wrong")
         self.logged_in = True
         return Done()

@@ -1,0 +1,120 @@
+"""The daemon and its named machines' ledgers, in Prometheus's text format.
+
+A scrape gives way to clients between small batches, so it is not one instant's picture. Each
+counter still only grows, until `stats.reset`.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import chain
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+import trio
+from prometheus_client.exposition import generate_latest
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from perfd.daemon.machines import Machines
+from perfd.hardware.ledger import ESTIMATES, FIGURES, Ledger
+from perfd.machine.machine import Machine
+
+#: Machines get a series for each CPU, oldest first, if they fit in what is left of this.
+CPU_SERIES_MAX = 1024
+_BATCH = 256
+_NS_PER_SECOND = 1e9
+_COLUMNS = (*FIGURES, *ESTIMATES)
+_columns_of = attrgetter(*_COLUMNS)
+
+Sample = tuple[dict[str, str], float]
+
+
+class Family(NamedTuple):
+    kind: Literal["counter", "gauge"]
+    name: str
+    help: str
+    samples: list[Sample]
+
+
+class _Batch(Collector):
+    def __init__(self, family: Family, start: int) -> None:
+        self._metric = Metric(f"perfd_{family.name}", family.help, family.kind)
+        name = self._metric.name + ("_total" if family.kind == "counter" else "")
+        for labels, value in family.samples[start : start + _BATCH]:
+            self._metric.add_sample(name, labels, value)
+
+    def collect(self) -> list[Metric]:
+        return [self._metric]
+
+
+async def render_metrics(machines: Machines, connections: int) -> bytes:
+    named = {name: each.machine for name, each in machines.named.items() if each.machine}
+    families = [*_gauges(machines, named, connections), *await _counters(named)]
+    pieces = []
+    for family in families:
+        for start in range(0, len(family.samples), _BATCH):
+            text = generate_latest(_Batch(family, start))
+            # A family's HELP and TYPE lines may appear only once.
+            pieces.append(text.split(b"\n", 2)[2] if start else text)
+            await trio.lowlevel.checkpoint()
+    return b"".join(pieces)
+
+
+def _gauges(machines: Machines, named: dict[str, Machine], connections: int) -> Iterator[Family]:
+    tasks = trio.lowlevel.current_statistics().tasks_living
+    failed = sum(each.machine is None for each in machines.sizes)
+    for name, help_text, value in (
+        ("connections", "Open connections.", connections),
+        ("machines", "Machines, private ones included.", len(machines.sizes)),
+        ("failed_machines", "Machines that a bug in perfd has stopped.", failed),
+        ("trio_tasks", "Living trio tasks.", tasks),
+    ):
+        yield Family("gauge", name, help_text, [({}, value)])
+    for name, help_text, path in (
+        ("machine_cpus", "CPUs, online or not.", "system.cpus"),
+        ("machine_events", "Open events.", "events.items"),
+        ("machine_tasks", "Named tasks.", "tasks.items"),
+    ):
+        sizes = {label: len(attrgetter(path)(machine)) for label, machine in named.items()}
+        yield Family("gauge", name, help_text, [({"machine": k}, n) for k, n in sizes.items()])
+
+
+async def _counters(named: dict[str, Machine]) -> list[Family]:
+    by_column: list[list[Sample]] = [[] for _ in _COLUMNS]
+    by_cpu: list[Sample] = []
+    for name, machine in named.items():
+        totals, disturbances = await _sum_ledger(machine.system.ledger)
+        for cause, row in totals.items():
+            labels = {"machine": name, "cause": cause}
+            for samples, column, value in zip(by_column, _COLUMNS, row, strict=True):
+                samples.append((labels, value / _NS_PER_SECOND if column in ESTIMATES else value))
+        cpus = range(len(machine.system.cpus))
+        if len(by_cpu) + len(cpus) <= CPU_SERIES_MAX:
+            by_cpu += [({"machine": name, "cpu": str(cpu)}, disturbances[cpu]) for cpu in cpus]
+    return [
+        *map(_ledger_family, _COLUMNS, by_column),
+        Family("counter", "cpu_disturbances", "Times that a CPU was interrupted or woken.", by_cpu),
+    ]
+
+
+def _ledger_family(column: str, samples: list[Sample]) -> Family:
+    name = f"estimated_{column.removesuffix('_ns')}_seconds" if column in ESTIMATES else column
+    return Family("counter", name, f"The ledger's {column}, summed over the CPUs.", samples)
+
+
+async def _sum_ledger(ledger: Ledger) -> tuple[dict[str, list[int]], Counter[int]]:
+    """Every column for each cause, and the disturbances of each CPU."""
+    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0] * len(_COLUMNS))
+    disturbances: Counter[int] = Counter()
+    # The ledger may grow at a checkpoint, so walk a copy. A flat one wakes no garbage collection.
+    flat = list(chain.from_iterable(ledger.entries()))
+    for start in range(0, len(flat), 3 * _BATCH):
+        rows = defaultdict(list)
+        fields: Iterator[Any] = iter(flat[start : start + 3 * _BATCH])
+        for cpu, cause, tally in zip(fields, fields, fields, strict=True):
+            rows[cause].append(_columns_of(tally))
+            disturbances[cpu] += tally.disturbances
+        for cause, batch in rows.items():
+            totals[cause] = [sum(column) for column in zip(totals[cause], *batch, strict=True)]
+        await trio.lowlevel.checkpoint()
+    return totals, disturbances
