@@ -1,6 +1,11 @@
 """Other people's MessagePack-RPC clients, unchanged."""
 
+import asyncio
 import subprocess
+
+import aio_msgpack_rpc
+import pytest
+from pynvim.msgpack_rpc import socket_session
 
 from tests.support import tool
 
@@ -35,3 +40,41 @@ def test_neovim_pauses_an_event_and_shows_a_refusal(perfd_daemon, tmp_path):
     seen = (tmp_path / "out.txt").read_text()
     assert seen.startswith("[2000, [3], 2]\n")
     assert "EINVAL: unknown argument 'rest'; did you mean 'reset'?" in seen
+
+
+def test_pynvims_session_pauses_an_event_and_raises_a_refusal(perfd_daemon):
+    session = socket_session(perfd_daemon.address.removeprefix("unix:"))
+    # By default it expects Neovim's own errors, which are pairs.
+    session.error_wrapper = Exception
+    try:
+        session.request("event.open", {"name": "e", "event": "hw/b/", "cpu": 3})
+        session.request("clock.advance", {"ns": 1000})
+
+        assert session.request("event.pause", {"name": "e"}) == {"value": 2000, "xcalls": [3]}
+        with pytest.raises(Exception, match=r"^ENOENT: "):
+            session.request("event.read", {"name": "f"})
+        assert session.request("stats.get")["total"]["wakeups"] == 2
+    finally:
+        session.close()
+
+
+def test_aio_msgpack_rpc_pipelines_calls_and_raises_a_refusal(perfd_daemon):
+    async def converse():
+        streams = await asyncio.open_unix_connection(perfd_daemon.address.removeprefix("unix:"))
+        client = aio_msgpack_rpc.Client(*streams, response_timeout=20)
+        try:
+            with pytest.raises(aio_msgpack_rpc.error.RPCResponseError, match=r"^ENOENT: "):
+                await client.call("event.read", {"name": "e"})
+            return await asyncio.gather(
+                client.call("event.open", {"name": "e", "event": "hw/b/", "cpu": 3}),
+                client.call("clock.advance", {"ns": 1000}),
+                client.call("event.pause", {"name": "e"}),
+                client.call("stats.get"),
+            )
+        finally:
+            client.close()
+
+    *_, paused, stats = asyncio.run(converse())
+
+    assert paused == {"value": 2000, "xcalls": [3]}
+    assert stats["total"]["wakeups"] == 2
