@@ -4,12 +4,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
 from perfd_client import Client
 
+PERFD = (sys.executable, "-m", "perfd")
 _START_SECONDS = 60
 _STOP_SECONDS = 15
 
@@ -20,12 +21,20 @@ class DaemonProcess(NamedTuple):
 
 
 @contextmanager
-def daemon_process(*options: str, log: IO[bytes] | None = None) -> Iterator[DaemonProcess]:
-    """Run `perfd serve` on a private socket until the block ends."""
+def daemon_process(
+    *options: str,
+    log: IO[bytes] | None = None,
+    program: Sequence[str] = PERFD,
+    own_group: bool = False,
+) -> Iterator[DaemonProcess]:
+    """Run `perfd serve` on a private socket until the block ends.
+
+    In its `own_group`, the daemon does not get the terminal's Ctrl-C.
+    """
     with tempfile.TemporaryDirectory(prefix="perfd-") as directory:
         address = f"unix:{directory}/sock"
-        command = [sys.executable, "-m", "perfd", "serve", "--listen", address]
-        process = subprocess.Popen([*command, "--log-level", "error", *options], stderr=log)
+        command = [*program, "serve", "--listen", address, "--log-level", "error", *options]
+        process = subprocess.Popen(command, stderr=log, process_group=0 if own_group else None)
         try:
             wait_until_serving(address, process)
             yield DaemonProcess(address, process)
