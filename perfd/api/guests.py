@@ -107,6 +107,8 @@ def enter(request: Request, args: EnterArguments) -> Entered:
 
 def _guest_cpu(request: Request, args: TaskArguments) -> CpuContext:
     task = request.machine.live_task(args.name)
+    if task.cpu.preempted.get(task):
+        raise Refusal("EINVAL", f"name: a visitor has task {quoted(args.name)} out of its guest")
     if not (task.running and task.cpu.in_guest):
         raise Refusal("EINVAL", f"name: task {quoted(args.name)} is not in guest mode")
     return task.cpu

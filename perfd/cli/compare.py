@@ -5,6 +5,7 @@ import click
 
 from perfd.cli.common import (
     CHECK_FAILED,
+    OutputPath,
     activity_options,
     costs_option,
     json_option,
@@ -50,7 +51,7 @@ POLICY_NAMES = ("remote", "grouped", "move", "pinned", "package", "mask", "scope
 @click.option("--full", is_flag=True, help="Run every sweep, rather than scale a few.")
 @click.option(
     "--emit-scenario",
-    type=click.Path(dir_okay=False),
+    type=OutputPath(),
     help="Write each policy as a scenario for `perfd run`. Implies --full.",
 )
 @report_option

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from perfd.cli.common import CHECK_FAILED, json_option, print_json
+from perfd.cli.common import CHECK_FAILED, OutputPath, json_option, print_json
 
 
 @click.command(context_settings={"show_default": True})
@@ -21,7 +21,7 @@ from perfd.cli.common import CHECK_FAILED, json_option, print_json
 @click.option("--count", type=click.IntRange(1), default=500, help="Repeats in each round.")
 @click.option(
     "--write-profile",
-    type=click.Path(dir_okay=False),
+    type=OutputPath(),
     help="Save the measured times as a cost profile, for --costs.",
 )
 @json_option

@@ -35,7 +35,7 @@ def assign_activity(
     cpus = machine.system.cpus
     lists: dict[State, str | None] = {"busy": busy, "guest": guest, "idle": idle}
     states: dict[int, State] = {}
-    if not any(lists.values()) and machine.description.running is not None:
+    if not any(lists.values()) and machine.description.running:
         for cpu in (cpu for cpu in cpus if cpu.online):
             states[cpu.number] = "guest" if cpu.in_guest else "busy" if cpu.busy else "idle"
         return Activity(description, f"As the machine describes, {_in_words(states)}.")

@@ -174,6 +174,35 @@ def test_the_aim_picks_the_winner(small):
     assert [winner("time"), winner("sweep")] == ["grouped", "pinned"]
 
 
+def test_an_interrupt_too_rare_for_the_sweeps_that_were_run_still_counts():
+    rare = ("-e", "cycles/period=2000000000/", *ISOLATED[2:], "--policy", "pinned")
+
+    result = perfd("compare", *rare, "--budget", 100)
+
+    assert result.exit_code == 1
+    assert "overflow 1" in result.stderr
+
+
+def test_groups_are_packed_for_the_counters_that_others_leave(small):
+    report = compare("-e", "r5,r6,r7,r8", *small, "--already", "r1,r2")
+
+    assert report["policies"]["grouped"]["data"]["never_counted"] == {}
+
+
+def test_a_masked_agent_still_collects_a_package_counter_where_it_lives(small):
+    report = compare("-e", "power/energy-pkg/", *small, "--isolated", "0,4", "--policy", "mask")
+
+    mask = report["policies"]["mask"]
+    assert (mask["data"]["counters"], mask["worst_cpu_per_second"]) == (2, 1)
+
+
+def test_an_agent_is_gated_on_the_policy_that_it_uses_on_that_machine():
+    def status(machine):
+        return perfd("compare", "rezolus", "--machine", machine, "--isolated", 5, "--budget", 150)
+
+    assert [status(each).exit_code for each in ("cloud-guest", "intel-server")] == [0, 1]
+
+
 def test_a_cores_counter_cannot_have_a_wider_scope(small):
     report = compare("-e", "cycles,cstate_core/c6-residency/", *small)
 

@@ -83,6 +83,15 @@ def test_scaling_a_pinned_reader_calls_every_other_cpu(home):
     assert caused(result, "event.read") == {cpu: 1 for cpu in range(32) if cpu != home}
 
 
+def test_scaling_to_a_machine_whose_cpu_0_is_offline(tmp_path):
+    (tmp_path / "lscpu.txt").write_text("# CPU,Core,Socket\n1,0,0\n2,1,0\n5,2,0\n")
+    log = [pin(0), opened(3, 0), opened(4, 1), read(3), read(4)]
+
+    result = replay(log, "--scale-to", tmp_path / "lscpu.txt")
+
+    assert caused(result, "event.read") == {2: 1, 5: 1}
+
+
 def test_scaling_a_moving_reader_visits_every_cpu_and_calls_none():
     opens = [pin(0), opened(3, 0), pin(1), opened(4, 1), opened(5, 1, group=4)]
     opens.insert(2, opened(6, 0, group=3))

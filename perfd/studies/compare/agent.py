@@ -27,6 +27,7 @@ class Agent(Strict):
     interval: str = "1s"
     #: The one that it uses today.
     policy: PolicyName = "remote"
+    policy_in_vm: PolicyName | None = None
     per: Literal["cpu", "container"] = "cpu"
     pinned: bool = False
     #: Whether it reads a group in one call, or each member by itself.

@@ -1,5 +1,6 @@
 """A whole comparison: every policy asked for, the verdict, and the budget."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -42,7 +43,7 @@ class Comparison:
         run = sorted({each.sweeps_run for each in self.outcomes} - {question.sweeps})
         if run:
             sentences.append(
-                f"{' or '.join(map(str, run))} sweeps were run, and scaled to the "
+                f"{' or '.join(map(str, run))} sweeps were run, and their costs scaled to the "
                 f"{question.sweeps:,} in {format_duration(question.span_ns)}. --full runs them all."
             )
         return sentences
@@ -62,6 +63,8 @@ def compare(
     """With no `policies`, all are run, and the budget is held against the agent's own."""
     if budget is not None and not question.isolated:
         raise BadInput("--budget needs --isolated, to say which CPUs it protects")
+    if budget is not None and math.isnan(budget):
+        raise BadInput("--budget must be a number")
     gated = list(dict.fromkeys(policies)) or [question.agent.policy]
     chosen = gated if policies else list(POLICIES)
     outcomes, skipped = [], {}

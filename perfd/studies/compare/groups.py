@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from perfd.api import direct
 from perfd.core.driver import Pmu
+from perfd.core.event import Event
 from perfd.errors import BadInput, Refusal
 from perfd.machine.machine import Machine
 from perfd.pmus.eventstring import EventSpec, parse_events
@@ -32,19 +33,27 @@ def _unpinned_text(spec: EventSpec) -> str:
     return bare + ("" if bare.endswith("/") or not modifiers else ":") + modifiers
 
 
-def _open_and_close(spare: Machine, members: Sequence[str]) -> Pmu:
-    direct.call(
-        spare,
-        "event.open",
-        name="trial",
-        event="{" + ",".join(members) + "}",
-        cpu=spare.system.boot_cpu.number,
-        disabled=True,
-    )
-    pmu = spare.events.find("trial").pmu_ctx.pmu
+def _open(spare: Machine, name: str, members: Sequence[str]) -> Event:
+    text, cpu = "{" + ",".join(members) + "}", spare.system.boot_cpu.number
+    direct.call(spare, "event.open", name=name, event=text, cpu=cpu, pinned=True)
+    return spare.events.find(name)
+
+
+def _close_all(spare: Machine) -> None:
     for name in list(spare.events.items):
         direct.call(spare, "event.close", name=name)
-    return pmu
+
+
+def _fits(spare: Machine, members: Sequence[str], already: Sequence[Group]) -> bool:
+    """Whether a group would get on the counters that others' pinned groups leave."""
+    try:
+        for index, other in enumerate(already):
+            _open(spare, f"other{index}", other.members)
+        return _open(spare, "trial", members).oncpu is not None
+    except Refusal:
+        return False
+    finally:
+        _close_all(spare)
 
 
 def usable_groups(
@@ -56,7 +65,8 @@ def usable_groups(
     for specs in (specs for text in lists for specs in parse_events(text)):
         members = tuple(map(_unpinned_text, specs))
         try:
-            pmu = _open_and_close(spare, members)
+            pmu = _open(spare, "trial", members).pmu_ctx.pmu
+            _close_all(spare)
         except Refusal as refusal:
             if not (skip_missing and refusal.errno == "ENOENT"):
                 raise BadInput(f"cannot open {','.join(members)}: {refusal.message}") from None
@@ -66,7 +76,7 @@ def usable_groups(
     return groups, missing
 
 
-def packed(spare: Machine, groups: Sequence[Group]) -> list[Group]:
+def packed(spare: Machine, groups: Sequence[Group], already: Sequence[Group]) -> list[Group]:
     """Join groups of one PMU while they fit, and then software to hardware, if that is one group.
 
     Software events that joined one of several hardware groups would count only during its turns.
@@ -78,11 +88,8 @@ def packed(spare: Machine, groups: Sequence[Group]) -> list[Group]:
             rides_along = group.pmu.context == "software" and (
                 host.pmu.context == "software" or hardware == [host]
             )
-            if host.pinned == group.pinned and (host.pmu is group.pmu or rides_along):
-                try:
-                    _open_and_close(spare, host.members + group.members)
-                except Refusal:
-                    continue
+            suits = host.pinned == group.pinned and (host.pmu is group.pmu or rides_along)
+            if suits and _fits(spare, host.members + group.members, already):
                 result[position] = host._replace(members=host.members + group.members)
                 break
         else:

@@ -1,6 +1,5 @@
 """What a policy costs over the span asked for, and what it gives up."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from fractions import Fraction
 from statistics import fmean
 from typing import Any, cast
 
-from perfd.core.rotation import ROTATION_NS
 from perfd.hardware.clock import SECOND
 from perfd.hardware.cpulist import format_cpu_list
 from perfd.hardware.ledger import Disturbance
@@ -71,34 +69,20 @@ class Outcome:
         return losses
 
 
-def _sweeps_to_run(question: Question, reads: int) -> int:
-    """Prefer a number that ends in step with the rotation timer, so that scaling it is exact."""
-    affordable = min(max(_READS_MAX // max(reads, 1), _SWEEPS_MIN), _SWEEPS_MAX)
-    if question.sweeps <= affordable:
-        return question.sweeps
-    in_step = ROTATION_NS // math.gcd(question.interval_ns, ROTATION_NS)
-    if in_step <= _SWEEPS_MAX:
-        return min(max(affordable // in_step, 1) * in_step, question.sweeps)
-    # Otherwise, long enough for the timer to have fired a fair number of times.
-    return min(max(affordable, 8 * ROTATION_NS // question.interval_ns), question.sweeps)
-
-
 def _scaled(ledger: LedgerView, factor: Fraction) -> LedgerView:
-    entries = cast(list[dict[str, Any]], ledger["entries"])
-    scaled = [dict(entry) for entry in entries]
+    """Scale what the sweeps caused. The machine's own interrupts were run for the whole span."""
+    entries = [dict(entry) for entry in cast(list[dict[str, Any]], ledger["entries"])]
     totals = {}
     for part, whole in (("figures", ledger["total"]), ("estimates", ledger["estimates"])):
-        for entry in scaled:
-            entry[part] = {
-                key: (2 * value * factor.numerator + factor.denominator) // (2 * factor.denominator)
-                for key, value in entry[part].items()
-            }
-        totals[part] = {key: sum(entry[part][key] for entry in scaled) for key in whole}
+        for entry in entries:
+            if entry["cause"] not in ("rotation", "overflow"):
+                entry[part] = {key: round(value * factor) for key, value in entry[part].items()}
+        totals[part] = {key: sum(entry[part][key] for entry in entries) for key in whole}
     return {
-        "entries": cast(list[Entry], scaled),
+        "entries": cast(list[Entry], entries),
         "total": cast(Any, totals["figures"]),
         "estimates": cast(Any, totals["estimates"]),
-        "now": int(ledger["now"] * factor),
+        "now": ledger["now"],
     }
 
 
@@ -124,16 +108,18 @@ def evaluate(
     if on_disturbance is not None:
         trial.machine.system.ledger.listeners.append(on_disturbance)
     reads = trial.reads
-    count = question.sweeps if in_full or emit else _sweeps_to_run(question, len(reads))
+    affordable = min(max(_READS_MAX // max(len(reads), 1), _SWEEPS_MIN), _SWEEPS_MAX)
+    count = question.sweeps if in_full or emit else min(affordable, question.sweeps)
     length_ns = skew_ns = 0
     for _ in range(count):
         times = trial.sweep()
         length_ns, skew_ns = length_ns + times.length_ns, skew_ns + times.skew_ns
         on_progress(Fraction(1, count))
+    trial.wait((question.sweeps - count) * question.interval_ns)
     ledger = _scaled(trial.ledger(), Fraction(question.sweeps, count))
     scenario = trial.scenario(f"{question.agent.name}, {policy}", ledger) if emit else None
     trial.machine.system.ledger.listeners.clear()
-    trial.wait_for_stragglers((question.sweeps - count) * question.interval_ns)
+    trial.look_again_at_starved()
 
     shares = [
         read.running / read.enabled

@@ -36,7 +36,7 @@ def _remote(question: Question) -> Plan:
 
 
 def _grouped(question: Question) -> Plan:
-    groups = packed(question.spare, question.groups)
+    groups = packed(question.spare, question.groups, question.already)
     return _remote(question)._replace(groups=groups, read_each_member=False)
 
 

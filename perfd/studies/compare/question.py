@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 
+from msgspec.structs import replace
+
 from perfd.errors import BadInput, quoted
 from perfd.hardware.clock import SECOND
 from perfd.hardware.cpulist import format_cpu_list, parse_cpu_list
@@ -64,6 +66,8 @@ class Question:
 def pose(agent: Agent, description: Description, options: Options) -> Question:
     spare = Machine(description)
     cpus, assumptions = spare.system.cpus, []
+    if agent.policy_in_vm is not None and description.preset == "cloud-guest":
+        agent = replace(agent, policy=agent.policy_in_vm)
 
     def online_among(text: str) -> list[int]:
         return [number for number in parse_cpu_list(text, len(cpus) - 1) if cpus[number].online]
@@ -94,9 +98,11 @@ def pose(agent: Agent, description: Description, options: Options) -> Question:
         assumptions.append(f"The agent's thread lives on CPU {home}. Say otherwise with --caller.")
     else:
         raise BadInput("every CPU is isolated, so say where the agent runs with --caller")
-    mask = housekeeping if isolated else None
+    mask = housekeeping if isolated and housekeeping else None
     if options.mask is not None:
         mask = online_among(options.mask)
+        if not mask:
+            raise BadInput("--mask names no online CPU")
 
     containers = _place_containers(agent, spare, options, assumptions)
     already, guest_groups = (
@@ -147,8 +153,8 @@ def _place_containers(
     for cpu, running_on in zip(sorted(free), cycle(spread.values())):
         running_on.append(cpu)
     if spread:
+        where = "are dealt out over the busy CPUs, and stay there" if free else "are all asleep"
         assumptions.append(
-            f"{count} containers are dealt out over the busy CPUs, and stay there. "
-            "Say otherwise with --containers or --container."
+            f"{count} containers {where}. Say otherwise with --containers or --container."
         )
     return spread | containers

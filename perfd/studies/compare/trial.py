@@ -94,9 +94,13 @@ class Trial:
                 self._do("task.move", name=tasks[cpu], cgroup=name)
 
     def _homes(self, pmu_name: str, cpus: list[int]) -> list[int]:
+        """Where a PMU's events for `cpus` live. A shared counter is opened once in a domain."""
         system = self.machine.system
-        cpumask = system.cpumask(system.pmus[pmu_name])
-        return cpus if cpumask is None else sorted(set(cpumask) & set(cpus))
+        pmu = system.pmus[pmu_name]
+        if (scope := pmu.shared_within) is None:
+            return cpus
+        firsts = {system.cpus[cpu].domain(scope): system.cpus[cpu] for cpu in reversed(cpus)}
+        return sorted(system.home_of(pmu, cpu).number for cpu in firsts.values())
 
     def _open_others_events(self) -> None:
         for index, group in enumerate(self._question.already):
@@ -108,9 +112,10 @@ class Trial:
         question, plan = self._question, self._plan
         per_container = question.agent.per == "container"
         targets = [{"cgroup": name} for name in question.containers] if per_container else [{}]
+        homes = [self._homes(group.pmu.name, list(plan.cpus)) for group in plan.groups]
         for number, target in enumerate(targets):
             for index, group in enumerate(plan.groups):
-                for cpu in self._homes(group.pmu.name, list(plan.cpus)):
+                for cpu in homes[index]:
                     name = f"g{index}.{number}@{cpu}"
                     flags = {"pinned": True} if group.pinned else {}
                     opened = self._do(
@@ -183,12 +188,14 @@ class Trial:
     def ledger(self) -> LedgerView:
         return cast(LedgerView, direct.call(self.machine, "stats.ledger"))
 
-    def wait_for_stragglers(self, ns: int) -> None:
-        """A few sweeps can end before an event's first turn: give it the rest of the span."""
-        waiting = [read for read in self.reads if read.starved and not read.in_error]
-        if waiting and ns:
-            self._do("clock.advance", ns=ns)
-            for read in waiting:
+    def wait(self, ns: int) -> None:
+        """Let time pass with no sweeps, so that even a rare interrupt is counted."""
+        self._do("clock.advance", ns=ns)
+
+    def look_again_at_starved(self) -> None:
+        """A few sweeps can end before an event's first turn."""
+        for read in self.reads:
+            if read.starved:
                 self._read(read, read.cpu)
 
     def lost_guest_counters(self) -> Iterator[tuple[str, int]]:

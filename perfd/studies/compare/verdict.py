@@ -63,7 +63,8 @@ def _shortfall(outcome: Outcome, fullest: Outcome) -> list[str]:
 
 
 def decide(question: Question, outcomes: Sequence[Outcome], aim: Aim) -> Verdict:
-    ranked = sorted(outcomes, key=lambda outcome: score(question, outcome, aim))
+    # Collecting nothing is always cheapest, and is no answer.
+    ranked = sorted(outcomes, key=lambda each: (not each.series, score(question, each, aim)))
     winner = ranked[0]
     fullest = max(ranked, key=lambda outcome: (outcome.series, outcome.counted_share))
     best_complete = next(each for each in ranked if not _shortfall(each, fullest))

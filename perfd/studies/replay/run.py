@@ -13,7 +13,7 @@ from perfd.studies.replay.logfile import open_log, read_lines
 from perfd.studies.replay.notes import Note, Notes
 from perfd.studies.replay.player import Player
 from perfd.studies.replay.program import Program
-from perfd.studies.replay.scaling import Survey, repeating
+from perfd.studies.replay.scaling import Survey, renumbered, repeating
 from perfd.studies.replay.strace import StraceReader
 from perfd.studies.replay.threads import Cpus
 from perfd_client.shapes import CpuInfo, LedgerView, Stats
@@ -65,11 +65,16 @@ def replay_log(
     with open_log(source, rereadable=scale) as file:
         if scale:
             survey, start = Survey(), file.tell()
-            _follow(source, file, cpus, survey.see, Notes(), advance)
+            online = sorted(cpus.online)
+            if online[-1] >= len(online):
+                statements.append("The log's CPU n is taken to be this machine's nth online CPU.")
+            targets = [online.index(cpu) for cpu in cpus.targets]
+            cpus = Cpus(frozenset(range(len(online))), online.index(cpus.caller), targets)
+            _follow(source, file, cpus, renumbered(online, survey.see), Notes(), advance)
             file.seek(start)
-            pattern = survey.pattern(cpus.online)
+            pattern = survey.pattern(frozenset(online))
             statements.append(pattern.statement)
-            emit = repeating(pattern, emit)
+            emit = renumbered(online, repeating(pattern, emit))
         reader = _follow(source, file, cpus, emit, notes, advance)
     if not reader.has_times:
         statements.append("The log has no times, so none passes: nothing rotates or overflows.")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from perfd.errors import BadInput
 from perfd.hardware.cpulist import format_cpu_list
-from perfd.studies.replay.actions import Action, Caller, Move, Open, Sink, Use
+from perfd.studies.replay.actions import Action, Caller, Move, Open, Run, Sink, Use
 
 
 class Pattern(NamedTuple):
@@ -74,3 +74,19 @@ def repeating(pattern: Pattern, emit: Sink) -> Sink:
                 emit(copy)
 
     return repeat
+
+
+def renumbered(online: Sequence[int], emit: Sink) -> Sink:
+    """Take the log's CPU n for the nth that is online, since the log's own may be offline here."""
+
+    def renumber(action: Action) -> None:
+        if isinstance(action, Run | Move):
+            action = action._replace(cpu=online[action.cpu])
+        elif isinstance(action, Open | Use):
+            action = action._replace(
+                cpu=None if action.cpu is None else online[action.cpu],
+                caller=action.caller._replace(cpu=online[action.caller.cpu]),
+            )
+        emit(action)
+
+    return renumber
