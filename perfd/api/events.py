@@ -51,7 +51,7 @@ class OpenArguments(Strict):
     caller: Caller = None
 
 
-class EventArguments(Strict):
+class EventArguments(Strict, gc=False):
     name: Annotated[Name, doc("The event.")]
     caller: Caller = None
 
@@ -83,7 +83,7 @@ class Paused(Struct):
     xcalls: XCalls
 
 
-class Reading(Struct):
+class Reading(Struct, gc=False):
     value: Annotated[int, doc("The count, modulo 2⁶⁴.")]
     enabled: _Enabled
     running: _Running
@@ -105,20 +105,15 @@ class EventInfo(Struct):
 
 def _target(request: Request, args: EventArguments) -> Event:
     request.call_from(args.caller)
-    return _open_event(request, args.name, "name")
-
-
-def _open_event(request: Request, name: str, argument: str) -> Event:
-    event = request.machine.events.find(name, argument)
-    if event.closed:
-        raise Refusal("ENOENT", f"{argument}: event {quoted(name)} is being closed")
+    event = request.machine.events.items.get(args.name)
+    if event is None or event.closed:
+        raise _not_open(request, args.name, "name")
     return event
 
 
-def _reading(request: Request, value: int, enabled: int, running: int) -> Reading:
-    return Reading(
-        value & COUNTER_MASK, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls
-    )
+def _not_open(request: Request, name: str, argument: str) -> Refusal:
+    request.machine.events.find(name, argument)
+    return Refusal("ENOENT", f"{argument}: event {quoted(name)} is being closed")
 
 
 @method(
@@ -145,7 +140,9 @@ def open_(request: Request, args: OpenArguments) -> Steps[Opened]:
         raise Refusal(refusal.errno, f"event: {refusal.message}") from None
     if more:
         raise Refusal("EINVAL", "event: open one event, or one {group}, at a time")
-    leader = None if args.group is None else _open_event(request, args.group, "group")
+    leader = None if args.group is None else machine.events.items.get(args.group)
+    if args.group is not None and (leader is None or leader.closed):
+        raise _not_open(request, args.group, "group")
     first = yield from _open_one(request, args, args.name, members[0], leader)
     opened = [first]
     if len(members) > 1:
@@ -260,7 +257,10 @@ _IN_ERROR = "the event is in error, where Linux returns end-of-file"
 @method("event.read", ENODATA=_IN_ERROR)
 def read_(request: Request, args: EventArguments) -> Steps[Reading]:
     """Read an event, summed over its inherited copies: `read(2)`."""
-    return _reading(request, *(yield from read.read(request, _target(request, args))))
+    value, enabled, running = yield from read.read(request, _target(request, args))
+    return Reading(
+        value & COUNTER_MASK, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls
+    )
 
 
 @method("event.read_group", ENODATA=_IN_ERROR, ECHILD="a child has an older shape of the group")
@@ -280,7 +280,8 @@ def read_group(request: Request, args: EventArguments) -> Steps[GroupReading]:
 def read_local(request: Request, args: EventArguments) -> Reading:
     """Read with no lock and no cross-call, as BPF does: `perf_event_read_local`."""
     event = _target(request, args)
-    return _reading(request, *read.read_local(request.cpu, event))
+    value, enabled, running = (each & COUNTER_MASK for each in read.read_local(request.cpu, event))
+    return Reading(value, enabled, running, [])
 
 
 @method("event.info")

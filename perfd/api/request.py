@@ -20,7 +20,7 @@ class Request(Operation):
 
     def __init__(self, machine: Machine, method: Method, args: Struct, owner: Owner) -> None:
         system = machine.system
-        super().__init__(system.dispatcher, system.boot_cpu, method.name)
+        Operation.__init__(self, system.dispatcher, system.boot_cpu, method.name)
         self.machine = machine
         self.args = args
         self.owner = owner
@@ -29,5 +29,5 @@ class Request(Operation):
         self.steps = method.handler(self, args)
 
     def call_from(self, caller: int | None) -> None:
-        if caller is not None:
+        if caller is not None and caller != self.cpu.number:
             self.cpu = self.machine.online_cpu(caller, "caller")

@@ -93,6 +93,16 @@ def lock_context(op: Operation, ctx: Context) -> Steps[Mutex]:
     return ctx.mutex.acquire(op)
 
 
+def try_lock_context_of(op: Operation, event: Event) -> Mutex | None:
+    """The usual case, for paths so short that the generators below would be most of their cost."""
+    mutex = event.ctx.mutex
+    if mutex.holder is not None or event.closed:
+        return None
+    mutex.holder = op
+    op.locks += 1
+    return mutex
+
+
 def lock_context_of(op: Operation, event: Event) -> Steps[Mutex]:
     """`perf_event_ctx_lock`: hotplug can move the event to another context while we wait."""
     while True:

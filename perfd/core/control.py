@@ -54,7 +54,8 @@ def disable(op: Operation, event: Event) -> Steps[None]:
 
 def reset(op: Operation, event: Event) -> Steps[None]:
     """Zero the count. The times stay, and so do the counts of children that have exited."""
-    yield from refresh(op, event)
+    if call := refresh(op, event):
+        yield call
     event.discarded, event.count = event.count, 0
 
 

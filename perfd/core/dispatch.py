@@ -4,21 +4,22 @@ A machine's history is the order of two kinds of step: `start` an operation, and
 mailbox. Whoever drives the dispatcher picks that order; everything else follows from it.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import cast
 
 from perfd.core.context import CpuContext
 from perfd.core.operation import CrossCall, Operation
 from perfd.errors import Refusal
 from perfd.hardware.ledger import Ledger
 
+Letter = tuple[Operation, CrossCall]
+
 
 class Dispatcher:
     def __init__(self, cpus: list[CpuContext], ledger: Ledger) -> None:
         self.ledger = ledger
         #: Only CPUs with mail have an entry.
-        self.mailboxes: dict[CpuContext, list[Operation]] = {}
+        self.mailboxes: dict[CpuContext, list[Letter]] = {}
         #: Operations that have ended, for the driver to collect.
         self.finished: deque[Operation] = deque()
         #: Told of each CPU whose mailbox stops being empty.
@@ -31,8 +32,9 @@ class Dispatcher:
         self._cpus = cpus
         #: Not empty only while a step is paused. `run` must finish it before any other begins.
         self.runnable: deque[tuple[Operation, object]] = deque()
-        # A CPU has one synchronous call in flight, at the head of its line.
-        self._outgoing: dict[CpuContext, deque[Operation]] = {}
+        # A CPU has one synchronous call in flight at most, and any others wait behind it.
+        self._in_flight: dict[CpuContext, Operation] = {}
+        self._behind: defaultdict[CpuContext, deque[Letter]] = defaultdict(deque)
 
     def start(self, op: Operation) -> None:
         if self._resume(op, None) and self.runnable:
@@ -40,11 +42,14 @@ class Dispatcher:
 
     def serve(self, cpu: CpuContext) -> None:
         """Run every function queued for a CPU, oldest first, then let their callers go on."""
-        for op in self.mailboxes.pop(cpu):
-            self.runnable.append((op, cpu.run_in_host(cast(CrossCall, op.waits_for).function)))
+        runnable = self.runnable
+        for op, call in self.mailboxes.pop(cpu):
+            runnable.append((op, cpu.run_in_host(call.function)))
             self.calls_served += 1
-            self._outgoing[op.cpu].popleft()
-            self._send_next(op.cpu)
+            if line := self._behind.get(op.cpu):
+                self._send_next(op.cpu, line)
+            else:
+                del self._in_flight[op.cpu]
         self.run()
 
     def release(self, cpu: CpuContext) -> None:
@@ -64,7 +69,7 @@ class Dispatcher:
 
     def ahead_of(self, op: Operation) -> Operation | None:
         """The operation whose call must return before this one's can be sent."""
-        head = self._outgoing[op.cpu][0]
+        head = self._in_flight[op.cpu]
         return None if head is op else head
 
     def _resume(self, op: Operation, value: object) -> bool:
@@ -88,35 +93,34 @@ class Dispatcher:
         else:
             op.waits_for = wait
             if type(wait) is CrossCall:
-                line = self._outgoing.get(op.cpu)
-                if line is None:
-                    line = self._outgoing[op.cpu] = deque()
-                line.append(op)
-                if len(line) == 1:
-                    self._send_next(op.cpu)
+                if op.cpu in self._in_flight:
+                    self._behind[op.cpu].append((op, wait))
+                else:
+                    self._send(op, wait)
             return True
         op.waits_for = None
         self.finished.append(op)
         return True
 
-    def _send_next(self, sender: CpuContext) -> None:
-        line = self._outgoing[sender]
+    def _send_next(self, sender: CpuContext, line: deque[Letter]) -> None:
+        del self._in_flight[sender]
         while line:
-            op = line[0]
-            target = cast(CrossCall, op.waits_for).target
-            if target.online:
-                self._enqueue(op, target)
+            op, call = line.popleft()
+            if call.target.online:
+                self._send(op, call)
                 return
-            self.wake(line.popleft())
+            self.wake(op)
 
-    def _enqueue(self, op: Operation, target: CpuContext) -> None:
+    def _send(self, op: Operation, call: CrossCall) -> None:
         """Only the first call signals: the CPU drains its whole queue, so the rest ride along."""
+        target = call.target
+        self._in_flight[op.cpu] = op
         self.calls_sent += 1
         op.xcalls.append(target.number)
         mailbox = self.mailboxes.get(target)
         op.elapsed_ns += self.ledger.cross_call(op.cpu, target, op.cause, mailbox is None)
         if mailbox is None:
-            self.mailboxes[target] = [op]
+            self.mailboxes[target] = [(op, call)]
             self.signal(target)
         else:
-            mailbox.append(op)
+            mailbox.append((op, call))

@@ -58,7 +58,7 @@ def _event_problems(event: Event) -> Iterator[str]:
 
 def _dispatch_problems(system: System) -> Iterator[str]:
     dispatcher = system.dispatcher
-    queued = [op for mailbox in dispatcher.mailboxes.values() for op in mailbox]
+    queued = [op for mailbox in dispatcher.mailboxes.values() for op, _ in mailbox]
     if dispatcher.calls_sent != dispatcher.calls_served + len(queued):
         yield (
             f"{dispatcher.calls_sent} cross-calls were sent, but {dispatcher.calls_served} "

@@ -1,6 +1,8 @@
 """Reading counts, and deciding whether that takes a cross-call."""
 
-from perfd.core.calls import lock_children, lock_context_of
+from functools import partial
+
+from perfd.core.calls import lock_children, lock_context_of, try_lock_context_of
 from perfd.core.context import CpuContext
 from perfd.core.event import ERROR, INACTIVE, READ_ACTIVE_PKG, READ_ANY_CPU, READ_SCOPE, Event
 from perfd.core.operation import BREATHER, CrossCall, Operation, Steps
@@ -23,76 +25,87 @@ def readable_from(caller: CpuContext, event: Event, home: CpuContext) -> bool:
     return False
 
 
-def _refresh_here(event: Event, cpu: CpuContext, with_siblings: bool) -> None:
+def _refresh_here(event: Event, with_siblings: bool, on_counter: bool, cpu: CpuContext) -> None:
     ctx = event.ctx
+    if on_counter and ctx.task is not None and cpu.task_ctx is not ctx:
+        # Its task has left this CPU, and had its counts folded in as it went.
+        return
     ctx.update_time_for(event, cpu)
-    for member in (event, *event.siblings) if with_siblings else (event,):
-        member.update_times()
-        if event.oncpu is not None and member.oncpu is not None:
-            member.pmu.read(member, member.oncpu)
+    event.update_times()
+    if event.oncpu is not None:
+        event.pmu.read(event, event.oncpu)
+    if with_siblings:
+        for sibling in event.siblings:
+            sibling.update_times()
+            if event.oncpu is not None and sibling.oncpu is not None:
+                sibling.pmu.read(sibling, sibling.oncpu)
 
 
-def refresh(op: Operation, event: Event, with_siblings: bool = False) -> Steps[None]:
-    """Bring an event's count and times up to date (`perf_event_read`)."""
-    home = event.oncpu
+def refresh(op: Operation, event: Event, with_siblings: bool = False) -> CrossCall | None:
+    """`perf_event_read`: bring the count and times up to date, or return the call that will.
+
+    It is no generator, since most reads need no call and a generator would double their cost.
+    """
+    home, caller = event.oncpu, op.cpu
     if home is None:
         if event.state is INACTIVE:
-            _refresh_here(event, op.cpu, with_siblings)
-        return
-
-    def read_counter(cpu: CpuContext) -> None:
-        # A task that has left this CPU had its counts folded in as it went.
-        if event.ctx.task is None or cpu.task_ctx is event.ctx:
-            _refresh_here(event, cpu, with_siblings)
-
-    if readable_from(op.cpu, event, home):
-        if home is not op.cpu:
-            op.dispatcher.ledger.avoided(home, op.cause)
-        read_counter(op.cpu)
-    else:
-        yield CrossCall(home, read_counter)
+            _refresh_here(event, with_siblings, False, caller)
+        return None
+    if home is not caller:
+        if not readable_from(caller, event, home):
+            return CrossCall(home, partial(_refresh_here, event, with_siblings, True))
+        op.dispatcher.ledger.avoided(home, op.cause)
+    _refresh_here(event, with_siblings, True, caller)
+    return None
 
 
-def _refuse_in_error(event: Event) -> None:
-    if event.state is ERROR:
-        raise Refusal("ENODATA", "the event is pinned and found no counter; enable it to try again")
+def _in_error() -> Refusal:
+    return Refusal("ENODATA", "the event is pinned and found no counter; enable it to try again")
 
 
 def read(op: Operation, event: Event) -> Steps[tuple[int, int, int]]:
     """Count, enabled time and running time, summed over inherited copies (`read(2)`)."""
-    with (yield from lock_context_of(op, event)):
-        _refuse_in_error(event)
-        if event.child_mutex is None:
-            yield from refresh(op, event)
-            return event.count, event.enabled, event.running
-        with (yield from lock_children(op, event)):
-            count, enabled, running = event.exited_totals
-            for copy in (event, *event.children):
-                yield from refresh(op, copy)
-                count += copy.count
-                enabled += copy.enabled
-                running += copy.running
-                yield BREATHER
-            return count, enabled, running
+    mutex = try_lock_context_of(op, event) or (yield from lock_context_of(op, event))
+    try:
+        if event.state is ERROR:
+            raise _in_error()
+        if event.child_mutex is not None:
+            return (yield from _read_family(op, event))
+        if call := refresh(op, event):
+            yield call
+        return event.count, event.enabled, event.running
+    finally:
+        mutex.release()
+
+
+def _read_family(op: Operation, event: Event) -> Steps[tuple[int, int, int]]:
+    with (yield from lock_children(op, event)):
+        count, enabled, running = event.exited_totals
+        for copy in (event, *event.children):
+            yield refresh(op, copy) or BREATHER
+            count += copy.count
+            enabled += copy.enabled
+            running += copy.running
+        return count, enabled, running
 
 
 def read_group(op: Operation, event: Event) -> Steps[tuple[list[int], int, int]]:
     """Every member's count, and the leader's times (`read(2)` with `PERF_FORMAT_GROUP`)."""
     with (yield from lock_context_of(op, event)):
-        _refuse_in_error(event)
+        if event.state is ERROR:
+            raise _in_error()
         leader = event.leader
         with (yield from lock_children(op, leader)):
             counts = [0] * (1 + len(leader.siblings))
             _, enabled, running = leader.exited_totals
             for copy in (leader, *leader.children):
-                yield from refresh(op, copy, with_siblings=True)
+                yield refresh(op, copy, with_siblings=True) or BREATHER
                 if (copy.generation, len(copy.siblings)) != (leader.generation, len(counts) - 1):
                     raise Refusal("ECHILD", "a child task has an older shape of this group")
                 enabled += copy.enabled
                 running += copy.running
                 for position, member in enumerate((copy, *copy.siblings)):
                     counts[position] += member.count + member.exited_totals[0]
-                yield BREATHER
             return counts, enabled, running
 
 

@@ -22,8 +22,10 @@ from perfd.daemon.framing import (
     decode_call,
     encode_failure,
     encode_notification,
+    encode_outcome,
     encode_reply,
     open_envelope,
+    open_odd_envelope,
 )
 from perfd.daemon.session import LOGIN, Session
 from perfd.errors import Refusal
@@ -36,6 +38,8 @@ OUTBOX_BYTES_MAX = 8 * 1024 * 1024
 NOTIFICATION_BACKLOG_BYTES_MAX = 1024 * 1024
 LOGIN_SECONDS = 10
 _RECEIVE_BYTES = 64 * 1024
+_WRITE_BYTES = 4096
+_PATIENCE_SECONDS = 0.001
 _LINGER_SECONDS = 1
 
 
@@ -55,7 +59,7 @@ class Connection:
         self._outbox = bytearray()
         #: The id of the request that is under way on a machine.
         self._awaited: int | None = None
-        self._input_ended = False
+        self._input_ended = self._reader_stalled = self._send_pending = False
         self._broken = False
         self._closed = False
         self._leftovers = Doorbell()
@@ -89,8 +93,12 @@ class Connection:
         self._leftovers.ring()
 
     async def _read(self) -> None:
+        just_woken = False
         while True:
-            await trio.lowlevel.wait_readable(self._socket)
+            # After a stall the next request is often there already, and a wait costs a whole pass.
+            if not just_woken:
+                await trio.lowlevel.wait_readable(self._socket)
+            just_woken = False
             if self._input_ended:
                 return
             try:
@@ -105,13 +113,25 @@ class Connection:
             self._slice.begin()
             self._framer.feed(data)
             self._work()
-            while len(self._framer.backlog) > MESSAGE_BYTES_MAX:
+            while not self._should_read():
+                self._reader_stalled = True
                 await self._room_to_read.wait()
+                self._reader_stalled, just_woken = False, True
+
+    def _should_read(self) -> bool:
+        """While a request is under way there is no hurry, unless a hang-up would end a hold."""
+        if self._awaited is not None and not self._session.holds_a_cpu():
+            return False
+        return len(self._framer.backlog) <= MESSAGE_BYTES_MAX
 
     async def _finish_leftovers(self) -> None:
         while True:
             await self._leftovers.wait()
+            if self._send_pending and self._awaited is not None:
+                with trio.move_on_after(_PATIENCE_SECONDS):
+                    await self._leftovers.wait()
             self._slice.begin()
+            self._send_pending = False
             self._work()
             self._flush()
             if self._outbox:
@@ -128,42 +148,47 @@ class Connection:
 
     def _work(self) -> None:
         """Run requests, in order, until one has to wait."""
+        framer, outbox, expired = self._framer, self._outbox, self._slice.expired
         caught_up = self._broken
         try:
-            while self._awaited is None and not caught_up and len(self._outbox) < OUTBOX_BYTES_MAX:
-                if (frame := self._framer.next_frame()) is None:
-                    caught_up = True
-                    break
-                self._handle(frame)
-                if self._slice.expired():
+            while self._awaited is None and not caught_up:
+                if len(outbox) >= _WRITE_BYTES:
+                    # The client can read these while we do the rest.
+                    self._flush()
+                    if len(outbox) >= OUTBOX_BYTES_MAX:
+                        break
+                if expired():
                     self._leftovers.ring()
                     break
+                if (frame := framer.next_frame()) is None:
+                    caught_up = True
+                else:
+                    self._handle(frame)
         except Hangup as broken:
             self._log.warning("hung_up", reason=str(broken.refusal))
-            self._outbox += encode_failure(broken.request_id, broken.refusal)
+            outbox += encode_failure(broken.request_id, broken.refusal)
             caught_up = self._broken = self._input_ended = True
         except Exception:
             self._log.exception("connection_failed")
             self._scope.cancel()
             return
-        self._room_to_read.ring()
+        if self._reader_stalled and self._should_read():
+            self._room_to_read.ring()
         if self._awaited is None:
             self._flush()
-            if caught_up and self._input_ended and not self._outbox:
+            if caught_up and self._input_ended and not outbox:
                 self._scope.cancel()
-            return
-        if self._input_ended:
+        elif self._input_ended:
             # It can never release them now, and may be waiting for somebody who waits for them.
             self._session.end_holds()
-        if self._outbox:
-            # The wait is usually short, and one write for many replies is far cheaper.
-            self._leftovers.ring()
 
     def _handle(self, frame: bytearray) -> None:
-        envelope = open_envelope(frame)
-        if envelope is None:
-            return
-        request_id, name, params = envelope
+        try:
+            _, request_id, name, params = open_envelope(frame)
+        except (ValueError, RecursionError):
+            if (envelope := open_odd_envelope(frame)) is None:
+                return
+            request_id, name, params = envelope
         session = self._session
         try:
             if not session.logged_in and name != LOGIN:
@@ -172,20 +197,26 @@ class Connection:
             if method.handler is None:
                 self._outbox += encode_reply(request_id, session.answer(name, args))
                 self._scope.deadline = math.inf
-            elif request := session.machine.submit(method, args, session.owner, self._on_done):
-                self._reply(request_id, request)
-            else:
-                self._awaited = request_id
+                return
+            machine = session.current or session.machine
+            request = machine.submit(method, args, session.owner, self._on_done)
         except Refusal as refusal:
             if not session.logged_in:
                 raise Hangup(refusal, frame) from None
             self._outbox += encode_failure(request_id, refusal)
+            return
+        if request is not None:
+            self._outbox += encode_outcome(request_id, request)
+            return
+        self._awaited = request_id
+        if self._outbox:
+            self._send_if_kept_waiting()
 
-    def _reply(self, request_id: int, request: Request) -> None:
-        if request.refusal is None:
-            self._outbox += encode_reply(request_id, request.result)
-        else:
-            self._outbox += encode_failure(request_id, request.refusal)
+    def _send_if_kept_waiting(self) -> None:
+        """One write for many replies is far cheaper, but a long wait must not hold them back."""
+        if not self._send_pending:
+            self._send_pending = True
+            self._leftovers.ring()
 
     def _on_done(self, request: Request) -> None:
         request_id, self._awaited = self._awaited, None
@@ -193,11 +224,8 @@ class Connection:
             self._session.end()
             return
         assert request_id is not None
-        self._reply(request_id, request)
-        if self._slice.expired():
-            self._leftovers.ring()
-        else:
-            self._work()
+        self._outbox += encode_outcome(request_id, request)
+        self._work()
 
     def _notify(self, topic: str, notice: object) -> None:
         if self._missed or len(self._outbox) > NOTIFICATION_BACKLOG_BYTES_MAX:

@@ -1,7 +1,7 @@
 """MessagePack-RPC with no I/O: bytes in, requests out."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any, Literal
 
 import msgpack
@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from perfd.api import METHODS, Method, find_method
+from perfd.core.operation import Operation
 from perfd.errors import Refusal
 from perfd.machine.checking import DEPTH_MAX, check
 
@@ -16,7 +17,8 @@ MESSAGE_BYTES_MAX = 512 * 1024
 
 REQUEST, REPLY, NOTIFICATION = 0, 1, 2
 
-_decode_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, str, Raw]).decode
+#: A request's type, id, method and parameters.
+open_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, str, Raw]).decode
 _decode_bytes_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, bytes, Raw]).decode
 _decode_notification = msgspec.msgpack.Decoder(tuple[Literal[2], Raw, Raw]).decode
 _encode = msgspec.msgpack.Encoder().encode
@@ -90,12 +92,8 @@ def _not_rpc(head: bytearray) -> Hangup:
     return Hangup(Refusal("EPROTO", problem), head)
 
 
-def open_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:
-    """A request's id, method and parameters; None for a client's own notification."""
-    try:
-        return _decode_envelope(frame)[1:]
-    except (ValueError, RecursionError):
-        pass
+def open_odd_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:
+    """For what `open_envelope` rejects: a method's name as bytes, or None for a notification."""
     with suppress(ValueError, RecursionError):
         _, request_id, name, params = _decode_bytes_envelope(frame)
         return request_id, name.decode(errors="replace"), params
@@ -105,17 +103,20 @@ def open_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:
     raise _not_rpc(frame)
 
 
-@cache
-def _strict_decoder(name: str) -> msgspec.msgpack.Decoder[Any]:
-    return msgspec.msgpack.Decoder(tuple[METHODS[name].arguments])  # type: ignore[misc]
+_strict_decoders: dict[str, tuple[Method, Callable[[Raw], Any]]] = {
+    name: (method, msgspec.msgpack.Decoder(tuple[method.arguments]).decode)  # type: ignore[name-defined]
+    for name, method in METHODS.items()
+}
 
 
 def decode_call(name: str, params: Raw) -> tuple[Method, Struct]:
-    method = find_method(name)
     try:
-        return method, _strict_decoder(name).decode(params)[0]
-    except (ValueError, RecursionError):
-        return method, check(_lenient_arguments(params), method.arguments)
+        method, decode = _strict_decoders[name]
+        return method, decode(params)[0]
+    except (KeyError, ValueError, RecursionError):
+        pass
+    method = find_method(name)
+    return method, check(_lenient_arguments(params), method.arguments)
 
 
 def _lenient_arguments(params: Raw) -> object:
@@ -136,6 +137,12 @@ def _lenient_arguments(params: Raw) -> object:
 
 def encode_reply(request_id: int, result: Struct) -> bytes:
     return _encode((REPLY, request_id, None, result))
+
+
+def encode_outcome(request_id: int, op: Operation) -> bytes:
+    if op.refusal is not None:
+        return encode_failure(request_id, op.refusal)
+    return _encode((REPLY, request_id, None, op.result))
 
 
 def encode_notification(topic: str, notice: object) -> bytes:

@@ -44,7 +44,7 @@ class Session:
         self._token = token
         self._machines = machines
         self._count_connections = count_connections
-        self._current: RunningMachine | None = None
+        self.current: RunningMachine | None = None
         self._private: RunningMachine | None = None
         #: Named machines where it may own something.
         self._visited: dict[RunningMachine, None] = {}
@@ -54,8 +54,8 @@ class Session:
 
     @property
     def machine(self) -> RunningMachine:
-        if self._current is not None:
-            return self._current
+        if self.current is not None:
+            return self.current
         if DEFAULT_MACHINE not in self._machines.named:
             raise Refusal("ENODEV", "the default machine was destroyed; call machine.create")
         return self._turn_to(self._machines.named[DEFAULT_MACHINE])
@@ -63,9 +63,12 @@ class Session:
     def answer(self, method: str, args: Struct) -> Struct:
         return _HANDLERS[method](self, args)
 
+    def holds_a_cpu(self) -> bool:
+        return self.current is not None and self.current.is_held_by(self.owner)
+
     def end_holds(self) -> None:
-        if self._current is not None:
-            self._current.end_holds(self.owner)
+        if self.current is not None:
+            self.current.end_holds(self.owner)
 
     def end(self) -> None:
         self._leave_current()
@@ -81,10 +84,10 @@ class Session:
             self._private = None
 
     def _turn_to(self, running: RunningMachine, *, private: bool = False) -> RunningMachine:
-        if running is not self._current:
+        if running is not self.current:
             self.end_holds()
         self._leave_current()
-        self._current = running
+        self.current = running
         if private:
             self._private = running
         else:

@@ -54,7 +54,8 @@ class Machine:
         return cpus[number]
 
     def online_cpu(self, number: int, argument: str = "cpu") -> CpuContext:
-        cpu = self.cpu(number, argument)
+        cpus = self.system.cpus
+        cpu = cpus[number] if 0 <= number < len(cpus) else self.cpu(number, argument)
         if not cpu.online or cpu.dying:
             raise Refusal("EINVAL", f"{argument}: CPU {number} is offline")
         return cpu

@@ -104,8 +104,11 @@ class RunningMachine:
             self._chores.ring()
         return None
 
+    def is_held_by(self, owner: Owner) -> bool:
+        return self.machine is not None and owner in self._dispatcher.held.values()
+
     def end_holds(self, owner: Owner) -> None:
-        if self.machine is not None and owner in self._dispatcher.held.values():
+        if self.is_held_by(owner):
             self.submit(END_HOLDS, NoArguments(), owner, unheeded)
 
     def subscribe(
