@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint proto record clean
+.PHONY: demo test lint bench proto record clean
 
 demo: .venv/.installed
 	$(BIN)/perfd demo
@@ -14,6 +14,12 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# A few minutes, on a quiet Linux machine. Fails if a target is missed.
+bench: .venv/.installed-dev
+	$(BIN)/python -m compileall -q perfd clients/python
+	$(BIN)/python -m bench.speed
+	$(BIN)/python -m bench.bystander
 
 # Rewrites the schema, the method reference and the client's typed methods from perfd/api.
 proto: .venv/.installed-dev

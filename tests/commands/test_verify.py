@@ -13,6 +13,7 @@ from unittest.mock import Mock
 import pytest
 
 from perfd.errors import BadInput
+from perfd.machine.source import load_profile
 from perfd.studies.verify import abi, compare, interrupts, linux, placement
 from perfd.studies.verify.measure import Measurement, typical
 from perfd.studies.verify.operations import OPERATIONS
@@ -300,3 +301,18 @@ def test_the_running_kernel_takes_the_known_interrupts(nothing_left_behind):
     operations = json.loads(result.stdout)["operations"]
     measured = {each["name"]: round(each["measured"]) for each in operations}
     assert measured in (LINUX_INTERRUPTS, LINUX_7_3_INTERRUPTS)
+
+
+@on_linux
+def test_it_writes_a_profile_that_other_commands_take(pretend, monkeypatch, tmp_path):
+    pretend()
+    times = {"read": 7000, "read_local": 2000}
+    measured = [Measurement(LINUX_INTERRUPTS[o.name], times.get(o.name, 1)) for o in OPERATIONS]
+    monkeypatch.setattr(compare, "measure", lambda *arguments: measured)
+    perfd("verify", "--write-profile", tmp_path / "mine.yaml")
+    monkeypatch.undo()
+
+    profile = load_profile(str(tmp_path / "mine.yaml"))
+
+    assert (profile.call.ns, profile.round_trip.ns) == (2000, 5000)
+    assert "perfd verify" in profile.round_trip.source

@@ -1,0 +1,136 @@
+"""Clients that do as little as they can, so that it is the server that is measured."""
+
+import selectors
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import cycle, islice
+from statistics import median
+from time import perf_counter
+
+import msgpack
+import trio
+
+from perfd.api import direct, find_method
+from perfd.api.events import EventArguments
+from perfd.api.request import Request
+from perfd.daemon.process import wait_until_serving
+from perfd.machine.description import Description
+from perfd.machine.machine import Machine
+from perfd.smp.running import RunningMachine
+from perfd.smp.timeslice import TimeSlice
+
+IN_FLIGHT = 256
+
+
+def read_request(name: str) -> bytes:
+    return msgpack.packb([0, 1, "event.read", [{"name": name, "caller": 0}]])
+
+
+@contextmanager
+def peer_process(name: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as directory:
+        process = subprocess.Popen([sys.executable, "-m", "bench.peers", name, f"{directory}/sock"])
+        try:
+            wait_until_serving(f"unix:{directory}/sock", process)
+            yield f"unix:{directory}/sock"
+        finally:
+            process.kill()
+            process.wait()
+
+
+def _connect(address: str) -> socket.socket:
+    sock = socket.socket(socket.AF_UNIX)
+    sock.connect(address.removeprefix("unix:"))
+    return sock
+
+
+def _count_replies(unpacker: msgpack.Unpacker, data: bytes) -> int:
+    unpacker.feed(data)
+    errors = [reply[2] for reply in unpacker]
+    assert data and not any(errors), errors
+    return len(errors)
+
+
+def pipelined_rate(address: str, requests: Sequence[bytes], total: int) -> float:
+    """Requests a second, with `IN_FLIGHT` kept outstanding on one connection."""
+    stream, unpacker = islice(cycle(requests), total), msgpack.Unpacker(use_list=False)
+    with _connect(address) as sock:
+        started, answered, room = perf_counter(), 0, IN_FLIGHT
+        while answered < total:
+            sock.sendall(b"".join(islice(stream, room)))
+            room = _count_replies(unpacker, sock.recv(65536))
+            answered += room
+        return total / (perf_counter() - started)
+
+
+def median_latency(address: str, requests: Sequence[bytes], total: int) -> float:
+    """Seconds, one request at a time."""
+    unpacker, times = msgpack.Unpacker(use_list=False), []
+    with _connect(address) as sock:
+        for request in islice(cycle(requests), total):
+            started = perf_counter()
+            sock.sendall(request)
+            data = sock.recv(65536)
+            times.append(perf_counter() - started)
+            assert _count_replies(unpacker, data) == 1
+    return median(times)
+
+
+def many_connections_rate(address: str, request: bytes, connections: int, total: int) -> float:
+    """Requests a second over all connections, each with one in flight."""
+    unpacker = msgpack.Unpacker(use_list=False)
+    with ExitStack() as stack, selectors.DefaultSelector() as selector:
+        socks = [stack.enter_context(_connect(address)) for _ in range(connections)]
+        for sock in socks:
+            selector.register(sock, selectors.EVENT_READ, sock)
+            sock.sendall(request)
+            sock.recv(4096)
+        started, answered = perf_counter(), 0
+        for sock in socks:
+            sock.sendall(request)
+        while answered < total:
+            for key, _ in selector.select():
+                answered += _count_replies(unpacker, key.data.recv(4096))
+                key.data.sendall(request)
+        return answered / (perf_counter() - started)
+
+
+def in_process_rate(callers: int, calls_each: int) -> float:
+    """Remote reads a second, through the CPUs' trio tasks. Each caller reads the next CPU."""
+    machine, read = Machine(Description(cores=callers)), find_method("event.read")
+    for cpu in range(callers):
+        direct.call(machine, "event.open", name=str(cpu), event="hw/a/", cpu=cpu)
+    machine.system.ledger.reset()
+
+    async def main() -> float:
+        async with trio.open_nursery() as nursery:
+            running = RunningMachine(machine, nursery, TimeSlice(), print)
+            unfinished = set(range(callers))
+
+            def begin(cpu: int) -> None:
+                args, left = EventArguments(str((cpu + 1) % callers), cpu), iter(range(calls_each))
+
+                def again(_: Request | None = None) -> None:
+                    if next(left, None) is not None:
+                        running.submit(read, args, cpu, again)
+                        return
+                    unfinished.remove(cpu)
+                    if not unfinished:
+                        running.stop()
+
+                again()
+
+            started = perf_counter()
+            for cpu in range(callers):
+                begin(cpu)
+        return callers * calls_each / (perf_counter() - started)
+
+    rate = trio.run(main)
+    assert (
+        sum(each.xcalls for _, _, each in machine.system.ledger.entries()) == callers * calls_each
+    )
+    return rate

@@ -1,0 +1,255 @@
+"""Each row beside its peer, as the median of paired rounds. Exits 1 if a target is missed.
+
+`python -m bench.speed [ROW]...` runs only the rows named.
+"""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice, product
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from bench import drivers, peers
+from perfd.api import direct
+from perfd.daemon.process import DaemonProcess, daemon_process
+from perfd.daemon.service import allow_descriptors
+from perfd.machine.description import Description
+from perfd.machine.machine import Machine
+from perfd.report.terminal import show_table
+from perfd_client import Client
+from perfd_client.wire import Call, unwrap
+
+ROUNDS = 9
+PERFD = Path(sys.executable).with_name("perfd")
+Measure = Callable[[], float]
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    peer: str
+    figure: float
+    #: Such as ">= 1.5"; empty for a figure that is only reported.
+    target: str = ""
+
+    @property
+    def holds(self) -> bool:
+        if not self.target:
+            return True
+        sign, bound = self.target.split()
+        return self.figure >= float(bound) if sign == ">=" else self.figure <= float(bound)
+
+
+def paired(
+    work: str, ours: Measure, peer: Measure, unit: str, target: str = "", rounds: int = ROUNDS
+) -> Row:
+    """The two take turns to go first, so that drift in the machine favours neither."""
+    pairs = []
+    for number in range(rounds):
+        if number % 2:
+            theirs = peer()
+            pairs.append((ours(), theirs))
+        else:
+            pairs.append((ours(), peer()))
+    scale, digits = {"/s": (1, 0), " µs": (1e6, 1), " ms": (1e3, 0), " s": (1, 2)}[unit]
+    sides = (f"{median(side) * scale:,.{digits}f}{unit}" for side in zip(*pairs, strict=True))
+    return Row(work, next(sides), next(sides), median(one / other for one, other in pairs), target)
+
+
+def send_all(client: Client, calls: Iterator[Call]) -> None:
+    while batch := list(islice(calls, 2048)):
+        for reply in client.pipeline(batch):
+            unwrap(reply)
+
+
+@contextmanager
+def daemon_with_events(cpus: int) -> Iterator[tuple[DaemonProcess, list[bytes]]]:
+    """An event on each CPU, and CPU 0's requests to read them: the first is local."""
+    with daemon_process() as daemon, Client(daemon.address) as client:
+        client.machine_destroy("default")
+        client.machine_create(name="default", cores=cpus)
+        opens = (
+            ("event.open", {"name": f"e{cpu}", "event": "hw/a/", "cpu": cpu}) for cpu in range(cpus)
+        )
+        send_all(client, opens)
+        client.clock_advance(1000)
+        yield daemon, [drivers.read_request(f"e{cpu}") for cpu in range(cpus)]
+
+
+def over_a_socket() -> Iterator[Row]:
+    """Reads of one CPU stay in its task. Reads of 63 in turn each need a switch to another."""
+    with (
+        daemon_with_events(64) as (daemon, reads),
+        drivers.peer_process("aio") as aio,
+        drivers.peer_process("trio") as bare,
+    ):
+        local, remote, ours = reads[:1], reads[1:], daemon.address
+
+        def rate(address: str, requests: list[bytes]) -> Measure:
+            return lambda: drivers.pipelined_rate(address, requests, 20_000)
+
+        def latency(address: str, requests: list[bytes]) -> Measure:
+            return lambda: drivers.median_latency(address, requests, 3000)
+
+        for work, requests, peer, target in (
+            ("local reads, 256 in flight : aio-msgpack-rpc", local, aio, ">= 1.5"),
+            ("local reads, 256 in flight : bare trio", local, bare, ""),
+            ("remote reads, 256 in flight : aio-msgpack-rpc", remote[:1], aio, ">= 0.5"),
+            ("the same, of 63 CPUs in turn : aio-msgpack-rpc", remote, aio, ""),
+        ):
+            yield paired(work, rate(ours, requests), rate(peer, requests), "/s", target)
+        for work, requests, target in (
+            ("one local read's latency : bare trio", local, "<= 1.5"),
+            ("one remote read's latency : bare trio", remote[:1], "<= 2"),
+        ):
+            yield paired(work, latency(ours, requests), latency(bare, requests), " µs", target)
+
+
+def in_process() -> Iterator[Row]:
+    yield paired(
+        "64 callers' remote reads, in process : SimPy",
+        lambda: drivers.in_process_rate(64, 500),
+        lambda: peers.simpy_calls_per_second(64, 500),
+        "/s",
+        ">= 0.5",
+    )
+
+
+def many_cpus() -> Iterator[Row]:
+    with daemon_with_events(4096) as (big, all_reads), daemon_with_events(64) as (small, reads):
+        yield paired(
+            "remote reads on 4,096 CPUs : on 64",
+            lambda: drivers.pipelined_rate(big.address, all_reads[1:], 16_380),
+            lambda: drivers.pipelined_rate(small.address, reads[1:], 16_380),
+            "/s",
+            ">= 0.67",
+        )
+
+
+def many_connections() -> Iterator[Row]:
+    allow_descriptors(1000)
+    with daemon_with_events(8) as (daemon, reads):
+        yield paired(
+            "local reads from 1,000 connections : from 10",
+            lambda: drivers.many_connections_rate(daemon.address, reads[0], 1000, 15_000),
+            lambda: drivers.many_connections_rate(daemon.address, reads[0], 10, 15_000),
+            "/s",
+            ">= 0.5",
+        )
+
+
+def _status(pid: int, key: str) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
+
+
+def many_events() -> Iterator[Row]:
+    """Every CPU runs a task of one of the cgroups, so some reads are remote."""
+    peaks_kib = []
+    names = ("cycles", "instructions", "branches", "branch-misses", "cs", "faults", "r1", "r2")
+
+    def open_sweep_close(cgroups: int) -> float:
+        with daemon_process() as daemon, Client(daemon.address) as client:
+            client.machine_create(preset="amd-server")
+            for cgroup in range(cgroups):
+                client.cgroup_create(f"c{cgroup}")
+            for cpu in range(256):
+                client.task_create(f"t{cpu}", cgroup=f"c{cpu % cgroups}")
+                client.task_run(f"t{cpu}", cpu)
+            events = {
+                f"{cgroup}.{cpu}.{event}": {"event": event, "cpu": cpu, "cgroup": f"c{cgroup}"}
+                for cgroup, cpu, event in product(range(cgroups), range(256), names)
+            }
+            started = time.perf_counter()
+            send_all(client, (("event.open", {"name": name, **on}) for name, on in events.items()))
+            client.clock_advance(10**9)
+            for method in ("event.read", "event.close"):
+                send_all(client, ((method, {"name": name}) for name in events))
+            seconds = time.perf_counter() - started
+            peaks_kib.append(_status(daemon.process.pid, "VmHWM"))
+        return seconds
+
+    work = "409,600 events opened, swept and closed"
+    yield paired(
+        f"{work} : a tenth",
+        lambda: open_sweep_close(200),
+        lambda: open_sweep_close(20),
+        " s",
+        "<= 15",
+        rounds=3,
+    )
+    yield Row("the daemon's peak memory for them, MiB", "", "", max(peaks_kib) / 1024, "<= 600")
+
+
+def idle() -> Iterator[Row]:
+    with daemon_with_events(4096) as (daemon, _):
+        schedstat = Path(f"/proc/{daemon.process.pid}/schedstat")
+        time.sleep(1)
+        before = int(schedstat.read_text().split()[0])
+        time.sleep(5)
+        used_ms = (int(schedstat.read_text().split()[0]) - before) / 1e6
+    yield Row("CPU time of an idle 4,096-CPU daemon in 5 s, ms", "", "", used_ms, "<= 0")
+
+
+def timed(*command: str | Path) -> Measure:
+    def measure() -> float:
+        started = time.perf_counter()
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - started
+
+    return measure
+
+
+def start_up() -> Iterator[Row]:
+    nothing = timed(sys.executable, "-c", "pass")
+    yield paired("perfd --help : python -c pass", timed(PERFD, "--help"), nothing, " ms", "<= 6")
+    yield paired("perfd demo : python -c pass", timed(PERFD, "demo"), nothing, " ms", "<= 100")
+
+
+def long_spans() -> Iterator[Row]:
+    """Seconds, against bounds that users would notice."""
+    machine = Machine(Description(cores=64))
+    for cpu, number in product(range(64), range(7)):
+        direct.call(machine, "event.open", name=f"{cpu}.{number}", event="hw/a/", cpu=cpu)
+    started = time.perf_counter()
+    direct.call(machine, "clock.advance", ns=86_400 * 10**9)
+    yield Row(
+        "a day of 7 events on 4 counters, 64 CPUs, s", "", "", time.perf_counter() - started, "<= 2"
+    )
+    compare = ("compare", "node_exporter", "--machine", "amd-server", "--isolated", "16-255")
+    yield Row(
+        "node_exporter on 256 CPUs, all policies, s", "", "", timed(PERFD, *compare)(), "<= 30"
+    )
+
+
+BENCHMARKS = (
+    long_spans,
+    over_a_socket,
+    in_process,
+    many_cpus,
+    many_connections,
+    many_events,
+    idle,
+    start_up,
+)
+
+
+def main(wanted: list[str]) -> int:
+    by_name = {each.__name__: each for each in BENCHMARKS}
+    if unknown := set(wanted) - by_name.keys():
+        print(f"unknown: {', '.join(unknown)} (choices: {', '.join(by_name)})", file=sys.stderr)
+        return 2
+    rows = [row for name in wanted or by_name for row in by_name[name]()]
+    show_table(
+        ["perfd : peer", "perfd", "peer", "ratio", "target", "holds"],
+        [(*row, "" if not row.target else "yes" if row.holds else "NO") for row in rows],
+    )
+    return 0 if all(row.holds for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
