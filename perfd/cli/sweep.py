@@ -1,0 +1,160 @@
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from perfd.cli.common import CHECK_FAILED, OutputPath, machine_option
+from perfd.cli.compare import POLICY_NAMES, compare
+
+if TYPE_CHECKING:
+    from perfd.studies.sweep.points import Point
+    from perfd.studies.sweep.run import Runner
+
+_FROM_COMPARE = (
+    *("events", "span", "costs", "busy", "guest", "idle", "containers", "container"),
+    *("already", "guest_events", "caller", "isolated", "mask", "full"),
+)
+_COMPARE_AXES = ("machine", "agent", "interval", "policy")
+
+
+@click.command()
+@click.option("--out", type=OutputPath(), required=True, help="A .csv or .jsonl file, to resume.")
+@machine_option(multiple=True)
+@click.option("--agent", metavar="AGENT", multiple=True, help="A shipped agent, or a file.")
+@click.option("--interval", metavar="TIME", multiple=True, help="By default, the agent's own.")
+@click.option("--policy", type=click.Choice(POLICY_NAMES), multiple=True, help="By default, all.")
+@click.option("--explore", metavar="FILE", multiple=True, help="Explore it under each of --seeds.")
+@click.option("--seeds", metavar="LIST", help="For --explore, such as 1-20,99. By default 1.")
+@click.option("--bound", type=click.IntRange(1), default=2000, help="As for perfd explore.")
+@click.option("--soak-seeds", metavar="LIST", help="Soak a daemon under each of these.")
+@click.option("--duration", metavar="TIME", default="1m", show_default=True, help="Of each soak.")
+@click.option("-j", "--jobs", type=click.IntRange(1), help="Processes; by default, one a CPU.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
+@click.option("--retry-failed", is_flag=True, help="Run the file's failed points again.")
+@click.option("--prune", is_flag=True, help="Drop the file's rows that are not in this grid.")
+@click.option("--chart", type=OutputPath(), help="Draw the policies' costs in a .png or .svg file.")
+@click.option(
+    "--cost",
+    type=click.Choice(["disturbances", "isolated", "time", "sweep"]),
+    default="disturbances",
+    show_default=True,
+    help="What the chart and the crossovers measure.",
+)
+@click.option(
+    "--against",
+    type=click.Choice(["machine", "interval", "agent"]),
+    help="Their axis; by default, the one with most values.",
+)
+def sweep(out: str, chart: str | None, **given: Any) -> None:
+    """Run a grid of comparisons, explorations or soaks, and write a row for each point.
+
+    Repeat --machine, --agent, --interval and --policy to make the grid. The same command resumes
+    an interrupted sweep. The options from -e on are as for `perfd compare`.
+    """
+    from perfd.errors import BadInput
+    from perfd.report.progress import progress
+    from perfd.report.sweep import show_crossovers, show_sweep
+    from perfd.studies.sweep.curves import trace_curves
+    from perfd.studies.sweep.run import Sweep
+    from perfd.studies.sweep.store import Store
+
+    runner = _runner(given["scheduler"], given["jobs"])
+    points = _points(given)
+    if chart is not None:
+        _check_chart(chart, points)
+    if given["cost"] == "isolated" and given["isolated"] is None:
+        raise BadInput("--cost isolated needs --isolated, to say which CPUs")
+    job = Sweep(points, Store(out), prune=given["prune"], retry=given["retry_failed"])
+    with progress("Sweeping", len(job.remaining)) as advance:
+        job.run(runner, advance)
+    show_sweep(job, out)
+    panels = trace_curves(job.rows, given["cost"], given["against"])
+    show_crossovers(panels, given["cost"])
+    if chart is not None:
+        from perfd.report.sweep_chart import PANELS_MAX, write_chart
+
+        if panels:
+            write_chart(chart, panels[:PANELS_MAX], given["cost"])
+        else:
+            _notify("There is no chart, because no comparison gave figures.")
+        if len(panels) > PANELS_MAX:
+            _notify(f"The chart shows the first {PANELS_MAX} of {len(panels):,} panels.")
+    if any(row.failed for row in job.rows):
+        sys.exit(CHECK_FAILED)
+
+
+sweep.params += [each for each in compare.params if each.name in _FROM_COMPARE]
+
+
+def _notify(message: str) -> None:
+    from perfd.report.terminal import say
+
+    say(message, stderr=True)
+
+
+def _points(given: dict[str, Any]) -> list[Point]:
+    from perfd.errors import BadInput
+    from perfd.studies.sweep import grid
+
+    if given["seeds"] is not None and not given["explore"]:
+        raise BadInput("--seeds is for --explore FILE; a soak takes --soak-seeds")
+    points = []
+    if any(given[name] for name in (*_COMPARE_AXES, *_FROM_COMPARE)):
+        if not (given["agent"] or given["events"]):
+            raise BadInput("a comparison needs --agent (see `perfd list agents`), or -e")
+        machines = given["machine"] or ["intel-server"]
+        points += grid.compare_points(
+            machines, given["agent"], given["interval"], given["policy"], given
+        )
+    for file in given["explore"]:
+        seeds = [1] if given["seeds"] is None else grid.parse_seeds(given["seeds"])
+        points += grid.explore_points(file, seeds, given["bound"])
+    if given["soak_seeds"] is not None:
+        points += grid.soak_points(grid.parse_seeds(given["soak_seeds"]), given["duration"])
+    if not points:
+        raise BadInput("there is nothing to sweep: give --agent, -e, --explore or --soak-seeds")
+    return points
+
+
+def _runner(scheduler: str | None, jobs: int | None) -> Runner:
+    import os
+    from functools import partial
+
+    from perfd.errors import BadInput
+    from perfd.studies.sweep.pool import run_locally
+
+    if scheduler is None:
+        usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        return partial(run_locally, jobs or usable or 1)
+    if jobs is not None:
+        raise BadInput("--jobs is for local processes; a cluster's workers set their own")
+    _require("distributed", "--scheduler", "dask")
+    from perfd.studies.sweep.cluster import run_on_cluster
+
+    return partial(run_on_cluster, scheduler, _notify)
+
+
+def _check_chart(path: str, points: list[Point]) -> None:
+    from perfd.errors import BadInput
+
+    if not path.lower().endswith((".png", ".svg")):
+        raise BadInput.at(path, None, "a chart's name must end in .png or .svg")
+    if not any(point.labels["kind"] == "compare" for point in points):
+        raise BadInput("--chart draws policies, so it needs --agent or -e")
+    _require("matplotlib", "--chart", "chart")
+
+
+def _require(package: str, option: str, extra: str) -> None:
+    from importlib import import_module
+
+    from perfd.errors import BadInput
+
+    try:
+        import_module(package)
+    except ImportError:
+        raise BadInput(
+            f"{option} needs the {package} package: install perfd's `{extra}` extra, "
+            f"or `pip install {package}`"
+        ) from None

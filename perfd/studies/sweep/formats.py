@@ -1,0 +1,132 @@
+"""Rows as CSV and as JSON Lines. Reading forgives a half-written last line, and no other damage."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator
+from io import StringIO
+from typing import Any, Protocol
+
+import msgspec
+
+from perfd.errors import BadInput, quoted
+from perfd.studies.sweep.row import FORMAT, FORMAT_VERSION, KEY_PATTERN, Row
+
+_COLUMNS = Row.__struct_fields__
+_CHARTED = (
+    *("cpus", "interval_ns", "span_ns", "disturbances"),
+    *("taken_ns", "sweep_ns", "counters", "counted_ppm"),
+)
+_NOT_OURS = "this is not a sweep's file; name another with --out"
+# What a spreadsheet would take for a formula, a number, a date or a truth value, and the mark
+# itself, so that removing one mark always gives the text back.
+_NEEDS_MARK = re.compile(r"['\t\r\n]|\s*[=+\-@]|[\d\s.,:/%$(][\d\s.,:/%)e+-]*$|(true|false)$", re.I)
+
+
+class Format(Protocol):
+    header: str
+
+    def line(self, row: Row) -> str: ...
+
+    def rows(self, source: str, text: str) -> Iterator[Row]: ...
+
+
+def _csv_line(cells: Iterable[object]) -> str:
+    line = StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue()
+
+
+class Csv:
+    header = _csv_line(_COLUMNS)
+
+    def line(self, row: Row) -> str:
+        return _csv_line(
+            f"'{cell}" if isinstance(cell, str) and _NEEDS_MARK.match(cell) else cell
+            for cell in msgspec.structs.astuple(row)
+        )
+
+    def rows(self, source: str, text: str) -> Iterator[Row]:
+        separator = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        reader = csv.reader(StringIO(self._whole(text), newline=""), delimiter=separator)
+        records = (cells for cells in reader if any(map(str.strip, cells)))
+        try:
+            names = [name.strip() for name in next(records, [])]
+            if not {"format", "version", "key"} <= set(names):
+                raise BadInput.at(source, None, _NOT_OURS)
+            for cells in records:
+                if len(cells) < len(names) or any(cells[len(names) :]):
+                    problem = f"expected {len(names)} cells, found {len(cells)}"
+                    raise BadInput.at(source, reader.line_num, problem)
+                data = {
+                    name: cell.removeprefix("'")
+                    for name, cell in zip(names, cells, strict=False)
+                    if cell
+                }
+                if rounded := next((n for n in data if _is_rounded(n, data[n])), None):
+                    problem = f"{rounded} was rounded to {data[rounded]}; delete the row to redo it"
+                    raise BadInput.at(source, reader.line_num, problem)
+                row = _checked(source, reader.line_num, data)
+                if missing := [name for name in _COLUMNS if name not in names]:
+                    raise BadInput.at(source, 1, f"the column {missing[0]} is missing")
+                yield row
+        except csv.Error as error:
+            raise BadInput.at(source, reader.line_num, f"bad CSV: {error}") from None
+
+    def _whole(self, text: str) -> str:
+        """A cell may hold a line break, so a torn row is found from where it starts."""
+        start = text.rfind(f"\r\n{FORMAT},") + 2
+        if not text.startswith(self.header) or text.endswith("\r\n"):
+            return text
+        if start > 1 and not re.search(KEY_PATTERN, text[start:]):
+            return text[:start]
+        whole, ending, last = text.rpartition("\r\n")
+        return whole + ending if FORMAT.startswith(last) else text
+
+
+class JsonLines:
+    header = ""
+    _OPENING = f'{{"format":"{FORMAT}"'
+
+    def line(self, row: Row) -> str:
+        return msgspec.json.encode(row).decode() + "\n"
+
+    def rows(self, source: str, text: str) -> Iterator[Row]:
+        lines = re.split(r"\r\n?|\n", text)
+        for number, line in enumerate(lines, start=1):
+            if not line.strip():
+                continue
+            try:
+                data = json.loads(line.lstrip("\ufeff"))
+            except (ValueError, RecursionError):
+                if number == len(lines) and self._OPENING.startswith(line[: len(self._OPENING)]):
+                    return
+                problem = "this line is not a whole row" if FORMAT in text else _NOT_OURS
+                raise BadInput.at(source, number, problem) from None
+            yield _checked(source, number, data)
+
+
+def _is_rounded(column: str, cell: str) -> bool:
+    """Such as 1.23E+11, which msgspec would take for an integer."""
+    is_figure = Row.__annotations__.get(column) == int | None
+    return is_figure and re.fullmatch(r"[\d.,]+e\+?\d+|\d{1,3}\.000", cell, re.I) is not None
+
+
+def _checked(source: str, line: int, data: Any) -> Row:
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise BadInput.at(source, line, "this is not a sweep's row; remove it, or change --out")
+    if str(data.get("version")) != str(FORMAT_VERSION):
+        found = quoted(str(data.get("version")))
+        raise BadInput.at(source, line, f"its version is {found}; perfd reads {FORMAT_VERSION}")
+    try:
+        row = msgspec.convert(data, Row, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadInput.at(source, line, f"this row has been changed: {error}") from None
+    if (row.kind, row.status) == ("compare", "ok"):
+        for name in _CHARTED:
+            if getattr(row, name) is None:
+                raise BadInput.at(source, line, f"{name} is empty; delete the row to redo it")
+    return row
+
+
+BY_SUFFIX: dict[str, Format] = {".csv": Csv(), ".jsonl": JsonLines(), ".ndjson": JsonLines()}

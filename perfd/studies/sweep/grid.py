@@ -1,0 +1,115 @@
+"""From what the user named to a list of points. Every file is read here."""
+
+import re
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from msgspec.structs import replace
+
+from perfd.errors import BadInput, quoted
+from perfd.hardware.duration import parse_duration
+from perfd.machine.source import load_machine
+from perfd.scenario.load import load_scenarios
+from perfd.scenario.model import Step, unfold
+from perfd.studies.compare.agent import PolicyName, choose_agent
+from perfd.studies.compare.policies import POLICIES
+from perfd.studies.compare.question import Options
+from perfd.studies.sweep.points import ComparePoint, ExplorePoint, Point, SoakPoint
+
+POINTS_MAX = 100_000
+
+
+def parse_seeds(text: str) -> list[int]:
+    seeds: list[int] = []
+    for part in text.split(","):
+        # A spreadsheet keeps 15 digits.
+        match = re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", part.strip())
+        if match is None or not (run := range(int(match[1]), int(match[2] or match[1]) + 1)):
+            raise BadInput(f"{quoted(text)} is not a list of seeds; write one like 1-20,99")
+        _check_size(len(seeds) + len(run))
+        seeds += run
+    return seeds
+
+
+def compare_points(
+    machines: Sequence[str],
+    agents: Sequence[str],
+    intervals: Sequence[str],
+    policies: Sequence[PolicyName],
+    situation: Mapping[str, Any],
+) -> list[Point]:
+    """`situation` holds the options that are passed through from `perfd compare`."""
+    events = situation["events"]
+    for duration in (*intervals, situation["span"]):
+        if duration is not None:
+            parse_duration(duration)
+    descriptions = {name: load_machine(name, situation["costs"]).description for name in machines}
+    loaded = {name: choose_agent(name, events, None) for name in agents} or {
+        ",".join(events): choose_agent(None, events, None)
+    }
+    options = {
+        name: situation[name]
+        for name in sorted(Options.__dataclass_fields__)
+        if situation.get(name) not in (None, ())
+    }
+    intervals, policies = intervals or [""], policies or list(POLICIES)
+    _check_size(len(descriptions) * len(loaded) * len(intervals) * len(policies))
+    return [
+        ComparePoint(
+            {
+                "kind": "compare",
+                "machine": _label(machine),
+                "agent": _label(name),
+                "interval": interval,
+                "policy": policy,
+            },
+            descriptions[machine],
+            replace(agent, interval=interval or agent.interval),
+            policy,
+            options,
+            **{option: situation[option] for option in ("busy", "guest", "idle", "full")},
+        )
+        for machine, (name, agent), interval, policy in product(
+            descriptions, loaded.items(), intervals, policies
+        )
+    ]
+
+
+def explore_points(file: str, seeds: Sequence[int], bound: int) -> list[Point]:
+    scenarios = load_scenarios(file)
+    _check_size(len(scenarios) * len(seeds))
+    points: list[Point] = []
+    for number, scenario in enumerate(scenarios, start=1):
+        plain = scenario._replace(
+            name=_label(scenario.name),
+            source=_label(scenario.source),
+            steps=[_plain(step) for step in unfold(scenario.steps, {})],
+        )
+        name = f"{plain.source} #{number}: {plain.name}"
+        points += [
+            ExplorePoint({"kind": "explore", "scenario": name, "seed": seed}, plain, bound, seed)
+            for seed in seeds
+        ]
+    return points
+
+
+def soak_points(seeds: Sequence[int], duration: str) -> list[Point]:
+    duration_ns = parse_duration(duration)
+    return [SoakPoint({"kind": "soak", "seed": seed}, duration_ns, seed) for seed in seeds]
+
+
+def _plain(step: Step) -> Step:
+    """A step's default bindings are a read-only view, which cannot be pickled."""
+    lanes = [[_plain(each) for each in lane] for lane in step.lanes]
+    return step._replace(bindings=dict(step.bindings), lanes=lanes)
+
+
+def _label(name: str) -> str:
+    """A file's name need not be UTF-8, but a row must be."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def _check_size(count: int) -> None:
+    if count > POINTS_MAX:
+        raise BadInput(f"{count:,} points are over the limit of {POINTS_MAX:,}")

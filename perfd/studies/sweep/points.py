@@ -1,0 +1,139 @@
+"""The kinds of point. Each carries all its input, so a worker opens none of the user's files."""
+
+import hashlib
+import sys
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from perfd.errors import BadInput, Refusal
+from perfd.hardware.clock import SECOND
+from perfd.machine.description import Description
+from perfd.scenario.model import Scenario
+from perfd.studies.activity import assign_activity
+from perfd.studies.compare.agent import Agent, PolicyName
+from perfd.studies.compare.outcome import evaluate
+from perfd.studies.compare.policies import POLICIES, DoesNotApply
+from perfd.studies.compare.question import Options, pose
+from perfd.studies.explore.search import explore
+from perfd.studies.sweep.row import FORMAT, FORMAT_VERSION, KEY_DIGITS, RELEASE, Row, Status
+
+_DETAIL_LENGTH_MAX = 2000
+_COUNTS = ("disturbances", "xcalls", "ipis", "wakeups", "migrations", "thread_wakeups", "exits")
+_fields = cache(msgspec.structs.fields)
+
+
+def _without_defaults(value: Any) -> Any:
+    """So that a new field does not change the keys of stored rows.
+
+    msgspec's `omit_defaults` compares by identity, which does not survive a pickle.
+    """
+    if isinstance(value, list):
+        return [_without_defaults(each) for each in value]
+    if not isinstance(value, msgspec.Struct):
+        return value
+    return {
+        field.name: _without_defaults(getattr(value, field.name))
+        for field in _fields(type(value))
+        if getattr(value, field.name) != field.default
+    }
+
+
+class Point(msgspec.Struct):
+    #: The columns that name it.
+    labels: dict[str, Any]
+
+    @property
+    def key(self) -> str:
+        content = msgspec.json.encode(_without_defaults(self))
+        return "p" + hashlib.sha256(content).hexdigest()[:KEY_DIGITS]
+
+    def row(self, status: Status, detail: str = "", **figures: Any) -> Row:
+        detail = " ".join(detail.split())[:_DETAIL_LENGTH_MAX]
+        cells = {"format": FORMAT, "version": FORMAT_VERSION, **self.labels, **figures}
+        return Row(status=status, detail=detail, release=RELEASE, key=self.key, **cells)
+
+    def run(self) -> Row:
+        try:
+            return self.measure()
+        except (BadInput, Refusal) as error:
+            return self.row("error", str(error))
+        except Exception as error:
+            return self.row("error", f"{type(error).__name__}: {error}")
+
+    def measure(self) -> Row:
+        raise NotImplementedError
+
+
+class ComparePoint(Point):
+    description: Description
+    agent: Agent
+    policy: PolicyName
+    #: Those fields of `Options` that were given.
+    options: dict[str, Any]
+    busy: str | None = None
+    guest: str | None = None
+    idle: str | None = None
+    full: bool = False
+
+    def measure(self) -> Row:
+        activity = assign_activity(self.description, self.busy, self.guest, self.idle)
+        question = pose(self.agent, activity.description, Options(**self.options))
+        setting = {
+            "cpus": len(question.online),
+            "interval_ns": question.interval_ns,
+            "span_ns": question.span_ns,
+        }
+        try:
+            plan = POLICIES[self.policy].plan(question)
+        except DoesNotApply as reason:
+            return self.row("inapplicable", str(reason), **setting)
+        outcome = evaluate(question, self.policy, plan, in_full=self.full)
+        by_cpu = outcome.disturbances()
+        on_isolated = sum(by_cpu[cpu].total() for cpu in question.isolated)
+        return self.row(
+            "ok",
+            "; ".join(outcome.given_up()),
+            **setting,
+            **{name: n for name, n in outcome.ledger["total"].items() if name in _COUNTS},
+            isolated_disturbances=on_isolated if question.isolated else None,
+            taken_ns=outcome.taken_ns,
+            sweep_ns=outcome.sweep_ns,
+            skew_ns=outcome.skew_ns,
+            counters=outcome.series,
+            counted_ppm=round(outcome.counted_share * 1_000_000),
+        )
+
+
+class ExplorePoint(Point):
+    scenario: Scenario
+    bound: int
+    seed: int
+
+    def measure(self) -> Row:
+        found = explore(self.scenario, self.bound, self.seed)
+        figures = {"orders": found.orders, "failing_orders": found.failing}
+        if found.shortest is None:
+            return self.row("ok", "every order" if found.exhaustive else "a sample", **figures)
+        order, problems = ",".join(found.shortest.order), "; ".join(found.shortest.problems)
+        return self.row("failed", f"order {order}: {problems}", **figures)
+
+
+class SoakPoint(Point):
+    """Its traffic differs from run to run, so its row holds only the verdict."""
+
+    duration_ns: int
+    seed: int
+
+    def measure(self) -> Row:
+        # It brings in trio, which no other point needs.
+        from perfd.studies.soak import run_soak
+
+        program = (sys.executable, "-P", "-m", "perfd.studies.sweep.tethered")
+        failure = run_soak(self.seed, self.duration_ns / SECOND, program=program).failure
+        if failure is None:
+            return self.row("ok", span_ns=self.duration_ns)
+        evidence = f"see perfd-soak-{self.seed}-* in the worker's temporary directory"
+        detail = f"{failure.check} ({evidence}): {failure.detail}"
+        return self.row("failed", detail, span_ns=self.duration_ns)

@@ -1,0 +1,58 @@
+"""A sweep: which points the file already has, and running the rest."""
+
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+
+from msgspec.structs import replace
+
+from perfd.errors import BadInput
+from perfd.studies.sweep.points import Point
+from perfd.studies.sweep.row import Row
+from perfd.studies.sweep.store import Store
+
+Runner = Callable[[Sequence[Point]], Generator[Row, None, None]]
+
+
+class Sweep:
+    def __init__(
+        self, points: Iterable[Point], store: Store, *, prune: bool = False, retry: bool = False
+    ) -> None:
+        self._store = store
+        self._points = {point.key: point for point in points}
+        stored = {row.key: row for row in store.read()}
+        self.pruned = len(stored.keys() - self._points.keys())
+        if self.pruned and not prune:
+            raise BadInput(
+                f"{store.name}: {self.pruned:,} of its {len(stored):,} rows are from another grid, "
+                "or from files or options that have changed; "
+                "name another file with --out, or drop those rows with --prune"
+            )
+        # Labels come from the point, since an editor may have changed a line break within one.
+        self._done = {
+            key: replace(row, **self._points[key].labels)
+            for key, row in stored.items()
+            if key in self._points and not (retry and row.failed)
+        }
+        self.reused = self.rows
+
+    @property
+    def rows(self) -> list[Row]:
+        """In grid order."""
+        return [self._done[key] for key in self._points if key in self._done]
+
+    @property
+    def remaining(self) -> list[Point]:
+        return [point for key, point in self._points.items() if key not in self._done]
+
+    def run(self, runner: Runner, on_row: Callable[[], None] = lambda: None) -> None:
+        # This drops a torn line, and whatever a spreadsheet did, before anything is appended.
+        self._store.replace(self.rows)
+        if not (remaining := self.remaining):
+            return
+        with closing(runner(remaining)) as rows:
+            for row in rows:
+                assert row.key in self._points, "a point's key changed on its way to a worker"
+                self._store.append(row)
+                self._done[row.key] = row
+                on_row()
+        self._store.replace(self.rows)
