@@ -79,7 +79,7 @@ def _may_enable(request: Request, event: Event | None) -> bool:
         whole_group = getattr(request.args, "group", False)
         if event is None or named is None:
             return True
-        return named is event or (whole_group and named.leader is event.leader)
+        return named is event or (whole_group and event in (named.leader, *named.leader.siblings))
     # Hotplug's migration and a group's first hardware member both reinstall events as enabled.
     joins = request.cause == "event.open" and getattr(request.args, "group", None) is not None
     return joins or request.cause == "cpu.offline"
