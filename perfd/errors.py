@@ -1,13 +1,16 @@
 """The two mistakes that are a user's, not ours. Any other exception is a bug in perfd."""
 
-import difflib
+import heapq
 from collections.abc import Collection
+from difflib import SequenceMatcher, get_close_matches
 from itertools import islice
 
 CHOICES_SHOWN_MAX = 48
 # A machine can hold half a million names, and a refusal must stay quick.
 CHOICES_COMPARED_MAX = 128
 QUOTED_LENGTH_MAX = 64
+# A close comparison can take milliseconds, so only those with the most letters in common get one.
+_FINALISTS = 4
 
 
 class Refusal(Exception):
@@ -35,6 +38,16 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= QUOTED_LENGTH_MAX else text[:QUOTED_LENGTH_MAX] + "…")
 
 
+def _likeliest(name: str, candidates: list[str]) -> list[str]:
+    matcher = SequenceMatcher(b=name)
+
+    def letters_shared(candidate: str) -> float:
+        matcher.set_seq1(candidate)
+        return matcher.quick_ratio()
+
+    return heapq.nlargest(_FINALISTS, candidates, key=letters_shared)
+
+
 def no_such(kind: str, name: str, choices: Collection[str]) -> str:
     """Say that a name is unknown, which one is nearest, and what the choices are."""
     message = f"unknown {kind} {quoted(name)}"
@@ -43,7 +56,7 @@ def no_such(kind: str, name: str, choices: Collection[str]) -> str:
         return f"{message} (there are none)"
     if len(name) <= QUOTED_LENGTH_MAX:
         short = [each for each in candidates if len(each) <= QUOTED_LENGTH_MAX]
-        for nearest in difflib.get_close_matches(name, short, n=1):
+        for nearest in get_close_matches(name, _likeliest(name, short), n=1):
             message += f"; did you mean {quoted(nearest)}?"
     shown = ", ".join(quoted(each)[1:-1] for each in candidates[:CHOICES_SHOWN_MAX])
     hidden = len(choices) - CHOICES_SHOWN_MAX

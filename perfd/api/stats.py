@@ -1,13 +1,16 @@
 """Views of the ledger."""
 
-from operator import attrgetter, itemgetter
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Annotated
 
 from msgspec import Struct
 
 from perfd.api.request import Request
 from perfd.api.table import Done, NoArguments, method
-from perfd.hardware.ledger import ESTIMATES, FIGURES
+from perfd.core.operation import BREATHER, Steps
+from perfd.hardware.ledger import ESTIMATES, FIGURES, Ledger, Tally
 from perfd.machine.description import INT64_MAX, doc
 
 
@@ -39,7 +42,7 @@ class Estimates(Struct, gc=False):
     calling_ns: Annotated[int, doc("Spent in calls that were made from it, waiting included.")]
 
 
-class Entry(Struct):
+class Entry(Struct, gc=False):
     """What one cause did to one CPU."""
 
     cpu: Annotated[int, doc("The CPU.")]
@@ -62,37 +65,48 @@ class LedgerView(Struct):
 
 _counts_of = attrgetter(*Counts.__struct_fields__)
 _figures_of = attrgetter(*FIGURES)
-_estimates_of = attrgetter(*ESTIMATES)
 
 
-def _summed(rows: list[tuple[int, ...]], width: int) -> list[int]:
+def _summed(rows: Sequence[tuple[int, ...]], width: int) -> list[int]:
     return [min(sum(column), INT64_MAX) for column in zip(*rows, strict=True)] or [0] * width
 
 
+def _tallies_by_cpu(ledger: Ledger) -> Steps[dict[int, dict[str, Tally]]]:
+    by_cpu: defaultdict[int, dict[str, Tally]] = defaultdict(dict)
+    for number, cause, tally in ledger.entries():
+        by_cpu[number][cause] = tally
+        yield BREATHER
+    return by_cpu
+
+
 @method("stats.get")
-def get_stats(request: Request, args: NoArguments) -> Stats:
+def get_stats(request: Request, args: NoArguments) -> Steps[Stats]:
     """The cross-calls that each CPU took and was spared."""
     system = request.machine.system
-    by_cpu: list[list[tuple[int, ...]]] = [[] for _ in system.cpus]
-    for number, _, tally in system.ledger.entries():
-        by_cpu[number].append(_counts_of(tally))
     width = len(Counts.__struct_fields__)
-    cpus = [Counts(*_summed(rows, width)) for rows in by_cpu]
+    cpus = [Counts(*_summed([], width))] * len(system.cpus)
+    for number, tallies in (yield from _tallies_by_cpu(system.ledger)).items():
+        cpus[number] = Counts(*_summed([_counts_of(each) for each in tallies.values()], width))
+        yield BREATHER
     return Stats(cpus, Counts(*_summed([_counts_of(each) for each in cpus], width)))
 
 
 @method("stats.ledger")
-def get_ledger(request: Request, args: NoArguments) -> LedgerView:
+def get_ledger(request: Request, args: NoArguments) -> Steps[LedgerView]:
     """Every kind of disturbance, for each CPU and each cause."""
     system = request.machine.system
-    entries = []
-    for cpu, cause, tally in sorted(system.ledger.entries(), key=itemgetter(0, 1)):
-        estimates = Estimates(min(tally.taken_ns, INT64_MAX), min(tally.calling_ns, INT64_MAX))
-        entries.append(Entry(cpu, cause, Figures(*_figures_of(tally)), estimates))
+    by_cpu = yield from _tallies_by_cpu(system.ledger)
+    entries, figures, estimates = [], [], []
+    for cpu in sorted(by_cpu):
+        for cause, tally in sorted(by_cpu[cpu].items()):
+            figures.append(_figures_of(tally))
+            estimates.append((min(tally.taken_ns, INT64_MAX), min(tally.calling_ns, INT64_MAX)))
+            entries.append(Entry(cpu, cause, Figures(*figures[-1]), Estimates(*estimates[-1])))
+        yield BREATHER
     return LedgerView(
         entries,
-        Figures(*_summed([_figures_of(each.figures) for each in entries], len(FIGURES))),
-        Estimates(*_summed([_estimates_of(each.estimates) for each in entries], len(ESTIMATES))),
+        Figures(*_summed(figures, len(FIGURES))),
+        Estimates(*_summed(estimates, len(ESTIMATES))),
         system.clock.now,
     )
 

@@ -36,6 +36,7 @@ def advance(system: System, ns: int) -> Steps[None]:
                 yield from rotor.run()
                 clock.now = (rotor.tick - 1) * ROTATION_NS
                 system.ledger.rotation_timer(cpu, rotor.interrupts, ROTATION_NS)
+                yield BREATHER
     clock.now = end
     if start // SECOND != end // SECOND:
         # No counter can wrap within a second, so this is often enough to notice those that have.

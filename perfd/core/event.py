@@ -193,6 +193,10 @@ class Event:
                 sibling.update_times()
         self.state = state
 
+    def retire(self) -> None:
+        """Nothing will use it again. Out of its cycles, it is freed without the collector."""
+        self.leader = self.parent = None  # type: ignore[assignment]
+
     def can_count_on(self, cpu: CpuContext) -> bool:
         """`event_filter_match`."""
         if self.cpu is not None and self.cpu is not cpu:

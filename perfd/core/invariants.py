@@ -14,9 +14,11 @@ VIOLATIONS_REPORTED_MAX = 100
 
 def find_violations(system: System, opened: Iterable[Event]) -> Steps[list[str]]:
     """`opened` are the users' events. Those that are half open or half closed are found too."""
-    events = dict.fromkeys(opened)
-    for event in list(events):
-        events |= dict.fromkeys((event, *event.children))
+    events: dict[Event, None] = {}
+    for event in opened:
+        events[event] = None
+        events |= event.children
+        yield BREATHER
     for cpu in system.cpus:
         events |= cpu.ctx.events
         if cpu.current is not None:
@@ -34,7 +36,7 @@ def find_violations(system: System, opened: Iterable[Event]) -> Steps[list[str]]
         for cpu in system.cpus:
             active = on_counters.get((pmu, cpu), [])
             violations += (f"{pmu.name} on CPU {cpu.number} {p}" for p in pmu.audit(cpu, active))
-        yield BREATHER
+            yield BREATHER
     violations += _dispatch_problems(system)
     return violations[:VIOLATIONS_REPORTED_MAX]
 

@@ -137,4 +137,6 @@ def close_event(op: Operation, event: Event) -> Steps[None]:
                 yield from remove(op, child, ungroup=True)
                 child.ctx.disown(child)
                 del event.children[child]
+                child.retire()
         yield BREATHER
+    event.retire()

@@ -113,6 +113,7 @@ def fork(op: Operation, parent: Task, child: Task) -> Steps[None]:
                 yield from _inherit(op, sibling, child.ctx, new_leader)
             if new_leader is not None:
                 new_leader.generation = leader.generation
+            yield BREATHER
 
 
 def _inherit(
@@ -158,4 +159,5 @@ def exit_task(op: Operation, task: Task) -> Steps[None]:
                         enabled + event.enabled,
                         running + event.running,
                     )
+                    event.retire()
             yield BREATHER

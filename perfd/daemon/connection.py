@@ -3,7 +3,8 @@
 Requests are started, and replies written, by whichever task finds that it can: the reader when
 bytes arrive, or the CPU's task that finishes the request before. Handing each step to a task of
 its own would cost a pass through trio's scheduler, which is longer than most calls take. The
-connection's second task only picks up what had to be left: a full socket, or a spent time slice.
+connection's second task only picks up what had to be left, as when a time slice is spent. A third
+exists only while the socket is full.
 """
 
 import math
@@ -41,6 +42,8 @@ _RECEIVE_BYTES = 64 * 1024
 _WRITE_BYTES = 4096
 _PATIENCE_SECONDS = 0.001
 _LINGER_SECONDS = 1
+# Enough for other connections' calls to end, so that none waits for two long steps of this one.
+_PASSES_SAT_OUT = 8
 
 
 class Connection:
@@ -60,8 +63,7 @@ class Connection:
         #: The id of the request that is under way on a machine.
         self._awaited: int | None = None
         self._input_ended = self._reader_stalled = self._send_pending = False
-        self._broken = False
-        self._closed = False
+        self._broken = self._closed = self._socket_full = self._sitting_out = False
         self._leftovers = Doorbell()
         self._room_to_read = Doorbell()
         self._scope = trio.CancelScope()
@@ -74,7 +76,7 @@ class Connection:
                 self._scope.deadline = trio.current_time() + LOGIN_SECONDS
             with self._scope:
                 async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._finish_leftovers)
+                    nursery.start_soon(self._finish_leftovers, nursery)
                     await self._read()
             if self._broken:
                 await self._linger()
@@ -83,6 +85,8 @@ class Connection:
         finally:
             self._closed = True
             self._socket.close()
+            # The session may outlive us, and must not keep our buffers.
+            self._session.notify = lambda topic, notice: None
             # An operation belongs to its machine, and is never left half done.
             if self._awaited is None:
                 self._session.end()
@@ -124,18 +128,28 @@ class Connection:
             return False
         return len(self._framer.backlog) <= MESSAGE_BYTES_MAX
 
-    async def _finish_leftovers(self) -> None:
+    async def _finish_leftovers(self, nursery: trio.Nursery) -> None:
         while True:
             await self._leftovers.wait()
             if self._send_pending and self._awaited is not None:
                 with trio.move_on_after(_PATIENCE_SECONDS):
                     await self._leftovers.wait()
+            if self._sitting_out:
+                for _ in range(_PASSES_SAT_OUT):
+                    await trio.lowlevel.checkpoint()
             self._slice.begin()
-            self._send_pending = False
+            self._send_pending = self._sitting_out = False
             self._work()
             self._flush()
-            if self._outbox:
-                await trio.lowlevel.wait_writable(self._socket)
+            if self._outbox and not self._socket_full:
+                self._socket_full = True
+                nursery.start_soon(self._wait_for_room)
+
+    async def _wait_for_room(self) -> None:
+        """Requests go on meanwhile: a client may send all of them before it reads."""
+        await trio.lowlevel.wait_writable(self._socket)
+        self._socket_full = False
+        self._leftovers.ring()
 
     async def _linger(self) -> None:
         """Closing with input unread resets the stream, and the client may lose our last words."""
@@ -157,7 +171,8 @@ class Connection:
                     self._flush()
                     if len(outbox) >= OUTBOX_BYTES_MAX:
                         break
-                if expired():
+                if self._sitting_out or expired():
+                    self._sitting_out = self._sitting_out or self._slice.overrun()
                     self._leftovers.ring()
                     break
                 if (frame := framer.next_frame()) is None:
@@ -169,8 +184,7 @@ class Connection:
             outbox += encode_failure(broken.request_id, broken.refusal)
             caught_up = self._broken = self._input_ended = True
         except Exception:
-            self._log.exception("connection_failed")
-            self._scope.cancel()
+            self._abort()
             return
         if self._reader_stalled and self._should_read():
             self._room_to_read.ring()
@@ -224,8 +238,18 @@ class Connection:
             self._session.end()
             return
         assert request_id is not None
-        self._outbox += encode_outcome(request_id, request)
-        self._work()
+        try:
+            self._outbox += encode_outcome(request_id, request)
+        except Exception:
+            self._abort()
+        else:
+            self._work()
+
+    def _abort(self) -> None:
+        """A bug of ours. This may be a machine's task, which must not end with it."""
+        self._log.exception("connection_failed")
+        self._broken = True
+        self._scope.cancel()
 
     def _notify(self, topic: str, notice: object) -> None:
         if self._missed or len(self._outbox) > NOTIFICATION_BACKLOG_BYTES_MAX:
@@ -238,7 +262,7 @@ class Connection:
         if self._missed and len(self._outbox) < NOTIFICATION_BACKLOG_BYTES_MAX:
             self._outbox += encode_notification("missed", MissedNotice(self._missed))
             self._missed = 0
-        if not self._outbox:
+        if not self._outbox or self._socket_full:
             return
         was_full = len(self._outbox) >= OUTBOX_BYTES_MAX
         try:

@@ -1,6 +1,7 @@
 """MessagePack-RPC with no I/O: bytes in, requests out."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,6 +15,8 @@ from perfd.errors import Refusal
 from perfd.machine.checking import DEPTH_MAX, check
 
 MESSAGE_BYTES_MAX = 512 * 1024
+#: In all of its lists and maps. An item can take one byte to send, and a hundred to hold.
+MESSAGE_ITEMS_MAX = 65_536
 
 REQUEST, REPLY, NOTIFICATION = 0, 1, 2
 
@@ -44,25 +47,39 @@ def _request_id(head: bytes | bytearray) -> int | None:
     return request_id if kind == REQUEST and type(request_id) is int else None
 
 
+# A scanner takes 40 KiB, so a connection has one only while it has a backlog.
+_idle_scanners: deque[msgpack.Unpacker] = deque(maxlen=4)
+
+
+def _borrow_scanner() -> msgpack.Unpacker:
+    try:
+        return _idle_scanners.pop()
+    except IndexError:
+        return msgpack.Unpacker(read_size=4096, max_buffer_size=4 * MESSAGE_BYTES_MAX)
+
+
 class Framer:
     """Cuts a stream into messages without decoding them, so a claimed size allocates nothing."""
 
     def __init__(self) -> None:
-        self._scanner = msgpack.Unpacker(read_size=4096, max_buffer_size=4 * MESSAGE_BYTES_MAX)
+        self._scanner: msgpack.Unpacker | None = None
         self._offset = 0
         #: Received, and not yet handed out.
         self.backlog = bytearray()
 
     def feed(self, data: bytes) -> None:
+        if self._scanner is None:
+            self._scanner = _borrow_scanner()
+            self._offset = self._scanner.tell()
         self._scanner.feed(data)
         self.backlog += data
 
     def next_frame(self) -> bytearray | None:
-        backlog = self.backlog
-        if not backlog:
+        backlog, scanner = self.backlog, self._scanner
+        if scanner is None or not backlog:
             return None
         try:
-            self._scanner.skip()
+            scanner.skip()
         except msgpack.OutOfData:
             if len(backlog) > MESSAGE_BYTES_MAX:
                 raise self._too_large() from None
@@ -74,12 +91,15 @@ class Framer:
             raise Hangup(Refusal("EINVAL", problem), backlog) from None
         except ValueError:
             raise _not_rpc(backlog) from None
-        size = self._scanner.tell() - self._offset
+        size = scanner.tell() - self._offset
         if size > MESSAGE_BYTES_MAX:
             raise self._too_large()
         self._offset += size
         frame = backlog[:size]
         del backlog[:size]
+        if not backlog:
+            _idle_scanners.append(scanner)
+            self._scanner = None
         return frame
 
     def _too_large(self) -> Hangup:
@@ -103,20 +123,61 @@ def open_odd_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:
     raise _not_rpc(frame)
 
 
+# Its lanes' arguments can be anything, which must be checked before a journal gets it.
+_UNTYPED = "machine.parallel"
 _strict_decoders: dict[str, tuple[Method, Callable[[Raw], Any]]] = {
     name: (method, msgspec.msgpack.Decoder(tuple[method.arguments]).decode)  # type: ignore[name-defined]
     for name, method in METHODS.items()
+    if name != _UNTYPED
 }
 
 
 def decode_call(name: str, params: Raw) -> tuple[Method, Struct]:
+    if len(params) > MESSAGE_ITEMS_MAX:
+        _count_items(params)
     try:
         method, decode = _strict_decoders[name]
         return method, decode(params)[0]
     except (KeyError, ValueError, RecursionError):
         pass
     method = find_method(name)
-    return method, check(_lenient_arguments(params), method.arguments)
+    args = check(_lenient_arguments(params), method.arguments)
+    if name == _UNTYPED:
+        try:
+            msgspec.json.encode(args)
+        except TypeError:
+            raise Refusal("EINVAL", "lanes: arguments must be data that JSON can hold") from None
+    return method, args
+
+
+def _too_many_items() -> Refusal:
+    return Refusal("ENOSPC", f"the limit is {MESSAGE_ITEMS_MAX} items in a message")
+
+
+def _count_items(params: Raw) -> None:
+    """Each container is dropped as soon as it has been counted."""
+    items = 0
+
+    def count(container: Sized) -> None:
+        nonlocal items
+        items += len(container)
+        if items > MESSAGE_ITEMS_MAX:
+            raise _too_many_items()
+
+    try:
+        msgpack.unpackb(
+            params,
+            raw=True,
+            strict_map_key=False,
+            list_hook=count,
+            object_pairs_hook=count,
+            max_array_len=MESSAGE_ITEMS_MAX,
+            max_map_len=MESSAGE_ITEMS_MAX,
+        )
+    except ValueError as error:
+        if "exceeds max_" in str(error):
+            raise _too_many_items() from None
+        raise Refusal("EINVAL", f"params cannot be decoded: {error}") from None
 
 
 def _lenient_arguments(params: Raw) -> object:

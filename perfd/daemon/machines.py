@@ -8,6 +8,7 @@ import trio
 from structlog.typing import FilteringBoundLogger
 
 from perfd.api.journal import JournalWriter
+from perfd.daemon.collector import account_for
 from perfd.errors import Refusal, no_such, quoted
 from perfd.machine.build import count_cpus
 from perfd.machine.description import Description
@@ -42,6 +43,7 @@ class Machines:
         if sum(self.sizes.values()) + count_cpus(description) > ALL_CPUS_MAX:
             raise Refusal("ENOSPC", f"the limit is {ALL_CPUS_MAX} CPUs over all machines")
         machine, log = Machine(description), self._log.bind(machine=name)
+        account_for(machine)
         running = RunningMachine(
             machine,
             self._nursery,

@@ -1,7 +1,7 @@
 """Turning plain data into typed structs, with refusals that name the field and the choices."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -16,7 +16,7 @@ T = TypeVar("T")
 Path = list[str | int]
 
 DEPTH_MAX = 32
-_REPAIRS_MAX = 128
+_PLAIN = frozenset((str, int, bool, type(None)))
 _LOCATION = re.compile(r" - at (?:`key` in )?`\$([^`]*)`$")
 _PLAIN_WORDS = {
     "`object`": "a map",
@@ -41,15 +41,13 @@ class Invalid(Refusal):
 def check(data: object, kind: type[T], noun: str = "argument") -> T:
     """Convert `data`, forgiving what other languages cannot say: text as bytes, `{}` as `[]`."""
     root: list[Any] = [_normalised(data, 0)]
-    repairs = 0
     while True:
         try:
             return msgspec.convert(root[0], kind)
         except msgspec.ValidationError as error:
             problem, path = _split(str(error))
-        repairs += 1
         wants_map = problem.startswith("Expected `object") and problem.endswith("got `array`")
-        if not (wants_map and repairs < _REPAIRS_MAX and _replace_empty_list(root, [0, *path])):
+        if not (wants_map and _replace_empty_lists(root, [0, *path])):
             raise _explained(problem, path, kind, noun)
 
 
@@ -70,13 +68,16 @@ def one_document(source: str, text: str, what: str) -> Iterator[Any]:
 def _normalised(value: object, depth: int) -> Any:
     if depth > DEPTH_MAX:
         raise Refusal("EINVAL", f"the data is nested past the limit of {DEPTH_MAX} levels")
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, dict):
         return {
             _normalised(key, depth + 1): _normalised(each, depth + 1) for key, each in value.items()
         }
     if isinstance(value, list):
-        return [_normalised(each, depth + 1) for each in value]
-    if isinstance(value, float) and value.is_integer():
+        return [_normalised(each, depth + 1) for each in value] if value else []
+    # A larger number could not be sent back in a reply.
+    if isinstance(value, float) and value.is_integer() and -(2**63) <= value < 2**64:
         return int(value)
     if isinstance(value, bytes):
         try:
@@ -91,21 +92,26 @@ def _split(message: str) -> tuple[str, Path]:
     location = _LOCATION.search(message)
     if location is None:
         return message, []
-    steps = re.findall(r"\.(\w+)|\[(\d+|\.\.\.)\]", location[1])
+    steps = re.findall(r"\.(\w+)|\[([0-9]{1,9}|\.\.\.)\]", location[1])
     path: Path = [int(index) if index.isdigit() else name or "*" for name, index in steps]
     return message[: location.start()], path
 
 
-def _replace_empty_list(data: Any, path: Path) -> bool:
-    try:
-        for key in path[:-1]:
-            data = data[key]
-        if data[path[-1]] != []:
-            return False
-    except LookupError:
-        return False
-    data[path[-1]] = {}
-    return True
+def _replace_empty_lists(data: Any, path: Path) -> bool:
+    """An index stands for every index, so the repairs are as few as the places in a type."""
+    holders = [data]
+    for step in path[:-1]:
+        holders = [holder[key] for holder in holders for key in _keys(holder, step)]
+    empty = [(each, key) for each in holders for key in _keys(each, path[-1]) if each[key] == []]
+    for holder, key in empty:
+        holder[key] = {}
+    return bool(empty)
+
+
+def _keys(holder: object, step: str | int) -> Iterable[str | int]:
+    if isinstance(step, int):
+        return range(len(holder)) if isinstance(holder, list) else ()
+    return (step,) if isinstance(holder, dict) and step in holder else ()
 
 
 def _alternatives(node: inspect.Type) -> Iterator[inspect.Type]:

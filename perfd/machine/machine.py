@@ -1,7 +1,7 @@
 """A built machine."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from perfd.core.cgroup import Cgroup
@@ -28,6 +28,8 @@ EVENTS_MAX = 1_000_000
 TASKS_MAX = 100_000
 CGROUPS_MAX = 100_000
 CGROUP_DEPTH_MAX = 64
+# A long string can name hundreds of events, and a cache of those would be large.
+_CACHED_LENGTH_MAX = 100
 
 
 class Machine:
@@ -37,13 +39,32 @@ class Machine:
         self.events = Registry[Event]("event", EVENTS_MAX)
         self.tasks = Registry[Task]("task", TASKS_MAX)
         self.cgroups = Registry[Cgroup]("cgroup", CGROUPS_MAX)
-        #: The groups that an event string names. Agents repeat a few strings many times.
-        self.resolve = lru_cache(maxsize=1024)(self._resolve)
+        #: Set while it is dismantled, since its tables are emptied before its memory is freed.
+        self.population_at_end = 0
+        # Agents repeat a few strings many times.
+        self._resolve_cached = lru_cache(1024)(partial(resolve_events, pmus=self.system.pmus))
         self.x86 = self._driver(X86Pmu)
         self.pt = self._driver(IntelPt)
         self.vpa = self._driver(VpaPmu)
         for running in self.description.running or ():
             self._start(running)
+
+    @property
+    def live_events(self) -> int:
+        """Those that are open, and their inherited copies."""
+        return sum(sum(pmu.users) for pmu in self.system.pmus.values())
+
+    @property
+    def population(self) -> int:
+        """How many things it holds, as a measure of its memory."""
+        others = (self.system.cpus, self.tasks.items, self.cgroups.items)
+        return self.population_at_end or self.live_events + sum(map(len, others))
+
+    def check_room_to_fork(self, parent: Task) -> None:
+        copies = sum(event.attr.inherit for event in parent.ctx.events)
+        if copies and self.live_events + copies > self.events.limit:
+            problem = f"the limit is {self.events.limit} events, inherited copies included"
+            raise Refusal("ENOSPC", problem)
 
     def cpu(self, number: int, argument: str = "cpu") -> CpuContext:
         cpus = self.system.cpus
@@ -69,7 +90,10 @@ class Machine:
     def cgroup(self, name: str | None, argument: str = "cgroup") -> Cgroup:
         return self.system.root_cgroup if name is None else self.cgroups.find(name, argument)
 
-    def _resolve(self, text: str) -> list[list[Resolved]]:
+    def resolve(self, text: str) -> list[list[Resolved]]:
+        """The groups that an event string names."""
+        if len(text) <= _CACHED_LENGTH_MAX:
+            return self._resolve_cached(text)
         return resolve_events(text, self.system.pmus)
 
     def _driver(self, kind: type[P]) -> P | None:
@@ -90,7 +114,7 @@ class Machine:
             signals[signal] = name
         return signals
 
-    def set_workload(self, task: Task, written: WorkloadDescription) -> None:
+    def _workload(self, written: WorkloadDescription) -> Workload:
         def rates(argument: str) -> dict[str, int]:
             given = getattr(written, argument) or {}
             names = self.signals(given, argument)
@@ -100,7 +124,10 @@ class Machine:
             user, kernel = rates(f"{prefix}_user"), rates(f"{prefix}_kernel")
             return {each: (user.get(each, 0), kernel.get(each, 0)) for each in user | kernel}
 
-        task.workload = Workload(side("host"), side("guest"))
+        return Workload(side("host"), side("guest"))
+
+    def set_workload(self, task: Task, written: WorkloadDescription) -> None:
+        task.workload = self._workload(written)
         if task.running:
             task.cpu.switch_to(task, in_guest=task.cpu.in_guest)
 
@@ -117,6 +144,7 @@ class Machine:
             numbers = parse_cpu_list(str(running.cpus), len(cpus) - 1)
         except BadInput as error:
             raise Refusal("EINVAL", f"running: {error}") from None
+        workload = None if running.workload is None else self._workload(running.workload)
         for cpu in (cpus[number] for number in numbers if cpus[number].online):
             name = f"{running.name}{cpu.number}"
             if cpu.busy:
@@ -124,8 +152,8 @@ class Machine:
             with self.tasks.reserving(name):
                 task = Task(self.system.clock, cpu, self.system.root_cgroup)
                 self.tasks.add(name, task, None)
-            if running.workload is not None:
-                self.set_workload(task, running.workload)
+            if workload is not None:
+                task.workload = workload
             run(task, cpu)
             if running.guest:
                 self.enter_guest(task)

@@ -57,5 +57,15 @@ class Registry(Generic[T]):
             if not self._owned[owner]:
                 del self._owned[owner]
 
-    def owned_by(self, owner: Owner) -> list[tuple[str, T]]:
-        return [(name, self.items[name]) for name in self._owned.get(owner, ())]
+    def owned_by(self, owner: Owner) -> Iterator[tuple[str, T]]:
+        """Things may come and go meanwhile. Those that have gone are passed over."""
+        for name in list(self._owned.get(owner, ())):
+            if self._owners.get(name) == owner:
+                yield name, self.items[name]
+
+    def empty(self) -> list[T]:
+        """Forget every name, and hand over the things."""
+        things = list(self.items.values())
+        for table in (self.items, self._owners, self._owned):
+            table.clear()
+        return things

@@ -5,7 +5,7 @@ task does the chores: it carries on with long work, and delivers replies that no
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from time import monotonic_ns
 from typing import cast
@@ -26,12 +26,14 @@ from perfd.hardware.ledger import Disturbance
 from perfd.machine.machine import Machine
 from perfd.machine.registry import Owner
 from perfd.smp.deadlock import find_deadlock
+from perfd.smp.dismantle import dismantle
 from perfd.smp.doorbell import Doorbell
 from perfd.smp.timeslice import TimeSlice
 
 OnDone = Callable[[Request], None]
 _DAEMON: Owner = 0
 _PACE_SECONDS = 0.01
+_TASKS_ENDED_PER_PASS = 64
 
 
 def unheeded(request: Request) -> None:
@@ -59,14 +61,15 @@ class RunningMachine:
         self._epoch_ns = monotonic_ns() if machine.description.clock == "real" else None
         self._doorbells: dict[CpuContext, Doorbell] = {}
         self._chores = Doorbell()
-        self._scope = trio.CancelScope()
         self._unanswered: dict[Request, None] = {}
         #: Requests that will be answered with a deadlock's report, however they end.
         self._deadlocked: dict[Request, Refusal] = {}
-        # These wait for the chores task: CPUs with mail, and requests that met long work.
-        self._to_wake: deque[CpuContext] = deque()
+        # These wait for the chores task: CPUs with no task yet, and requests that met long work.
+        self._to_spawn: deque[CpuContext] = deque()
         self._to_start: deque[Request] = deque()
-        nursery.start_soon(self._run)
+        #: CPUs that met long work. They go before new requests, which could be long work again.
+        self._overdue: dict[CpuContext, None] = {}
+        nursery.start_soon(self._run, machine)
 
     def _living(self) -> Machine:
         if self.machine is None:
@@ -75,12 +78,12 @@ class RunningMachine:
 
     def submit(self, method: Method, args: Struct, owner: Owner, on_done: OnDone) -> Request | None:
         """Start a call. Return it if it ended at once; otherwise `on_done` gets it later."""
-        machine, dispatcher = self.machine or self._living(), self._dispatcher
         if self._epoch_ns is not None and method is not KEEP_PACE:
             self._keep_pace(self._epoch_ns)
+        machine, dispatcher = self.machine or self._living(), self._dispatcher
         request = Request(machine, method, args, owner)
         finished = dispatcher.finished
-        if dispatcher.runnable or self._to_start:
+        if dispatcher.runnable or self._to_start or self._overdue:
             self._to_start.append(request)
         else:
             if self._journal:
@@ -130,7 +133,7 @@ class RunningMachine:
     def stop(self) -> None:
         """End the machine. Calls that are under way are refused."""
         self.machine = None
-        self._scope.cancel()
+        self._chores.ring()
 
     def _keep_pace(self, epoch_ns: int) -> None:
         if self.machine is not None and not (self._dispatcher.runnable or self._to_start):
@@ -146,27 +149,50 @@ class RunningMachine:
     def _signal(self, cpu: CpuContext) -> None:
         doorbell = self._doorbells.get(cpu)
         if doorbell is None:
-            self._to_wake.append(cpu)
+            self._to_spawn.append(cpu)
             self._chores.ring()
         else:
             doorbell.ring()
 
-    async def _run(self) -> None:
-        with self._scope:
+    async def _run(self, machine: Machine) -> None:
+        async with trio.open_nursery() as cpus:
             try:
-                async with trio.open_nursery() as cpus:
-                    while True:
-                        await self._wait_for_chores()
-                        self._do_chores(cpus)
-            except* Exception as bug:
+                while self.machine is not None:
+                    await self._wait_for_chores()
+                    self._do_chores(cpus)
+            except Exception as bug:
                 self._fail(bug)
             finally:
                 if self._journal:
                     self._journal.close()
+            # Cancelling them would wake thousands of tasks in one pass.
+            while self._doorbells:
+                self._doorbells.popitem()[1].ring()
+                if len(self._doorbells) % _TASKS_ENDED_PER_PASS == 0:
+                    await trio.lowlevel.checkpoint()
+        for step in (self._refuse_the_unanswered(), dismantle(machine)):
+            await self._in_slices(step)
+
+    def _refuse_the_unanswered(self) -> Iterator[None]:
         unanswered, self._unanswered = self._unanswered, {}
+        for table in (self._to_spawn, self._to_start, self._overdue, self._deadlocked):
+            table.clear()
         for request in unanswered:
             request.refusal = self._obituary
             cast(OnDone, request.on_done)(request)
+            yield
+        for request in unanswered:
+            request.steps.close()
+
+    async def _in_slices(self, steps: Iterator[None]) -> None:
+        self._slice.begin()
+        try:
+            for _ in steps:
+                if self._slice.expired():
+                    await trio.lowlevel.checkpoint()
+                    self._slice.begin()
+        except Exception as bug:
+            self._on_bug(bug)
 
     async def _wait_for_chores(self) -> None:
         """A real clock moves only when looked at, unless somebody waits for its overflows."""
@@ -184,35 +210,46 @@ class RunningMachine:
         dispatcher = self._dispatcher
         self._slice.begin()
         dispatcher.run()
-        while self._to_start and not (dispatcher.runnable or self._slice.expired()):
+        while self._to_start and not (dispatcher.runnable or self._overdue):
             request = self._to_start.popleft()
             if self._journal:
                 self._journal.start(request)
             dispatcher.start(request)
-        while self._to_wake and not dispatcher.runnable:
-            cpu = self._to_wake.popleft()
+            if self._slice.expired():
+                break
+        while self._to_spawn:
+            cpu = self._to_spawn.popleft()
             if cpu not in self._doorbells:
                 self._doorbells[cpu] = Doorbell()
-                cpus.start_soon(self._run_cpu, cpu, name=f"cpu{cpu.number}")
+                cpus.start_soon(self._run_cpu, cpu, self._doorbells[cpu], name=f"cpu{cpu.number}")
             self._doorbells[cpu].ring()
+        if not dispatcher.runnable:
+            for cpu in self._overdue:
+                self._doorbells[cpu].ring()
         self._deliver()
 
-    async def _run_cpu(self, cpu: CpuContext) -> None:
-        dispatcher, doorbell = self._dispatcher, self._doorbells[cpu]
-        while True:
-            await doorbell.wait()
-            self._slice.begin()
-            while cpu in dispatcher.mailboxes and cpu not in dispatcher.held and self.machine:
-                if dispatcher.runnable:
-                    self._to_wake.append(cpu)
-                    break
-                if self._journal:
-                    self._journal.serve(cpu.number)
-                dispatcher.serve(cpu)
-                # A connection starts its next request from here, which may well call us again.
-                self._deliver()
-                if self._slice.expired():
-                    break
+    async def _run_cpu(self, cpu: CpuContext, doorbell: Doorbell) -> None:
+        dispatcher = self._dispatcher
+        try:
+            while self.machine is not None:
+                await doorbell.wait()
+                self._slice.begin()
+                if cpu in self._overdue:
+                    del self._overdue[cpu]
+                    self._chores.ring()
+                while cpu in dispatcher.mailboxes and cpu not in dispatcher.held and self.machine:
+                    if dispatcher.runnable:
+                        self._overdue[cpu] = None
+                        break
+                    if self._journal:
+                        self._journal.serve(cpu.number)
+                    dispatcher.serve(cpu)
+                    # A connection starts its next request from here, which may call us again.
+                    self._deliver()
+                    if self._slice.expired():
+                        break
+        except Exception as bug:
+            self._fail(bug)
 
     def _deliver(self) -> None:
         dispatcher = self._dispatcher

@@ -3,6 +3,7 @@
 from time import perf_counter
 
 SLICE_SECONDS = 0.002
+_OVERRUN_SECONDS = 0.005
 
 
 class TimeSlice:
@@ -18,3 +19,7 @@ class TimeSlice:
 
     def expired(self) -> bool:
         return perf_counter() > self._deadline
+
+    def overrun(self) -> bool:
+        """Whether a step that could not be sliced has kept the others waiting."""
+        return perf_counter() > self._deadline + _OVERRUN_SECONDS
