@@ -204,7 +204,7 @@ def _only_adds(event: Event, cpu: CpuContext) -> bool:
     # Other timelines would be touched, and overflows would come in another order.
     if event.ctx is not cpu.ctx or cpu.task_ctx or cpu.cgroup or system.overflows.samplers:
         return False
-    if cpu.ctx.scheduled != BOTH_CLASSES or not cpu.ctx.frozen:
+    if cpu.ctx.scheduled != BOTH_CLASSES or not cpu.ctx.frozen or not event.attached:
         return False
     waiting = sum(
         sum(map(len, groups.queues.values())) - len(groups.active)
