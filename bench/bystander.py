@@ -117,11 +117,13 @@ def connection_churn(address: str) -> None:
 
 
 def connection_hoard(address: str) -> None:
-    with ExitStack() as stack:
-        for _ in range(CONNECTIONS_MAX + 100):
-            with suppress(ConnectionError):
-                stack.enter_context(connect(address)).send(request("machine.list"))
-        time.sleep(FLOOD_SECONDS)
+    for _ in range(3):
+        with ExitStack() as stack:
+            for _ in range(CONNECTIONS_MAX + 100):
+                with suppress(ConnectionError):
+                    stack.enter_context(connect(address)).send(request("machine.list"))
+            time.sleep(FLOOD_SECONDS)
+        time.sleep(1)
 
 
 def bad_clients() -> dict[str, Case]:

@@ -160,12 +160,13 @@ def _yaml_documents(source: str, text: str) -> Iterator[tuple[int, Any]]:
     Constructor.add_constructor("tag:yaml.org,2002:timestamp", Constructor.construct_yaml_str)
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = Constructor
-    line = None
+    line, added = None, 0
     try:
         for node in list(yaml.compose_all(text)):
             line = node.start_mark.line + 1
             sizes: dict[int, int] = {}
-            if _expanded_size(node, sizes) - len(sizes) > ALIAS_EXPANSION_MAX:
+            added += _expanded_size(node, sizes) - len(sizes)
+            if added > ALIAS_EXPANSION_MAX:
                 problem = f"its aliases expand past the limit of {ALIAS_EXPANSION_MAX} values"
                 raise BadInput.at(source, line, problem)
             if (value := yaml.constructor.construct_document(node)) is not None:

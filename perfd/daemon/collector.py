@@ -8,6 +8,8 @@ cycles are not, so everything is thawed when the heap outgrows what the machines
 
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 from perfd.machine.machine import Machine
@@ -16,8 +18,8 @@ from perfd.machine.machine import Machine
 SURVIVORS_MAX = 20_000
 #: Allocations that an event, task, cgroup or CPU may account for, with room to spare.
 _BLOCKS_EACH = 24
-#: How many more may pile up before a thaw.
-_BLOCKS_SPARE = 200_000
+#: How many more may pile up before a thaw: enough for as many connections as there can be.
+_BLOCKS_SPARE = 600_000
 _FULL = 2
 
 _machines: WeakSet[Machine] = WeakSet()
@@ -27,11 +29,21 @@ def account_for(machine: Machine) -> None:
     _machines.add(machine)
 
 
-def shorten_collections() -> None:
-    """An embedded daemon must not call this: the collector is its host's."""
+@contextmanager
+def short_collections() -> Iterator[None]:
+    """An embedded daemon must not use this: the collector is its host's."""
+    thresholds = gc.get_threshold()
     gc.collect()
     gc.freeze()
-    gc.callbacks.append(_Freezer().on_collection)
+    # Sooner, so that each full collection has less that is new to visit.
+    gc.set_threshold(*thresholds[:2], 2)
+    gc.callbacks.append(callback := _Freezer().on_collection)
+    try:
+        yield
+    finally:
+        gc.callbacks.remove(callback)
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()
 
 
 def _unexplained_blocks() -> int:

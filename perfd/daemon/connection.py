@@ -112,6 +112,7 @@ class Connection:
             except OSError:
                 data = b""
             if not data:
+                await self._slice.take_turn()
                 self.drain()
                 return
             self._slice.begin()

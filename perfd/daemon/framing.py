@@ -24,6 +24,7 @@ REQUEST, REPLY, NOTIFICATION = 0, 1, 2
 open_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, str, Raw]).decode
 _decode_bytes_envelope = msgspec.msgpack.Decoder(tuple[Literal[0], int, bytes, Raw]).decode
 _decode_notification = msgspec.msgpack.Decoder(tuple[Literal[2], Raw, Raw]).decode
+_decode_anything = msgspec.msgpack.Decoder(Raw).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -87,8 +88,7 @@ class Framer:
                 raise _not_rpc(backlog) from None
             return None
         except msgpack.StackError:
-            problem = f"the message is nested past the limit of {DEPTH_MAX} levels"
-            raise Hangup(Refusal("EINVAL", problem), backlog) from None
+            raise _too_deep(backlog) from None
         except ValueError:
             raise _not_rpc(backlog) from None
         size = scanner.tell() - self._offset
@@ -107,6 +107,11 @@ class Framer:
         return Hangup(Refusal("EMSGSIZE", problem), self.backlog)
 
 
+def _too_deep(head: bytearray) -> Hangup:
+    problem = f"the message is nested past the limit of {DEPTH_MAX} levels"
+    return Hangup(Refusal("EINVAL", problem), head)
+
+
 def _not_rpc(head: bytearray) -> Hangup:
     problem = "this is not MessagePack-RPC: a request is [0, id, method, [arguments]]"
     return Hangup(Refusal("EPROTO", problem), head)
@@ -120,6 +125,12 @@ def open_odd_envelope(frame: bytearray) -> tuple[int, str, Raw] | None:
     with suppress(ValueError, RecursionError):
         _decode_notification(frame)
         return None
+    try:
+        _decode_anything(frame)
+    except RecursionError:
+        raise _too_deep(frame) from None
+    except ValueError:
+        pass
     raise _not_rpc(frame)
 
 

@@ -2,17 +2,21 @@
 
 from time import perf_counter
 
+import trio
+
 SLICE_SECONDS = 0.002
 _OVERRUN_SECONDS = 0.005
+_TURNS_PER_PASS = 32
 
 
 class TimeSlice:
     """A task calls `begin` when it wakes, and works until `expired`."""
 
-    __slots__ = ("_deadline",)
+    __slots__ = ("_deadline", "_turns")
 
     def __init__(self) -> None:
         self._deadline = 0.0
+        self._turns = trio.Semaphore(_TURNS_PER_PASS)
 
     def begin(self) -> None:
         self._deadline = perf_counter() + SLICE_SECONDS
@@ -23,3 +27,8 @@ class TimeSlice:
     def overrun(self) -> bool:
         """Whether a step that could not be sliced has kept the others waiting."""
         return perf_counter() > self._deadline + _OVERRUN_SECONDS
+
+    async def take_turn(self) -> None:
+        """For work that thousands of tasks may come to at once: only a few go on in each pass."""
+        async with self._turns:
+            pass
