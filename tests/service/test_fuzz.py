@@ -225,6 +225,7 @@ software_steps = st.one_of(
         st.fixed_dictionaries({"name": few}),
     ),
     st.just(("clock.advance", {"ns": 3 * MS + 1})),
+    st.sampled_from([("cpu.offline", {"cpu": 1}), ("cpu.online", {"cpu": 1})]),
     st.sampled_from([("task.run", {"name": "t", "cpu": 1}), ("task.sleep", {"name": "t"})]),
 )
 
