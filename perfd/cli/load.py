@@ -7,7 +7,7 @@ from perfd.cli.common import CHECK_FAILED, connect_option, json_option, print_js
 
 @click.command(context_settings={"show_default": True})
 @connect_option("one is started")
-@click.option("-c", "--connections", type=click.IntRange(1, 2000), default=16)
+@click.option("-c", "--connections", type=click.IntRange(1, 1000), default=16)
 @click.option(
     "-n", "--operations", type=click.IntRange(1), default=1000, help="For each connection."
 )

@@ -17,7 +17,7 @@ from perfd.daemon.session import Session
 from perfd.errors import Refusal
 from perfd.machine.description import Description
 
-CONNECTIONS_MAX = 4096
+CONNECTIONS_MAX = 2048
 DRAIN_SECONDS = 5
 
 #: A task that runs while the daemon accepts. It gets the machines, and a count of connections.

@@ -7,6 +7,8 @@ from itertools import groupby
 from perfd.errors import BadInput, quoted
 
 CPUS_MAX = 8192
+# Over all ranges of a list, so that thousands which overlap cannot stall the daemon.
+_SPAN_MAX = 8 * CPUS_MAX
 
 _NUMBER = r"([0-9]{1,9}|N)"
 _REGION = re.compile(rf"(?:all|{_NUMBER}(?:-{_NUMBER})?)(?::{_NUMBER}(?:/{_NUMBER})?)?")
@@ -18,6 +20,7 @@ def parse_cpu_list(text: str, last: int = CPUS_MAX - 1) -> list[int]:
     `:used/size` takes the first `used` of every `size`; util-linux's `:stride` works too.
     """
     cpus: set[int] = set()
+    spanned = 0
     for region in dict.fromkeys(text.replace(",", " ").split()):
         match = _REGION.fullmatch(region)
         if match is None:
@@ -37,6 +40,9 @@ def parse_cpu_list(text: str, last: int = CPUS_MAX - 1) -> list[int]:
             raise BadInput(f"CPU range {quoted(region)} runs backwards or uses more than its group")
         if end > last:
             raise BadInput(f"CPU {end} in {quoted(text)} does not exist; the last is {last}")
+        spanned += end - start + 1
+        if spanned > _SPAN_MAX:
+            raise BadInput(f"the ranges in {quoted(text)} span past the limit of {_SPAN_MAX} CPUs")
         cpus.update(cpu for cpu in range(start, end + 1) if (cpu - start) % size < used)
     return sorted(cpus)
 

@@ -39,3 +39,8 @@ def test_any_text_is_a_list_or_a_refusal(text):
         assert all(0 <= cpu <= 63 for cpu in parse_cpu_list(text, last=63))
     except BadInput as error:
         assert "CPU" in str(error)
+
+
+def test_ranges_that_overlap_without_end_are_refused():
+    with pytest.raises(BadInput, match="limit"):
+        parse_cpu_list(",".join(f"{start}-N:1/2" for start in range(5000)))
