@@ -120,7 +120,7 @@ def in_process_rate(callers: int, calls_each: int) -> float:
                         return
                     unfinished.remove(cpu)
                     if not unfinished:
-                        running.stop()
+                        nursery.cancel_scope.cancel()
 
                 again()
 
