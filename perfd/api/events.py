@@ -257,7 +257,10 @@ _IN_ERROR = "the event is in error, where Linux returns end-of-file"
 @method("event.read", ENODATA=_IN_ERROR)
 def read_(request: Request, args: EventArguments) -> Steps[Reading]:
     """Read an event, summed over its inherited copies: `read(2)`."""
-    value, enabled, running = yield from read.read(request, _target(request, args))
+    event = _target(request, args)
+    value, enabled, running = read.read_at_once(request, event) or (
+        yield from read.read(request, event)
+    )
     return Reading(
         value & COUNTER_MASK, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls
     )

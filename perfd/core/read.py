@@ -63,6 +63,15 @@ def _in_error() -> Refusal:
     return Refusal("ENODATA", "the event is pinned and found no counter; enable it to try again")
 
 
+def read_at_once(op: Operation, event: Event) -> tuple[int, int, int] | None:
+    """`read` without a generator, when the counter is the caller's and nobody is in the way."""
+    if event.oncpu is not op.cpu or event.child_mutex or event.ctx.mutex.holder:
+        return None
+    op.locks += 1
+    _refresh_here(event, False, True, op.cpu)
+    return event.count, event.enabled, event.running
+
+
 def read(op: Operation, event: Event) -> Steps[tuple[int, int, int]]:
     """Count, enabled time and running time, summed over inherited copies (`read(2)`)."""
     mutex = try_lock_context_of(op, event) or (yield from lock_context_of(op, event))
