@@ -9,26 +9,25 @@ one wait: if only the first is large, the host was busy with something else.
 
 import multiprocessing
 import random
-import re
 import selectors
 import socket
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count, cycle, islice, repeat
+from itertools import count, cycle, repeat
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgpack
 
+from bench.drivers import cpu_ms, memory_mib, send_all
 from perfd.daemon.framing import MESSAGE_BYTES_MAX, MESSAGE_ITEMS_MAX
 from perfd.daemon.process import daemon_process
 from perfd.daemon.server import CONNECTIONS_MAX
 from perfd.daemon.service import allow_descriptors
 from perfd.hardware.clock import SECOND
-from perfd_client import Client, PerfdError
+from perfd_client import Client
 from perfd_client.blocking import open_socket
 from perfd_client.wire import Call
 
@@ -169,14 +168,6 @@ def bad_clients() -> dict[str, Case]:
 # Large work.
 
 
-def run_all(client: Client, calls: Iterable[Call]) -> None:
-    pending = iter(calls)
-    while batch := list(islice(pending, 2000)):
-        for reply in client.pipeline(batch):
-            if isinstance(reply, PerfdError):
-                raise reply
-
-
 @contextmanager
 def on_machine(address: str, **description: Any) -> Iterator[Client]:
     with Client(address, timeout=_PATIENCE_SECONDS) as client:
@@ -192,42 +183,42 @@ def opens(cpus: Iterable[int], total: int, event: str = "hw/a/") -> Iterator[Cal
 def build_largest(address: str) -> None:
     busy = [{"name": "t", "cpus": "all", "guest": True, "workload": {"guest_user": {"cycles": 1}}}]
     with on_machine(address, **LARGEST) as client:
-        run_all(client, [("machine.create", LARGEST)] * 5)
+        send_all(client, [("machine.create", LARGEST)] * 5)
         client.call("machine.create", preset="intel-server", running=busy, **LARGEST)
 
 
 def use_and_destroy_largest(address: str) -> None:
     with on_machine(address, name="large", **LARGEST) as client:
-        run_all(client, opens(range(CPUS), CPUS))
+        send_all(client, opens(range(CPUS), CPUS))
         client.machine_destroy("large")
 
 
 def stats_of_largest(address: str) -> None:
     with on_machine(address, **LARGEST) as client:
-        run_all(client, opens(range(CPUS), CPUS))
+        send_all(client, opens(range(CPUS), CPUS))
         for method in ("read", "reset", "disable", "enable", "pause", "close"):
-            run_all(client, ((f"event.{method}", {"name": f"e{cpu}"}) for cpu in range(CPUS)))
+            send_all(client, ((f"event.{method}", {"name": f"e{cpu}"}) for cpu in range(CPUS)))
         views = ("stats.get", "stats.ledger", "machine.info", "machine.check")
-        run_all(client, [(view, {}) for view in views] * 2)
+        send_all(client, [(view, {}) for view in views] * 2)
 
 
 def advance_a_day(address: str) -> None:
     with on_machine(address, **LARGEST) as client:
-        run_all(client, opens(range(CPUS), 6 * CPUS))
+        send_all(client, opens(range(CPUS), 6 * CPUS))
         client.clock_advance(86_400 * SECOND)
 
 
 def crowd_one_cpu(address: str) -> None:
     for event in ("hw/a/", "sw/a/"):
         with on_machine(address) as client:
-            run_all(client, opens([0], 50_000, event))
+            send_all(client, opens([0], 50_000, event))
 
 
 def close_by_disconnect(address: str) -> None:
     with on_machine(address, name="large") as watcher:
         with Client(address, timeout=_PATIENCE_SECONDS) as client:
             client.machine_use("large")
-            run_all(client, opens(range(8), EVENTS))
+            send_all(client, opens(range(8), EVENTS))
             client.machine_check()
         while watcher.machine_info()["events"]:
             time.sleep(0.1)
@@ -235,13 +226,13 @@ def close_by_disconnect(address: str) -> None:
 
 def close_by_destroying(address: str) -> None:
     with on_machine(address, name="large") as client:
-        run_all(client, opens(range(8), EVENTS))
+        send_all(client, opens(range(8), EVENTS))
         client.machine_destroy("large")
 
 
 def close_by_ending_private(address: str) -> None:
     with on_machine(address) as client:
-        run_all(client, opens(range(8), EVENTS))
+        send_all(client, opens(range(8), EVENTS))
 
 
 LARGE_WORK: dict[str, Case] = {
@@ -265,15 +256,6 @@ class Cost(NamedTuple):
     peak_growth_mib: float
     final_growth_mib: float
     seconds: float
-
-
-def cpu_ms(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
-
-
-def memory_mib(pid: int, field: str) -> float:
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
 def stand_by(address: str, pid: int, pipe: Connection) -> None:

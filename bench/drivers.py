@@ -1,13 +1,15 @@
 """Clients that do as little as they can, so that it is the server that is measured."""
 
+import re
 import selectors
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 
@@ -22,8 +24,26 @@ from perfd.machine.description import Description
 from perfd.machine.machine import Machine
 from perfd.smp.running import RunningMachine
 from perfd.smp.timeslice import TimeSlice
+from perfd_client import Client
+from perfd_client.wire import Call, unwrap
 
 IN_FLIGHT = 256
+
+
+def cpu_ms(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e6
+
+
+def memory_mib(pid: int, field: str) -> float:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+
+def send_all(client: Client, calls: Iterable[Call]) -> None:
+    pending = iter(calls)
+    while batch := list(islice(pending, 2048)):
+        for reply in client.pipeline(batch):
+            unwrap(reply)
 
 
 def read_request(name: str) -> bytes:

@@ -8,12 +8,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from bench import drivers, peers
+from bench.drivers import cpu_ms, memory_mib, send_all
 from perfd.api import direct
 from perfd.daemon.process import DaemonProcess, daemon_process
 from perfd.daemon.service import allow_descriptors
@@ -21,7 +22,6 @@ from perfd.machine.description import Description
 from perfd.machine.machine import Machine
 from perfd.report.terminal import show_table
 from perfd_client import Client
-from perfd_client.wire import Call, unwrap
 
 ROUNDS = 9
 PERFD = Path(sys.executable).with_name("perfd")
@@ -58,12 +58,6 @@ def paired(
     scale, digits = {"/s": (1, 0), " µs": (1e6, 1), " ms": (1e3, 0), " s": (1, 2)}[unit]
     sides = (f"{median(side) * scale:,.{digits}f}{unit}" for side in zip(*pairs, strict=True))
     return Row(work, next(sides), next(sides), median(one / other for one, other in pairs), target)
-
-
-def send_all(client: Client, calls: Iterator[Call]) -> None:
-    while batch := list(islice(calls, 2048)):
-        for reply in client.pipeline(batch):
-            unwrap(reply)
 
 
 @contextmanager
@@ -142,14 +136,9 @@ def many_connections() -> Iterator[Row]:
         )
 
 
-def _status(pid: int, key: str) -> int:
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{key}:"))
-
-
 def many_events() -> Iterator[Row]:
     """Every CPU runs a task of one of the cgroups, so some reads are remote."""
-    peaks_kib = []
+    peaks_mib = []
     names = ("cycles", "instructions", "branches", "branch-misses", "cs", "faults", "r1", "r2")
 
     def open_sweep_close(cgroups: int) -> float:
@@ -170,7 +159,7 @@ def many_events() -> Iterator[Row]:
             for method in ("event.read", "event.close"):
                 send_all(client, ((method, {"name": name}) for name in events))
             seconds = time.perf_counter() - started
-            peaks_kib.append(_status(daemon.process.pid, "VmHWM"))
+            peaks_mib.append(memory_mib(daemon.process.pid, "VmHWM"))
         return seconds
 
     work = "409,600 events opened, swept and closed"
@@ -182,16 +171,15 @@ def many_events() -> Iterator[Row]:
         "<= 15",
         rounds=3,
     )
-    yield Row("the daemon's peak memory for them, MiB", "", "", max(peaks_kib) / 1024, "<= 600")
+    yield Row("the daemon's peak memory for them, MiB", "", "", max(peaks_mib), "<= 600")
 
 
 def idle() -> Iterator[Row]:
     with daemon_with_events(4096) as (daemon, _):
-        schedstat = Path(f"/proc/{daemon.process.pid}/schedstat")
         time.sleep(1)
-        before = int(schedstat.read_text().split()[0])
+        before = cpu_ms(daemon.process.pid)
         time.sleep(5)
-        used_ms = (int(schedstat.read_text().split()[0]) - before) / 1e6
+        used_ms = cpu_ms(daemon.process.pid) - before
     yield Row("CPU time of an idle 4,096-CPU daemon in 5 s, ms", "", "", used_ms, "<= 0")
 
 

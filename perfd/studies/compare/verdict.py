@@ -18,7 +18,7 @@ _BEST: Mapping[Aim, str] = {
     "sweep": "Shortest sweep (estimated)",
 }
 # Rotation's phase moves the share a little even between policies that open the same events.
-_SHARE_TOLERANCE = 0.01
+SHARE_TOLERANCE = 0.01
 
 
 class Verdict(NamedTuple):
@@ -54,7 +54,7 @@ def _shortfall(outcome: Outcome, fullest: Outcome) -> list[str]:
     """How it collects less than the policy that collects most."""
     if outcome.series < fullest.series:
         return [f"{outcome.series:,} of {fullest.series:,} counters", *outcome.given_up()]
-    if outcome.counted_share < fullest.counted_share - _SHARE_TOLERANCE:
+    if outcome.counted_share < fullest.counted_share - SHARE_TOLERANCE:
         return [
             f"its events count {outcome.counted_share:.0%} of the time, "
             f"against {fullest.counted_share:.0%}"

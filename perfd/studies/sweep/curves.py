@@ -7,6 +7,7 @@ from itertools import combinations, pairwise
 from typing import Literal, NamedTuple
 
 from perfd.hardware.clock import MICROSECOND, SECOND
+from perfd.studies.compare.verdict import SHARE_TOLERANCE
 from perfd.studies.sweep.row import Row
 
 Axis = Literal["machine", "interval", "agent"]
@@ -19,8 +20,7 @@ COST_NAMES: dict[Cost, str] = {
     "time": "µs taken from other CPUs a second (estimated)",
     "sweep": "µs for one sweep (estimated)",
 }
-# As in compare's verdict: rotation's phase moves the share a little.
-_SHARE_TOLERANCE_PPM = 10_000
+_SHARE_TOLERANCE_PPM = round(SHARE_TOLERANCE * 1e6)
 
 
 class Sample(NamedTuple):
