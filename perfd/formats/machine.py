@@ -19,7 +19,7 @@ from perfd.model.machine.checking import check
 from perfd.model.machine.costs import complete_profile, profiles
 from perfd.model.machine.description import Description, Kernel, Profile
 from perfd.model.machine.machine import Machine
-from perfd.model.machine.overview import overview_of
+from perfd.model.machine.overview import kernel_of, overview_of
 from perfd.model.machine.presets import PRESETS, with_preset
 
 HOST = "host"
@@ -46,7 +46,7 @@ def load_machine(
     if kernel:
         was_plain = with_preset(description).kernel is None
         description = replace(description, kernel=replace(description.kernel or Kernel(), **kernel))
-        watchdog = overview_of(description).kernel["nmi_watchdog"]
+        watchdog = kernel_of(description)["nmi_watchdog"]
         if was_plain and watchdog and "nmi_watchdog" not in kernel:
             assumptions.append(
                 "A kernel option makes this plain machine real, so the NMI watchdog is taken to "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from perfd.model.hardware.duration import format_duration
-from perfd.model.machine.overview import overview_of
+from perfd.model.machine.overview import kernel_of
 from perfd.report.cures import cures_json, cures_tables, show_cures, watched_cpu
 from perfd.report.ledger import as_counts
 from perfd.report.opening import opening_json, opening_table, reopening_table
@@ -140,7 +140,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
         "caveats": comparison.caveats,
         "machine": {
             "summary": comparison.machine,
-            "kernel": overview_of(question.description).kernel,
+            "kernel": kernel_of(question.description),
         },
         "agent": question.agent.name,
         "own_policy": question.agent.policy,

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from perfd.model.hardware.duration import format_duration
-from perfd.model.machine.overview import overview_of
+from perfd.model.machine.overview import kernel_of
 from perfd.programs.strace.caveats import Caveat
 from perfd.report import cures as words
 from perfd.report.ledger import show_per_cpu
@@ -231,7 +231,7 @@ def as_json(answer: Answer) -> dict[str, object]:
         "program": answer.name,
         "machine": {
             "summary": answer.machine,
-            "kernel": stage.description and overview_of(stage.description).kernel,
+            "kernel": stage.description and kernel_of(stage.description),
         },
         "isolated": stage.isolated,
         "lower_bound": answer.is_lower_bound,

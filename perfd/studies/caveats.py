@@ -13,7 +13,7 @@ from perfd.formats.machine import LoadedMachine
 from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
 from perfd.model.machine.changes import forms_of, unusual_forms
 from perfd.model.machine.description import Description, Kernel
-from perfd.model.machine.overview import overview_of
+from perfd.model.machine.overview import kernel_of
 from perfd.model.machine.presets import with_preset
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ def machine_in_words(source: str, description: Description) -> str:
     changed = "".join(f" {sentence}" for sentence in unusual_forms(forms_of(whole)))
     if whole.kernel is None:
         return f"{name}: a plain machine, with HZ 250 and no watchdog.{changed}"
-    kernel = overview_of(description).kernel
+    kernel = kernel_of(description)
     return (
         f"{name}: HZ {kernel['hz']}, watchdog {'on' if kernel['nmi_watchdog'] else 'off'},"
         f" nohz_full {kernel['nohz_full']}, max_sample_rate {kernel['max_sample_rate']}.{changed}"
@@ -92,12 +92,12 @@ def machine_in_words(source: str, description: Description) -> str:
 
 
 def tickless_cpus(description: Description) -> set[int]:
-    listed = overview_of(description).kernel["nohz_full"]
+    listed = kernel_of(description)["nohz_full"]
     return set(() if listed == "none" else parse_cpu_list(listed))
 
 
 def watchdog_cpus(description: Description, among: Iterable[int]) -> set[int]:
-    has_one = overview_of(description).kernel["nmi_watchdog"]
+    has_one = kernel_of(description)["nmi_watchdog"]
     return set(among) - tickless_cpus(description) if has_one else set()
 
 
@@ -111,7 +111,7 @@ def _about_source(machine: LoadedMachine) -> list[str]:
 
 def _about_kernel(machine: LoadedMachine, isolated: Collection[int], samples: bool) -> list[str]:
     given = machine.description.kernel or Kernel()
-    taken = overview_of(machine.description).kernel
+    taken = kernel_of(machine.description)
     sentences, guessed = [], []
     if given.hz is None:
         guessed.append(f"HZ {taken['hz']} (--hz)")

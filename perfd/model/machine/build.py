@@ -32,7 +32,7 @@ from perfd.model.pmus.registry import DRIVERS, Settings, plugin_spec
 def build_system(description: Description) -> System:
     description = with_preset(description)
     places = places_of(description)
-    kernel = _kernel(description, len(places))
+    kernel = kernel_settings(description, len(places))
     pmus = _start_drivers(description, _specs(description, places), places, kernel)
     rules, pmus = apply(forms_of(description), pmus)
     kernel = kernel._replace(rules=rules)
@@ -40,7 +40,8 @@ def build_system(description: Description) -> System:
     return System(places, pmus, costs, kernel, idle_polls=description.idle == "polling")
 
 
-def _kernel(description: Description, cpu_count: int) -> KernelSettings:
+def kernel_settings(description: Description, cpu_count: int) -> KernelSettings:
+    """Of a description whose preset is filled in, and without the rules that changes make."""
     plain = KernelSettings()
     if (written := description.kernel) is None:
         return plain

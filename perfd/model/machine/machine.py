@@ -31,7 +31,7 @@ class Machine:
     def __init__(self, description: Description) -> None:
         self.description = with_preset(description)
         self.system = build_system(description)
-        self.changes = forms_of(description)
+        self.changes = forms_of(self.description)
         self.events = Registry[Event]("event", EVENTS_MAX)
         self.tasks = Registry[Task]("task", TASKS_MAX)
         self.cgroups = Registry[Cgroup]("cgroup", CGROUPS_MAX)

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.machine.build import build_system
+from perfd.model.machine.build import build_system, kernel_settings
 from perfd.model.machine.captured import UNKNOWN_MODULE
 from perfd.model.machine.description import Description, Kernel
+from perfd.model.machine.layout import places_of
+from perfd.model.machine.presets import with_preset
 from perfd.model.pmus.pmu_names import family
 
 _SETTINGS = [key for key in Kernel.__struct_fields__ if key != "changes"]
@@ -16,7 +18,6 @@ _SETTINGS = [key for key in Kernel.__struct_fields__ if key != "changes"]
 class Overview(NamedTuple):
     #: Each core PMU's counters, in words.
     counters: dict[str, str]
-    #: With the keys of a description's `kernel` but for `changes`, all filled in.
     kernel: dict[str, Any]
     #: The captured PMUs that no processor's file has, by their context.
     unknown: dict[str, list[str]]
@@ -24,13 +25,20 @@ class Overview(NamedTuple):
 
 def overview_of(description: Description) -> Overview:
     system = build_system(description)
-    kernel = {key: getattr(system.kernel, key) for key in _SETTINGS}
-    kernel["nohz_full"] = format_cpu_list(system.kernel.nohz_full) or "none"
     unknown: dict[str, list[str]] = {}
     for pmu in system.pmus.values():
         if pmu.spec.module == UNKNOWN_MODULE:
             unknown.setdefault(pmu.context, []).append(pmu.name)
-    return Overview({pmu.name: _counters(pmu) for pmu in system.core_pmus}, kernel, unknown)
+    counters = {pmu.name: _counters(pmu) for pmu in system.core_pmus}
+    return Overview(counters, kernel_of(description), unknown)
+
+
+def kernel_of(description: Description) -> dict[str, Any]:
+    """The keys of a description's `kernel` but for `changes`, all filled in."""
+    whole = with_preset(description)
+    settings = kernel_settings(whole, len(places_of(whole)))
+    kernel = {key: getattr(settings, key) for key in _SETTINGS}
+    return kernel | {"nohz_full": format_cpu_list(settings.nohz_full) or "none"}
 
 
 def _counters(pmu: Pmu) -> str:

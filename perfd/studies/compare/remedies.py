@@ -13,7 +13,7 @@ from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
 from perfd.model.hardware.cpulist import name_cpus
 from perfd.model.hardware.duration import format_duration
 from perfd.model.machine.description import Kernel
-from perfd.model.machine.overview import overview_of
+from perfd.model.machine.overview import kernel_of
 from perfd.studies.compare.groups import SAMPLING, Group, gets_counters
 from perfd.studies.compare.question import Question
 
