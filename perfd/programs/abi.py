@@ -1,7 +1,7 @@
 """Linux's numbers and structures, as `perf_event_open(2)` and its neighbours define them."""
 
 import ctypes
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 from typing import NamedTuple
 
 Type = IntEnum("Type", "HARDWARE SOFTWARE TRACEPOINT HW_CACHE RAW BREAKPOINT", start=0)
@@ -30,16 +30,10 @@ _ARGUMENTS = {
 }
 #: By the whole request, with its argument's direction and size, as x86-64 and arm64 have it.
 IOCTLS = {each | _ARGUMENTS.get(each, 0): each for each in Ioctl}
-Sample = IntFlag(
-    "Sample",
-    "IP TID TIME ADDR READ CALLCHAIN ID CPU PERIOD STREAM_ID RAW BRANCH_STACK REGS_USER STACK_USER"
-    " WEIGHT DATA_SRC IDENTIFIER TRANSACTION REGS_INTR PHYS_ADDR AUX CGROUP DATA_PAGE_SIZE"
-    " CODE_PAGE_SIZE WEIGHT_STRUCT",
-)
 PERF_IOC_FLAG_GROUP = 1
 PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING = 1, 2
 PERF_FORMAT_ID, PERF_FORMAT_GROUP, PERF_FORMAT_LOST = 4, 8, 16
-PERF_SAMPLE_BRANCH_STACK = 1 << 11
+PERF_SAMPLE_MAX = 1 << 25
 PERF_FLAG_FD_NO_GROUP, PERF_FLAG_FD_OUTPUT, PERF_FLAG_PID_CGROUP, PERF_FLAG_FD_CLOEXEC = 1, 2, 4, 8
 #: The first 64 bytes of the structure, which every kernel accepts.
 PERF_ATTR_SIZE_VER0 = 64
@@ -61,6 +55,20 @@ _FLAGS = (
     " use_clockid context_switch write_backward namespaces ksymbol bpf_event aux_output cgroup"
     " text_poke build_id inherit_thread remove_on_exec sigtrap"
 )
+
+
+class Sample(IntEnum):
+    """The bits of `sample_type` that an open checks. An `IntFlag`'s `&` is many times slower."""
+
+    TID = 1 << 1
+    READ = 1 << 4
+    CALLCHAIN = 1 << 5
+    BRANCH_STACK = 1 << 11
+    REGS_USER = 1 << 12
+    STACK_USER = 1 << 13
+    WEIGHT = 1 << 14
+    REGS_INTR = 1 << 18
+    WEIGHT_STRUCT = 1 << 24
 
 
 class EventAttr(ctypes.Structure):
@@ -101,7 +109,7 @@ class EventAttr(ctypes.Structure):
 
     @property
     def has_branch_stack(self) -> bool:
-        return bool(self.sample_type & PERF_SAMPLE_BRANCH_STACK)
+        return bool(self.sample_type & Sample.BRANCH_STACK)
 
 
 def read_size(read_format: int, members: int) -> int:

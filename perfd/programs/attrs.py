@@ -61,7 +61,7 @@ def _bad_samples(attr: EventAttr) -> dict[str, object]:
         if wanted & bit
     ]
     return {
-        "sample_type has an unknown bit": wanted >= 2 * max(Sample),
+        "sample_type has an unknown bit": wanted >= abi.PERF_SAMPLE_MAX,
         "branch_sample_type must name known kinds of branch": wanted & Sample.BRANCH_STACK
         and (branches & ~_BRANCH_KINDS or not branches & ~_BRANCH_MODES),
         "a mask must name registers that exist": any(

@@ -35,6 +35,7 @@ EXACT_TICKS = 512
 LEAP_CACHE_MAX = 4096
 
 _placement, _ticket = attrgetter("placement"), attrgetter("ticket")
+_on, _sent_to_back, _new_placements = map(attrgetter, ("on", "sent_to_back", "new_placements"))
 
 
 class Outcome(NamedTuple):
@@ -100,28 +101,32 @@ class Track:
             return leap
         outcomes = self.outcomes[position : position + ticks]
         covered, end = len(outcomes), position + len(outcomes)
-        turns = Counter(chain(*(each.on for each in outcomes)))
+        turns = _turns_in(outcomes)
         if self.lap_start is not None and covered < ticks:
             lap = self.outcomes[self.lap_start :]
             laps, rest = divmod(ticks - covered, len(lap))
-            for count, part in ((laps, lap), (1, lap[:rest])):
-                for outcome in part if count else ():
-                    # One lap leaves everything where any number of them would.
-                    outcomes.append(outcome)
-                    for number in outcome.on:
-                        turns[number] += count
+            if laps:
+                # One lap leaves everything where any number of them would.
+                outcomes += lap
+                turns.update({number: n * laps for number, n in _turns_in(lap).items()})
+            outcomes += lap[:rest]
+            turns.update(_turns_in(lap[:rest]))
             covered, end = ticks, self.lap_start + rest
         if not outcomes:
             return None
         turns.subtract(outcomes[-1].on)
-        latest_first = dict.fromkeys(reversed([n for each in outcomes for n in each.sent_to_back]))
-        placements = dict(chain(*(each.new_placements for each in outcomes)))
+        latest_first = dict.fromkeys(reversed([*chain(*map(_sent_to_back, outcomes))]))
+        placements = dict(chain(*map(_new_placements, outcomes)))
         leap = Leap(covered, end, list(reversed(latest_first)), +turns, placements, outcomes[-1])
         if covered == ticks:
             if len(self._leaps) * (len(turns) or 1) >= LEAP_CACHE_MAX:
                 self._leaps.clear()
             self._leaps[position, ticks] = leap
         return leap
+
+
+def _turns_in(outcomes: Sequence[Outcome]) -> Counter[int]:
+    return Counter(chain(*map(_on, outcomes)))
 
 
 def _order(leaders: Sequence[Event]) -> list[int]:
