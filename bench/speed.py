@@ -229,11 +229,13 @@ def under_exec() -> Iterator[Row]:
         command = (*under, sys.executable, "-I", "-S", Path(__file__).with_name("loops.py"), name)
         return lambda: float(subprocess.run(command, capture_output=True, check=True).stdout)
 
-    for work, name, target in (
-        ("a read served by exec : under strace -f", "reads", "<= 0.25"),
-        ("a file opened, read and closed under exec : under strace -f", "files", "<= 1"),
+    bare = (sys.executable, "-m", "bench.bare_supervisor")
+    for work, name, under, target in (
+        ("a read served by exec : under strace -f", "reads", exec_, "<= 0.25"),
+        ("the same, answered with no model : under strace -f", "reads", bare, ""),
+        ("a file opened, read and closed under exec : under strace -f", "files", exec_, "<= 1"),
     ):
-        yield paired(work, loop(name, *exec_), loop(name, *strace), " µs", target, rounds=5)
+        yield paired(work, loop(name, *under), loop(name, *strace), " µs", target, rounds=5)
     events = "cycles,instructions,branches,branch-misses,cache-references,cache-misses,r76,rc0"
     stat = timed(*exec_, "perf", "stat", "-a", "-e", events, "sleep", "1", quiet=True)
     work = "exec of perf stat -a sleep 1, 256 CPUs x 8 events : sleep 1"
