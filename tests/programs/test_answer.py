@@ -285,6 +285,15 @@ def test_each_cure_for_rotation_gives_what_it_promises(run, answer):
     assert "of isolated CPUs is rotation" in " ".join(failed.stdout.split())
 
 
+def test_a_cure_that_drops_one_of_two_like_events_does_not_claim_to_lose_both(answer):
+    opens = [hardware(fd, name) for fd, name in enumerate([*SIX, "CPU_CYCLES"], 3)]
+
+    verdict = answer([(0, opens), (1, [close(3)])])["verdict"]
+
+    lost = {each["name"]: each["gives_up"] for each in verdict["cures"]}["fit"]
+    assert lost == "branch-misses, a duplicate of cycles"
+
+
 def test_reading_is_cured_by_groups_or_a_longer_interval(answer):
     opens, reads, _ = six()
 

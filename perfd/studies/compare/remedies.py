@@ -53,12 +53,13 @@ def _events_that_fit(question: Question) -> Iterator[Remedy]:
     dropped = _texts([group for group in question.groups if group not in kept])
     if kept and dropped:
         action = f"Keep only the hardware events that fit ({', '.join(fitting) or 'none do'})"
-        yield Remedy("fit", action, ", ".join(dropped), _keeping(question, kept))
+        lost = ", ".join(f"a duplicate of {each}" if each in fitting else each for each in dropped)
+        yield Remedy("fit", action, lost, _keeping(question, kept))
 
 
 def _watchdog_off(question: Question) -> Iterator[Remedy]:
     description = question.description
-    if overview_of(description).kernel["nmi_watchdog"]:
+    if kernel_of(description)["nmi_watchdog"]:
         kernel = structs.replace(description.kernel or Kernel(), nmi_watchdog=False)
         description = structs.replace(description, kernel=kernel)
         yield Remedy(

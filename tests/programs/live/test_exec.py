@@ -208,6 +208,17 @@ def test_programs_on_a_daemon_compete_and_leave_nothing_and_end_with_its_machine
                 assert "ENODEV" in second.stderr.read()
 
 
+def test_a_sampler_on_a_daemon_is_told_that_its_rates_are_assumed():
+    with embedded_daemon() as daemon, daemon.connect() as client:
+        client.machine_create(name="shared", preset="skylake-x", clock="real")
+        flags = ("--connect", daemon.address, "--use", "shared")
+        with started(*flags, "--json", "out.json", *GUEST, "sample_until_the_end") as process:
+            assert process.wait(timeout=20) == 0
+
+    caveats = json.loads(Path("out.json").read_text())["caveats"]
+    assert any("whose rates are assumed" in each for each in caveats)
+
+
 @pytest.mark.parametrize(
     ("machine", "header"),
     [("x86_64", "x86_64-linux-gnu/asm/unistd_64.h"), ("aarch64", "asm-generic/unistd.h")],
