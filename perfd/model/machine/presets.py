@@ -66,6 +66,7 @@ SUMMARIES = {
 for _name, (_summary, _keys) in catalogue.presets().items():
     PRESETS[_name] = convert({"processor": _name, "kernel": {}, **_keys}, Description)
     SUMMARIES[_name] = _summary
+_GIVEN_BY_A_PROCESSOR = ("platform", "drivers", "core_pmu", "costs", "idle")
 # Given a kernel, these still have no watchdog unless it is asked for.
 _PLAIN_GUESTS = ("powervm-lpar", "cloud-guest")
 
@@ -104,7 +105,7 @@ def with_preset(description: Description) -> Description:
         if description.cpus is not None:
             preset = structs.replace(preset, **dict.fromkeys(LAYOUT_KEYS))
         if description.processor is not None:
-            preset = structs.replace(preset, drivers=None, core_pmu=None, costs=None, idle=None)
+            preset = structs.replace(preset, **dict.fromkeys(_GIVEN_BY_A_PROCESSOR))
         kernel = description.kernel
         if kernel is not None:
             is_guest = description.preset in _PLAIN_GUESTS
@@ -112,6 +113,9 @@ def with_preset(description: Description) -> Description:
         description = _filled_in(structs.replace(description, kernel=kernel), preset)
     if description.processor is not None:
         processor = catalogue.processor(description.processor)
+        if description.platform is not None:
+            problem = f"the processor {description.processor} has its own drivers, so leave it out"
+            raise Refusal("EINVAL", f"platform: {problem}")
         kernel = Kernel(nmi_watchdog=processor.nmi_watchdog)
         description = _filled_in(
             structs.replace(description, kernel=_filled_in(description.kernel or kernel, kernel)),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from perfd.api.client import LocalClient
 from perfd.model.hardware.cpulist import parse_cpu_list
 from perfd.model.machine.presets import PRESETS
 from tests.support import MS, Sim, refused
@@ -54,6 +55,18 @@ def test_workloads_set_the_rate_in_each_mode(intel):
     intel.clock_advance(2)
 
     assert intel.event_read_group("g")["values"] == [1, 10, 200, 2000]
+
+
+@pytest.mark.parametrize("real", [{"preset": "zen3"}, {"processor": "zen3"}])
+def test_a_platform_beside_a_processor_is_refused(real):
+    with refused("EINVAL", "platform: the processor zen3 has its own drivers"):
+        LocalClient({**real, "platform": "powervm"})
+
+
+def test_a_processor_replaces_a_plain_presets_platform():
+    filled = LocalClient({"preset": "powervm-lpar", "processor": "zen3"}).description
+
+    assert LocalClient(filled).description.platform is None
 
 
 def test_a_workload_that_names_no_event_of_the_machine_is_refused(intel):
