@@ -25,6 +25,10 @@ _REAL_TWINS = {"intel-server": "skylake-x", "amd-server": "zen3", "cloud-guest":
 _HARMLESS = re.compile(r"The processor is \S+ \(|Idle CPUs are taken|The kernel's rules.*6.12's,")
 _ABOUT_KERNEL = ("The kernel is assumed", "A kernel option makes", "The kernel's rules")
 _CAPTURE = "perfd machine --how"
+_BOOT_CPU = (
+    "CPU 0 is taken to be nohz_full, but most kernels keep the tick on the CPU that boots. "
+    "/sys/devices/system/cpu/nohz_full has the list that yours uses."
+)
 _POWER = "POWER's rules of placement are left out, so core events that fit here may rotate there."
 
 
@@ -124,6 +128,8 @@ def _about_kernel(machine: LoadedMachine, isolated: Collection[int], samples: bo
     if guessed and not any(each.startswith(_ABOUT_KERNEL[0]) for each in machine.assumptions):
         sentences.append(f"The kernel is assumed to have {' and '.join(guessed)}.")
     tickless = tickless_cpus(machine.description)
+    if 0 in tickless:
+        sentences.append(_BOOT_CPU)
     if ticking := set(isolated).difference(tickless):
         sentences.append(
             f"Isolated CPUs that are not nohz_full here ({format_cpu_list(ticking)}) keep their "

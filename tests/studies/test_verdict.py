@@ -291,6 +291,13 @@ def test_sampling_with_no_word_of_nohz_full_is_a_caveat(machine, tmp_path):
         assert json.loads(perfd(*asked, "--nohz-full", "none").stdout)["caveats"] == []
 
 
+@pytest.mark.parametrize(("cpus", "is_said"), [("0-2", True), ("1-2", False)])
+def test_nohz_full_on_the_cpu_that_boots_is_a_caveat(machine, cpus, is_said):
+    report = compare("-e", "cycles", *machine("skylake-x"), *tickless(cpus))
+
+    assert any("the CPU that boots" in each for each in report["caveats"]) == is_said
+
+
 @pytest.mark.parametrize("event", ["sched:sched_switch", "INST_RETIRED:ANY_P"])
 def test_an_event_that_cannot_be_sampled_is_refused_by_name(machine, event):
     result = perfd("compare", "-e", event, "--freq", 99, *machine("skylake-x"))
