@@ -303,6 +303,12 @@ def test_reading_is_cured_by_groups_or_a_longer_interval(answer):
     assert left == pytest.approx({"mask": 0, "longer_interval": 4, "grouped": 10})
 
 
+def test_one_event_is_not_told_to_join_a_group(answer):
+    verdict = answer([(0, [hardware()]), *every(0.1, 10, read(3))])["verdict"]
+
+    assert {each["name"] for each in verdict["cures"]} == {"mask", "longer_interval"}
+
+
 def test_a_tasks_events_are_cured_too(answer):
     opens = [hardware(fd, name, cpu=-1, pid=99) for fd, name in enumerate(SIX, 3)]
 

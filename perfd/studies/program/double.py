@@ -99,7 +99,8 @@ class Double:
     def _grouping(self) -> Iterator[Remedy]:
         question = self._question
         whole = [each._replace(read="group") for each in question.groups]
-        if (groups := packed(question.spare, whole, question.already)) != question.groups:
+        groups = packed(question.spare, whole, question.already)
+        if groups != question.groups and any(len(each.members) > 1 for each in groups):
             yield Remedy(
                 "grouped",
                 "Join the events into as few groups as fit, and read each in one call",
