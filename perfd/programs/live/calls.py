@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import struct
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -13,6 +12,7 @@ from perfd.programs.link import Link
 from perfd.programs.live import procfs
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
+from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.seccomp import FOREIGN, Handler, Trap, When
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.syscalls import SystemCalls
@@ -22,7 +22,6 @@ _INT = 0xFFFFFFFF
 _CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _AT_FDCWD, _IOV_MAX = -100, 1024
-_MSR = re.compile(r"/memfd:perfd msr (\d+) ")
 
 #: Calls that are trapped only with certain arguments.
 _CONDITIONS = {
@@ -79,12 +78,14 @@ class Caller:
 class Served:
     """The handlers. Each is given the trap of a thread that `Family.calling` has seen."""
 
-    def __init__(self, calls: SystemCalls, link: Link, family: Family, files: EventFiles) -> None:
+    def __init__(
+        self, calls: SystemCalls, link: Link, family: Family, files: EventFiles, msrs: MsrFiles
+    ) -> None:
         self._calls = calls
         self._link = link
         self._family = family
         self._files = files
-        self._has_msrs = False
+        self._msrs = msrs
         self._mask_bytes = 8 * -(-link.cpu_count // 64)
         self._packages = [max(0, cpu["package"]) for cpu in link.call("machine.info")["cpus"]]
 
@@ -93,7 +94,8 @@ class Served:
             "perf_event_open": self._perf_event_open,
             "read": self._read,
             "readv": self._readv,
-            "preadv2": lambda trap: self._readv(trap) if trap.integer(3) == -1 else None,
+            "preadv": self._preadv,
+            "preadv2": self._preadv2,
             "pread64": self._pread,
             "pwrite64": self._pwrite,
             "ioctl": self._ioctl,
@@ -119,22 +121,8 @@ class Served:
             return self._link.online
         return self._calls.sched_getaffinity(self._family.thread(tid))
 
-    def open_msr(self, trap: Trap, cpu: int, flags: int) -> int:
-        """An empty file, whose name says the CPU. The host keeps its offset."""
-        self._has_msrs = True
-        with open(os.memfd_create(f"perfd msr {cpu}"), "rb") as file:  # noqa: PTH123
-            fd = os.open(f"/proc/self/fd/{file.fileno()}", flags & os.O_ACCMODE)
-        try:
-            return trap.give(fd, close_on_exec=bool(flags & os.O_CLOEXEC))
-        finally:
-            os.close(fd)
-
-    def _msr_cpu(self, trap: Trap) -> int | None:
-        match = self._has_msrs and _MSR.match(procfs.link(trap.tid, trap.integer(0)) or "")
-        return int(match[1]) if match else None
-
     def _pread(self, trap: Trap) -> int | None:
-        if (cpu := self._msr_cpu(trap)) is None:
+        if (cpu := self._msrs.cpu_of(trap)) is None:
             return None
         _, address, size, register, *_ = trap.arguments
         data = self._calls.read_msr(self._thread(trap), cpu, register & _INT, size)
@@ -142,7 +130,7 @@ class Served:
         return len(data)
 
     def _pwrite(self, trap: Trap) -> int | None:
-        if (cpu := self._msr_cpu(trap)) is None:
+        if (cpu := self._msrs.cpu_of(trap)) is None:
             return None
         _, address, size, register, *_ = trap.arguments
         data = trap.read(address, min(size, abi.PAGE_SIZE))
@@ -179,7 +167,7 @@ class Served:
         """What reads so many bytes from the call's descriptor, if that is one of ours."""
         if held := self._held(trap):
             return partial(self._calls.read, self._family.current.caller, held.event)
-        if (cpu := self._msr_cpu(trap)) is None:
+        if (cpu := self._msrs.cpu_of(trap)) is None:
             return None
         offset = int(procfs.fields(f"{trap.tid}/fdinfo/{trap.integer(0)}")[b"pos"])
         return partial(self._calls.read_msr, self._thread(trap), cpu, offset & _INT)
@@ -191,9 +179,20 @@ class Served:
         return len(data)
 
     def _readv(self, trap: Trap) -> int | None:
-        """Each buffer is a read of its own, until one is not filled."""
-        if (read := self._reader(trap)) is None:
+        return None if (read := self._reader(trap)) is None else self._scatter(trap, read)
+
+    def _preadv(self, trap: Trap) -> int | None:
+        if (cpu := self._msrs.cpu_of(trap)) is None:
             return None
+        register = trap.arguments[3] & _INT
+        return self._scatter(trap, partial(self._calls.read_msr, self._thread(trap), cpu, register))
+
+    def _preadv2(self, trap: Trap) -> int | None:
+        return self._readv(trap) if trap.integer(3) == -1 else self._preadv(trap)
+
+    @staticmethod
+    def _scatter(trap: Trap, read: Callable[[int], bytes]) -> int:
+        """Each buffer is a read of its own, until one is not filled."""
         if (count := trap.arguments[2] & _INT) > _IOV_MAX:
             return -errno.EINVAL
         total = 0

@@ -34,6 +34,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "ppoll": (271, 73),
     "prctl": (157, 167),
     "pread64": (17, 67),
+    "preadv": (295, 69),
     "preadv2": (327, 286),
     "pselect6": (270, 72),
     "pwrite64": (18, 68),

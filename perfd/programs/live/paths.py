@@ -23,6 +23,7 @@ _STATX_SIZE, _STATFS_SIZE = 256, 120
 _SYSFS_MAGIC, _TRACEFS_MAGIC = 0x62656572, 0x74726163
 _MAY_BE_OURS = re.compile(r"/(?:sys|proc|dev)(?:/|$)")
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/(\d+))?/status")
+_TRACEPOINT = re.compile(r"/tracing/+events/+[^/]+/+[^/]+(?:/+id|/+format|/*)$")
 _OWN_LINK = re.compile(r"/proc/(?:self|thread-self)/(cwd|fd/\d+)")
 
 
@@ -41,6 +42,8 @@ class Paths:
         self._files, self._disk, self._architecture = files, disk, architecture
         self._affinity, self._open_msr = affinity, open_msr
         self._working = WorkingFolders()
+        #: How often it looked for a tracepoint that a real kernel may well have.
+        self.missed_tracepoints = 0
 
     def calls(self) -> dict[str, tuple[Handler, When | None]]:
         """Each call to trap. An older call is its `at` form without the first argument."""
@@ -84,7 +87,11 @@ class Paths:
             return None
         if not (diverted or _MAY_BE_OURS.search(path)):
             return None
-        found = find(self._files.root, path, follow=follow)
+        try:
+            found = find(self._files.root, path, follow=follow)
+        except FileNotFoundError:
+            self.missed_tracepoints += bool(_TRACEPOINT.search(path))
+            raise
         return found._replace(diverted=True) if diverted else found
 
     def _start(self, tid: int, fd: int) -> tuple[str, bool]:

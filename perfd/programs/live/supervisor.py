@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from time import monotonic_ns
@@ -15,6 +16,7 @@ from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.host import INSTEAD, CannotRun, host_architecture
 from perfd.programs.live.launch import Launched, launch
+from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.paths import Paths
 from perfd.programs.live.seccomp import Handler, Trap
 from perfd.programs.syscalls import SystemCalls
@@ -25,6 +27,14 @@ from perfd_client.wire import PerfdError
 OPAQUE = (
     "A process hid its memory, by changing user or by PR_SET_DUMPABLE."
     " It saw the host's files, and its perf calls failed."
+)
+MSR_WRITES = (
+    "It wrote an MSR by another call than pwrite, which exec does not see. To count that, use"
+    " perfd replay."
+)
+NO_TRACEPOINT = (
+    "It looked up a tracepoint that this machine's tracefs does not list. To count that event, use"
+    " perfd replay."
 )
 #: So often we ask whether to stop, see that a daemon's machine is still there, and bring a manual
 #: clock up to date.
@@ -43,15 +53,19 @@ def supervise(
         temporary_disk() as disk,
         closing(EventFiles(calls.munmap)) as files,
         closing(Family(calls, link)) as family,
+        closing(MsrFiles()) as msrs,
     ):
-        served = Served(calls, link, family, files)
-        paths = Paths(machine, disk, host_architecture(), served.affinity, served.open_msr)
+        served = Served(calls, link, family, files, msrs)
+        paths = Paths(machine, disk, host_architecture(), served.affinity, msrs.open)
         table = {**served.calls(), **paths.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
         with launch(command, machine.environment, trapped) as program:
             family.begin(program.keeper)
             _Loop(calls, link, family, files, handlers).run(program, is_time_to_stop)
+            calls.unserved += Counter(
+                {MSR_WRITES: int(msrs.were_written), NO_TRACEPOINT: paths.missed_tracepoints}
+            )
             return program.status()
 
 

@@ -8,7 +8,7 @@ from perfd.model.hardware.clock import SECOND
 from perfd.programs.link import PROGRAMS_PREFIX, Link
 from perfd.programs.live.calls import ABSENT
 from perfd.programs.live.seccomp import FOREIGN
-from perfd.programs.live.supervisor import OPAQUE, supervise
+from perfd.programs.live.supervisor import MSR_WRITES, NO_TRACEPOINT, OPAQUE, supervise
 from perfd.programs.strace.caveats import Caveat
 from perfd.programs.syscalls import NO_BREAKPOINTS, NO_CORE_PMU, SystemCalls
 from perfd.programs.sysfs import MachineFiles
@@ -20,6 +20,7 @@ from perfd_client import Client
 _PAUSE_AWAITED_MAX_S = 1
 #: Dying of one of these is the usual end of an agent.
 _STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_HIDING_A_COST = (OPAQUE, ABSENT[FOREIGN], NO_BREAKPOINTS, NO_TRACEPOINT, MSR_WRITES)
 _HOSTS_CPUID = (
     "It reads MSRs, and the CPUID instruction showed it this host's processor. If it picks its "
     "registers by that, as turbostat does, it may read more of them on the real machine."
@@ -55,7 +56,7 @@ def run_program(
         doubts.append("It asked for BPF, and was refused. With BPF it may cost more, or less.")
     if "cpu.read_msr" in stage.client.calls:
         doubts.append(_HOSTS_CPUID)
-    unseen = [each for each in (OPAQUE, ABSENT[FOREIGN], NO_BREAKPOINTS) if each in calls.unserved]
+    unseen = [each for each in _HIDING_A_COST if each in calls.unserved]
     if NO_CORE_PMU in calls.unserved:
         # `host` is the default, and in CI is seldom the machine that was meant.
         (unseen if stage.source == "host" else doubts).append(NO_CORE_PMU)

@@ -298,6 +298,24 @@ def read_three_cpus():
         enabled_ns(fd)
 
 
+def read_an_msr_by_vectors():
+    fd = os.open("/dev/cpu/3/msr", os.O_RDONLY)
+    assert os.preadv(fd, [bytearray(8), bytearray(8)], 0x10) == 16
+    word = ctypes.c_uint64()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(word), 8)
+    assert ctypes.CDLL(None).preadv(fd, vector, 1, ctypes.c_long(0x10)) == 8
+
+
+def write_an_msr():
+    fd = os.open("/dev/cpu/3/msr", os.O_WRONLY)
+    os.lseek(fd, 0x1A0, os.SEEK_SET)
+    os.write(fd, bytes(8))
+
+
+def look_for_a_tracepoint():
+    assert fails(errno.ENOENT, os.stat, "/sys/kernel/tracing/events/sched/sched_wakeup/id")
+
+
 def read_an_msr_twice():
     fd = os.open("/dev/cpu/3/msr", os.O_RDONLY)
     os.lseek(fd, 0x10, os.SEEK_SET)

@@ -63,6 +63,10 @@ def test_a_read_calls_another_cpu_and_not_its_own():
     assert calls["cpu.read_msr", 3] == 2
 
 
+def test_each_buffer_of_a_vector_reads_an_msr():
+    assert result_of(*GUEST, "read_an_msr_by_vectors")["calls"] == {"cpu.read_msr": 3}
+
+
 @pytest.mark.parametrize("attempt", range(4))
 def test_the_time_between_the_last_call_and_the_exit_is_counted(attempt):
     """The host tells of the exit and of the closes that it makes in either order."""
@@ -72,7 +76,13 @@ def test_the_time_between_the_last_call_and_the_exit_is_counted(attempt):
 
 
 @pytest.mark.parametrize(
-    ("step", "saying"), [("set_a_breakpoint", "breakpoints were refused"), ("crash", "status 137")]
+    ("step", "saying"),
+    [
+        ("set_a_breakpoint", "breakpoints were refused"),
+        ("crash", "status 137"),
+        ("write_an_msr", "It wrote an MSR"),
+        ("look_for_a_tracepoint", "It looked up a tracepoint"),
+    ],
 )
 def test_a_run_that_may_lack_some_of_its_work_is_a_lower_bound(step, saying):
     flags = ("--machine", "skylake-x", "--json", "out.json")
@@ -208,15 +218,16 @@ def test_programs_on_a_daemon_compete_and_leave_nothing_and_end_with_its_machine
                 assert "ENODEV" in second.stderr.read()
 
 
-def test_a_sampler_on_a_daemon_is_told_that_its_rates_are_assumed():
+def test_a_sampler_on_a_daemon_is_told_what_its_rate_rests_on():
     with embedded_daemon() as daemon, daemon.connect() as client:
         client.machine_create(name="shared", preset="skylake-x", clock="real")
-        flags = ("--connect", daemon.address, "--use", "shared")
+        flags = ("--connect", daemon.address, "--use", "shared", "--isolated", "9")
         with started(*flags, "--json", "out.json", *GUEST, "sample_until_the_end") as process:
             assert process.wait(timeout=20) == 0
 
     caveats = json.loads(Path("out.json").read_text())["caveats"]
     assert any("whose rates are assumed" in each for each in caveats)
+    assert any("name them in the `running` of the daemon's" in each for each in caveats)
 
 
 @pytest.mark.parametrize(
