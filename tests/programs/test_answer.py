@@ -8,7 +8,7 @@ import pytest
 from perfd.studies.program import phases
 from perfd.studies.program.answer import Notes, conclude
 from perfd.studies.program.stage import Options, Stage
-from tests.programs.logs import CLOCK, close, ioctl, opened, pin, read
+from tests.programs.logs import CLOCK, by, close, ioctl, opened, pin, read
 from tests.support import perfd
 
 HARDWARE = "type=PERF_TYPE_HARDWARE, size=PERF_ATTR_SIZE_VER7, config=PERF_COUNT_HW_"
@@ -205,6 +205,10 @@ def test_a_thread_whose_wakeups_are_counted_may_pass(answer):
     [
         ([hardware(4)], "counters on isolated CPU 2 that it never read"),
         ([pin(2), pin(0)], "went to isolated CPU 2, and made no perf call"),
+        (
+            by(8, pin(2), hardware(4, cpu=0), read(4)),
+            "remained on isolated CPU 2, and is taken to sleep",
+        ),
     ],
 )
 def test_a_pass_says_what_the_run_did_not_show(answer, lines, saying):
@@ -238,6 +242,48 @@ def test_a_wait_before_counting_does_not_thin_the_rate(answer):
     enables = [ioctl(fd, "ENABLE") for fd in range(3, 9)]
 
     assert rates(answer([(0, opens), (9, enables), (10, six()[2])])) == {"rotation": 250}
+
+
+def test_a_member_that_outlives_its_leader_is_still_at_work(answer):
+    opens = [opened(3, 2), opened(4, 2, group=3)]
+    later = [(2 + at, lines) for at, lines in every(1, 20, read(4))]
+
+    result = answer([(0, opens), (1, [read(3)]), (2, [close(3)]), *later])
+
+    assert on_isolated(result["steady"]) == {"event.read": 21, "event.close": 1}
+    assert not any("never read" in each for each in result["caveats"])
+
+
+@pytest.mark.parametrize("end", [close, lambda fd: ioctl(fd, "DISABLE")], ids=["close", "disable"])
+@pytest.mark.parametrize("work", [read(3), ioctl(3, "RESET")], ids=["read", "reset"])
+def test_dropping_events_now_and_then_does_not_make_the_work_between_shutdown(answer, end, work):
+    others = range(4, 12)
+    opens = [opened(3, 2), *(opened(fd, 0) for fd in others)]
+    working = [(2 + at, lines) for at, lines in every(0.01, 400, work)]
+
+    result = answer([(0, opens), *working, *((fd / 2, [end(fd)]) for fd in others)], budget=10)
+
+    assert sum(on_isolated(result["steady"]).values()) == 400 and result["over_budget"]
+
+
+def test_a_program_that_is_stopped_while_it_counts_was_not_shutting_down(machine):
+    client = (stage := Stage(machine, Options())).client
+    for name in "abc":
+        client.call("event.open", name=name, event="cpu-clock", cpu=2)
+    client.call("clock.advance", ns=2 * 10**9)
+    client.call("event.close", name="a")
+    client.call("clock.advance", ns=10**8)
+
+    stage.client.stop(only_in_a_pause=False)
+
+    assert client.finish().steady.ledger["now"] == 21 * 10**8
+
+
+@pytest.mark.parametrize("also", [ioctl(3, "ENABLE"), opened(4, 0)], ids=["enabling", "opening"])
+def test_work_is_not_start_up_because_setting_up_goes_on_beside_it(answer, also):
+    result = answer([(0, [opened(3, 2)]), *every(0.02, 60, also, read(3)), (2, [close(3)])])
+
+    assert on_isolated(result["steady"])["event.read"] >= 50
 
 
 def test_closing_one_event_is_not_shutdown(answer):

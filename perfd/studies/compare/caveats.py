@@ -43,10 +43,13 @@ def about_rates(sampled: Iterable[str]) -> Iterator[str]:
         )
 
 
-def about_idle(isolated: Iterable[int], cpus: Sequence[CpuInfo]) -> Iterator[str]:
+def about_idle(
+    isolated: Iterable[int], cpus: Sequence[CpuInfo], *, on_a_daemon: bool = False
+) -> Iterator[str]:
     """Samples, forced ticks and a container's events come only where something runs."""
     if idle := [cpu for cpu in isolated if not cpus[cpu]["busy"]]:
+        where = "the `running` of the daemon's machine" if on_a_daemon else "--busy"
         yield (
             f"Isolated CPUs that are idle here ({format_cpu_list(idle)}) take no samples or forced "
-            "ticks, and run no container's events. If yours work, name them in --busy."
+            f"ticks, and run no container's events. If yours work, name them in {where}."
         )

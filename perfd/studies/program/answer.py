@@ -154,7 +154,7 @@ def _about_work(stage: Stage, steady: Steady, verdict: Verdict) -> Iterator[str]
     if sampling or any(each.get("cgroup") for each in opened):
         # A CPU that was idle at first may have run one of the program's own tasks since.
         unsampled = [cpu for cpu in stage.isolated if "overflow" not in verdict.rates[cpu]]
-        yield from about_idle(unsampled, stage.cpus)
+        yield from about_idle(unsampled, stage.cpus, on_a_daemon=stage.description is None)
 
 
 def _unseen(stage: Stage, steady: Steady) -> Iterator[str]:
@@ -169,10 +169,16 @@ def _unseen(stage: Stage, steady: Steady) -> Iterator[str]:
         yield f"It read no counter in its steady state. {_READ_LATER}"
     elif cpus := unread.intersection(stage.isolated):
         yield f"It has counters on isolated {name_cpus(cpus)} that it never read. {_READ_LATER}"
-    if cpus := stage.client.presence.only_visited.intersection(stage.isolated):
+    presence, isolated = stage.client.presence, set(stage.isolated)
+    if cpus := isolated & presence.only_visited:
         yield (
             f"A thread of it went to isolated {name_cpus(cpus)}, and made no perf call there. "
             "Whatever else it does there is not counted."
+        )
+    if cpus := (isolated & presence.stayed_on) - presence.only_visited - presence.lived_on:
+        yield (
+            f"A thread of it remained on isolated {name_cpus(cpus)}, and is taken to sleep "
+            "between its perf calls. Whatever else it does there is not counted."
         )
 
 

@@ -13,10 +13,9 @@ from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.studies.compare.books import between, went_back
 from perfd.studies.program.census import Census, Opened
 from perfd.studies.program.rounds import Rounds
+from perfd.studies.program.stretches import PAUSE_NS, Stretches
 from perfd_client.shapes import LedgerView
 
-#: Calls that are closer together than this are one burst.
-PAUSE_NS = 50 * MILLISECOND
 STEADY_MIN_NS = 100 * MILLISECOND
 #: Opening or closing that goes on for longer is steady.
 PHASE_MAX_NS = 30 * SECOND
@@ -91,14 +90,18 @@ class PhaseFinder:
         #: Where it is known to have begun.
         self._told_to_stop: _Mark | None = None
         self._last_events: list[Opened] = []
+        #: Of each event, since start-up or shutdown seemed to begin. Neither comes back to one.
+        self._uses = Stretches()
+        self._comes_back = False
 
     @property
     def is_in_a_burst(self) -> bool:
         return self._first_call_ns is not None and self.now - self._call_ns < PAUSE_NS
 
     def gets_told_to_stop(self) -> None:
-        """What follows is shutdown, such as one more reading."""
-        self._told_to_stop = self._stop or self._mark(self._ledger())
+        """What follows is shutdown, such as one more reading. So far, it was still at work."""
+        had_stopped = None if self._census.is_counting else self._stop
+        self._told_to_stop = had_stopped or self._mark(self._ledger())
 
     def time_passes(self, now: int) -> None:
         if self._is_setting_up and now - self._set_up_ns >= PAUSE_NS:
@@ -129,6 +132,17 @@ class PhaseFinder:
         if self._first_burst is None and self._begins_first_burst():
             self._first_burst = self._mark_if_earned()
 
+    def uses(self, event: str) -> None:
+        """Any call on an open event, but for closing it."""
+        if self._is_setting_up:
+            self._comes_back |= self._uses.keeps_on(event, self.now)
+        elif (
+            self._stopping_ns is not None
+            and self._census.is_counting
+            and self._uses.keeps_on(event, self.now)
+        ):
+            self._stopping_ns = self._stop = None
+
     def reads(self) -> None:
         if not self._is_settled and self._starts and not self._is_setting_up:
             self.moves()
@@ -147,6 +161,7 @@ class PhaseFinder:
     def tears_down(self, *, closes: bool) -> None:
         if self._stopping_ns is None and self._starts:
             self._stopping_ns = self.now
+            self._uses.clear()
             self._stop = self._last_reading() or self._mark_if_earned()
         self._tear_down_ns = self.now
         self._closes += closes
@@ -206,7 +221,8 @@ class PhaseFinder:
             self._stalled_ns += stall_ns
             self._longest_stall_ns = max(self._longest_stall_ns, stall_ns)
         census = self._census
-        repeats = census.toggles or self._closes > max(_PROBES_MAX, len(census.open))
+        reopens = self._closes > max(_PROBES_MAX, len(census.open))
+        repeats = census.toggles or reopens or (self._comes_back and census.is_counting)
         self._is_settled = repeats or (lasted_ns > PHASE_MAX_NS and census.has_counted)
         self._is_setting_up = not self._is_settled
         if self._is_settled and not self._starts:

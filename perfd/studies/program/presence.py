@@ -4,33 +4,46 @@ Only a move, or a pinned thread's call after a pause, is a visit. A thread that 
 counted, or may use several CPUs would otherwise live on an isolated one for free.
 """
 
-from perfd.studies.program.phases import PAUSE_NS
+from perfd.studies.program.stretches import PAUSE_NS, Stretches
 
-#: Calls in so many separate stretches of time are more than one slow visit.
-_STRETCHES_OF_A_STAY = 4
+#: A thread that is on a CPU for this long did not just go there to make its calls.
+_STAY_NS = 4 * PAUSE_NS
 
 
 class Presence:
     def __init__(self) -> None:
         #: Where a thread went on calling, with no visit to pay for it.
         self.lived_on: set[int] = set()
+        #: Where a thread remained, whether or not it called.
+        self.stayed_on: set[int] = set()
         self._visited: set[int] = set()
-        #: For each CPU that has called: its latest stretch, and how many since its last visit.
-        self._stretches: dict[int, tuple[int, int]] = {}
+        self._called_from: set[int] = set()
+        self._since_a_visit = Stretches()
+        #: Each task's CPU, and when it came.
+        self._arrivals: dict[str, tuple[int, int]] = {}
 
     @property
     def only_visited(self) -> set[int]:
         """Where a thread went for something other than perf."""
-        return self._visited - self._stretches.keys()
+        return self._visited - self._called_from
 
-    def visits(self, cpu: int) -> None:
+    def visits(self, task: str, cpu: int, now: int) -> None:
         self._visited.add(cpu)
-        if cpu in self._stretches:
-            self._stretches[cpu] = -1, 0
+        self._since_a_visit.pop(cpu, None)
+        if self._arrivals.setdefault(task, (cpu, now))[0] != cpu:
+            self.leaves(task, now)
+            self._arrivals[task] = cpu, now
 
     def calls(self, cpu: int, now: int) -> None:
-        latest, count = self._stretches.get(cpu, (-1, 0))
-        if (stretch := now // PAUSE_NS) != latest:
-            self._stretches[cpu] = stretch, count + 1
-            if count + 1 >= _STRETCHES_OF_A_STAY:
-                self.lived_on.add(cpu)
+        self._called_from.add(cpu)
+        if self._since_a_visit.keeps_on(cpu, now):
+            self.lived_on.add(cpu)
+
+    def leaves(self, task: str, now: int) -> None:
+        cpu, since_ns = self._arrivals.pop(task, (0, now))
+        if now - since_ns >= _STAY_NS:
+            self.stayed_on.add(cpu)
+
+    def all_leave(self, now: int) -> None:
+        for task in list(self._arrivals):
+            self.leaves(task, now)

@@ -11,12 +11,14 @@ from perfd.api.client import LocalClient
 from perfd.model.hardware.clock import SECOND
 from perfd.model.hardware.span import OnSpan
 from perfd.studies.program.census import Census
-from perfd.studies.program.phases import PAUSE_NS, PhaseFinder, Phases
+from perfd.studies.program.phases import PhaseFinder, Phases
 from perfd.studies.program.presence import Presence
+from perfd.studies.program.stretches import PAUSE_NS
 from perfd.studies.tracing import hand_on
 from perfd_client import Client, PerfdError
 
 _READS = frozenset({"event.read", "event.read_group", "event.read_local"})
+_CONTROLS = frozenset({"event.enable", "event.disable", "event.reset", "event.period"})
 
 
 class Watcher:
@@ -48,6 +50,7 @@ class Watcher:
 
     def call(self, method: str, /, **arguments: Any) -> dict[str, Any]:
         if method in _READS:
+            self._finder.uses(arguments["name"])
             self._finder.reads()
             self.open[arguments["name"]].read_by = method
             reply = self._client.call(method, **arguments)
@@ -73,11 +76,14 @@ class Watcher:
 
     def finish(self) -> Phases:
         phases = self._finder.finish(self._client.stats_ledger())
+        self.presence.all_leave(self._finder.now)
         if self._on_span is not None:
             hand_on(self._client.take_notifications(), self._on_span)
         return phases
 
     def _change(self, method: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if method in _CONTROLS:
+            self._finder.uses(arguments["name"])
         if method in ("event.open", "event.enable"):
             self._finder.sets_up(opens=method == "event.open")
         elif method in ("event.disable", "event.close"):
@@ -86,7 +92,9 @@ class Watcher:
             self._finder.reads_register()
         elif method == "task.visit":
             self._finder.moves()
-            self.presence.visits(arguments["cpu"])
+            self.presence.visits(arguments["name"], arguments["cpu"], self._finder.now)
+        elif method == "task.exit":
+            self.presence.leaves(arguments["name"], self._finder.now)
         reply = self._client.call(method, **arguments)
         if method.startswith("event.") or method == "cpu.read_msr":
             self.calls[method] += 1
