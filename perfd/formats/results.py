@@ -1,7 +1,7 @@
 """What a command printed with `--json`, in this release or an earlier one, in one shape."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
@@ -55,6 +55,8 @@ class Result:
     machine: str | None = None
     isolated: list[int] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
+    #: What else was on the machine, by the name of the option that says so.
+    options: Mapping[str, str | None] = field(default_factory=dict)
     cpu_count: int | None = None
     lower_bound: bool = False
     #: The policy that the agent itself uses.
@@ -94,6 +96,7 @@ class _Note(Struct):
 
 class _Machine(Struct):
     summary: str | None = None
+    options: dict[str, str | None] = {}
 
 
 class _Saved(Struct, kw_only=True):
@@ -105,7 +108,8 @@ class _Saved(Struct, kw_only=True):
         raise NotImplementedError
 
     def _result(self, name: str, kind: str, parts: Mapping[str, Part], **more: Any) -> Result:
-        return Result(name, kind, parts, self.machine.summary, self.isolated, self.caveats, **more)
+        summary, options = self.machine.summary, self.machine.options
+        return Result(name, kind, parts, summary, self.isolated, self.caveats, options, **more)
 
 
 class _Program(_Saved, kw_only=True):
@@ -197,6 +201,7 @@ class _Run(_Saved, kw_only=True):
 class _Guest(Struct):
     name: str
     policies: dict[str, _Outcome]
+    assumptions: list[str] = []
 
 
 class _Vpmu(_Saved, kw_only=True):
@@ -204,7 +209,8 @@ class _Vpmu(_Saved, kw_only=True):
 
     def result(self, name: str) -> Result:
         runs = ((f"{g.name}, {key}", each) for g in self.guests for key, each in g.policies.items())
-        return self._result(name, "vpmu", _named(runs))
+        said = dict.fromkeys(each for guest in self.guests for each in guest.assumptions)
+        return replace(self._result(name, "vpmu", _named(runs)), caveats=list(said))
 
 
 _BY_KEY: dict[str, type[_Saved]] = {

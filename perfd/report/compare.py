@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from perfd.model.hardware.duration import format_duration
-from perfd.model.machine.overview import kernel_of
 from perfd.report.cures import cures_json, cures_tables, show_cures, watched_cpu
 from perfd.report.ledger import as_counts
 from perfd.report.opening import opening_json, opening_table, reopening_table
 from perfd.report.page import Page, Panel, Table
+from perfd.report.setting import machine_json
 from perfd.report.terminal import paragraph, say, show_caveats, show_fitted
 from perfd.report.verdict import answer, budget_sentences, outside_the_budget
 from perfd.studies.causes import cause_name
@@ -138,10 +138,9 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     question, verdict, diagnosis = comparison.question, comparison.verdict, comparison.diagnosis
     return {
         "caveats": comparison.caveats,
-        "machine": {
-            "summary": comparison.machine,
-            "kernel": kernel_of(question.description),
-        },
+        "machine": machine_json(
+            comparison.machine, question.description, question.cpus, question.already
+        ),
         "agent": question.agent.name,
         "own_policy": question.agent.policy,
         "interval_ns": question.interval_ns,

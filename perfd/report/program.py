@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from perfd.model.hardware.duration import format_duration
-from perfd.model.machine.overview import kernel_of
 from perfd.programs.strace.caveats import Caveat
 from perfd.report import cures as words
 from perfd.report.ledger import show_per_cpu
 from perfd.report.opening import by_cause, most_on_one
 from perfd.report.page import Page, Panel, Table
+from perfd.report.setting import machine_json
 from perfd.report.terminal import cell_text, paragraph, say, show_caveats, show_fitted
 from perfd.studies.causes import cause_name
 from perfd.studies.caveats import the_rest, watchdog_cpus
@@ -143,9 +143,8 @@ def _notes_tables(answer: Answer) -> list[Table]:
     for key, notes in _lists(answer).items():
         heading, width = key.replace("_", " "), 3 if any(n.first_line for n in notes) else 2
         rows = [(note.reason, note.count, note.first_line)[:width] for note in notes]
-        tables.append(
-            Table(heading.capitalize(), "", [heading, "times", "first line"][:width], rows)
-        )
+        title = "Guesses about its calls" if key == "assumed" else heading.capitalize()
+        tables.append(Table(title, "", [heading, "times", "first line"][:width], rows))
     return [table for table in tables if table.rows]
 
 
@@ -229,10 +228,7 @@ def as_json(answer: Answer) -> dict[str, object]:
         "assumptions": answer.assumptions,
         "caveats": answer.caveats,
         "program": answer.name,
-        "machine": {
-            "summary": answer.machine,
-            "kernel": stage.description and kernel_of(stage.description),
-        },
+        "machine": machine_json(answer.machine, stage.description, stage.cpus, stage.already),
         "isolated": stage.isolated,
         "lower_bound": answer.is_lower_bound,
         "start_up": _phase_json(phases.start_up, stage.isolated),

@@ -190,3 +190,15 @@ def test_results_of_the_first_release_are_read(diff, command, subject, expected)
 
     assert json.loads(result.stdout)["verdict"] == expected
     assert all(part["before"] == part["after"] for part in json.loads(result.stdout)["parts"])
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "word"),
+    [("--already", "cs", "unknown"), ("--idle", "1", "unknown"), ("--costs", "kvm-guest", "same")],
+)
+def test_runs_with_different_options_say_so(diff, verdict, option, value, word):
+    log = [opened(3), read(3)]
+    before, after = replay(log, option, value), replay(log)
+
+    assert verdict(before, after) == word
+    assert f"! {option} differs: {value}, and then " in diff(before, after).stdout

@@ -125,6 +125,16 @@ def _doubts(before: Result, after: Result) -> Iterator[str]:
         yield "the second run's figures are only a lower bound"
     if before.cpu_count and after.cpu_count and after.cpu_count < before.cpu_count:
         yield "the second run's machine has fewer CPUs"
+    # A cost profile changes only times, which are not judged.
+    if names := [f"--{name}" for name in _unlike_options(before, after) if name != "costs"]:
+        yield f"the runs differ in {' and '.join(names)}"
+
+
+def _unlike_options(before: Result, after: Result) -> list[str]:
+    theirs = after.options
+    return [
+        name for name, own in before.options.items() if own and (theirs.get(name) or own) != own
+    ]
 
 
 def _unlike(
@@ -141,6 +151,8 @@ def _unlike(
         yield f"The machines differ. {each}"
     elif before.kind in _ABOUT_AN_AGENT and None in (before.machine, after.machine):
         yield "A result of release 0.1.0 does not name its machine, so the machines may differ."
+    for name in _unlike_options(before, after):
+        yield f"--{name} differs: {before.options[name]}, and then {after.options[name]}."
     for label, result in sides:
         if result.lower_bound:
             yield f"{label}: this is a lower bound, so the real cost may be far higher."
