@@ -9,9 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from perfd.api.client import LocalClient
 from perfd.daemon.process import PERFD, daemon_process
 from perfd.errors import BadInput
+from perfd.model.machine.description import declared_pmus
 from perfd_client import Client
 from perfd_client.soak.driver import Driver, Failure, Footprint, Plan
 from perfd_client.soak.stage import CPUS_MIN
@@ -96,6 +99,10 @@ def run_soak(
     `out`, which is removed unless the soak fails.
     """
     _check(plan, connect, out)
+    if plan.machine is not None:
+        # The soak declares PMUs of its own, which would displace any that are only implied.
+        pmus = declared_pmus(LocalClient(plan.machine).description)
+        plan = replace(plan, machine={**plan.machine, "pmus": msgspec.to_builtins(pmus)})
     stop = stop or threading.Event()
     if connect is not None:
         with tether() as group:

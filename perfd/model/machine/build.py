@@ -17,10 +17,10 @@ from perfd.model.machine.captured import merge_captured
 from perfd.model.machine.changes import apply, forms_of
 from perfd.model.machine.costs import costs_of
 from perfd.model.machine.description import (
-    DEFAULT_PMUS,
     CorePmuDescription,
     Description,
     PmuDescription,
+    declared_pmus,
 )
 from perfd.model.machine.layout import listed_cpus, places_of
 from perfd.model.machine.presets import with_preset
@@ -64,9 +64,7 @@ def _specs(description: Description, places: list[Place]) -> list[PmuSpec]:
     specs = {each.name: each for spec in built_in for each in _instances(spec, places)}
     if description.captured is not None:
         specs = merge_captured(description.captured, specs, len(places))
-    sources = (description.pmus, description.drivers, description.processor, description.captured)
-    says_nothing = all(each is None for each in sources)
-    for each in DEFAULT_PMUS if says_nothing else description.pmus or ():
+    for each in declared_pmus(description):
         if each.name in specs:
             raise Refusal("EINVAL", f"pmus: two are named {quoted(each.name)}")
         specs[each.name] = _declare(each, len(places))

@@ -270,3 +270,9 @@ DEFAULT_PMUS = [
     PmuDescription("pkg", _RATES, "none", counters=4, read="package"),
     PmuDescription("any", _RATES, "none", counters=4, read="any"),
 ]
+
+
+def declared_pmus(description: Description) -> list[PmuDescription]:
+    """Of a description whose preset is filled in."""
+    sources = (description.pmus, description.drivers, description.processor, description.captured)
+    return DEFAULT_PMUS if all(each is None for each in sources) else description.pmus or []

@@ -100,3 +100,19 @@ def test_a_machine_too_small_to_unplug_cpus_of_is_refused():
     result = perfd("soak", "--machine", "-", stdin="cores: 2")
 
     assert (result.exit_code, "needs 5 online" in result.stderr) == (2, True)
+
+
+def test_a_scenario_on_the_default_machine_keeps_that_machines_pmus():
+    scenario = "steps: [event.open: {name: e, event: hw/a/, cpu: 3}, event.read: {name: e}]"
+    result = perfd("soak", "--duration", "0.3s", "--scenario", "-", "--json", stdin=scenario)
+
+    soak = json.loads(result.stdout)
+    assert (soak["failure"], soak["refusals"]) == (None, {}) and soak["xcalls"] > 0
+
+
+def test_a_kernel_that_cannot_pause_is_soaked_without_harvesters():
+    options = ("--machine", "kvm-guest", "--change", "pause=absent", "--json")
+
+    soak = json.loads(perfd("soak", "--duration", "0.3s", *options).stdout)
+
+    assert soak["failure"] is None and "no harvester ran" in " ".join(soak["left_out"])

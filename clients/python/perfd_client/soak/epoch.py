@@ -51,7 +51,11 @@ class Epoch:
         if mix is None:
             stage.furnish(random)
             [self._timekeeper] = cast("timekeeper", Timekeeper)
-            self._harvesters = cast("harvester", Harvester, random.randint(2, 4))
+            self._harvesters = cast("harvester", Harvester, random.randint(2, 4) * stage.can_pause)
+            if not stage.can_pause:
+                stage.tally.left_out["harvesters"] = (
+                    "This kernel cannot pause, so no harvester ran."
+                )
             cast("agent", Agent, random.randint(4, 8))
             cast("guest", Guest, random.randint(2, 4) * has_intel_v2(stage.owner))
             cast("migrator", Migrator, 2)
