@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from perfd.report.terminal import say
+from perfd.report.terminal import say, show_caveats
 from perfd.studies.explore.search import Exploration
 
 
@@ -23,6 +23,7 @@ def replay_command(
 
 
 def show_exploration(result: Exploration, command: str | None, seed: int) -> None:
+    show_caveats(result.assumptions)
     if result.exhaustive:
         tried = f"all {result.orders:,} orders"
     elif result.orders == 1:
@@ -47,7 +48,8 @@ def _show_range(result: Exploration) -> None:
         return
     label = f"  Cross-calls in the {'orders that pass' if result.failing else 'parallel blocks'}:"
     if least.xcalls == most.xcalls:
-        say(f"{label} {least.xcalls:,}{', whatever the order' * (result.orders > 1)}.")
+        scope = ", whatever the order" if result.exhaustive else ", in each that was tried"
+        say(f"{label} {least.xcalls:,}{scope * (result.orders > 1)}.")
         return
     say(f"{label} {least.xcalls:,} to {most.xcalls:,}.")
     for extreme, run in (("fewest", least), ("most", most)):

@@ -6,12 +6,13 @@ A command prints these before its answer, so that nobody takes a guess for an al
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from perfd.formats.machine import LoadedMachine
 from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
 from perfd.model.machine.changes import forms_of, unusual_forms
+from perfd.model.machine.checking import check
 from perfd.model.machine.description import Description, Kernel
 from perfd.model.machine.overview import kernel_of
 from perfd.model.machine.presets import with_preset
@@ -59,6 +60,10 @@ def the_rest(assumptions: Iterable[str], said: Collection[str]) -> list[str]:
     return [each for each in assumptions if not any(caveat.startswith(each) for caveat in said)]
 
 
+def is_about_kernel(assumption: str) -> bool:
+    return assumption.startswith(_ABOUT_KERNEL)
+
+
 def _plain(preset: str | None) -> str:
     twin = _REAL_TWINS.get(preset or "")
     instead = f"Use the machine {twin}" if twin else "Give it a kernel (--hz, or a `kernel` key)"
@@ -95,6 +100,17 @@ def machine_in_words(source: str, description: Description) -> str:
     )
 
 
+def keys_in_words(keys: Mapping[str, Any]) -> str:
+    """The same for a scenario's or a guest's machine, as arguments of `machine.create`."""
+    description = described_by(keys)
+    unnamed = "the default machine" if description == Description() else "its own machine"
+    return machine_in_words(description.preset or description.processor or unnamed, description)
+
+
+def described_by(keys: Mapping[str, Any]) -> Description:
+    return check({key: value for key, value in keys.items() if key != "name"}, Description)
+
+
 def tickless_cpus(description: Description) -> set[int]:
     listed = kernel_of(description)["nohz_full"]
     return set(() if listed == "none" else parse_cpu_list(listed))
@@ -107,7 +123,7 @@ def watchdog_cpus(description: Description, among: Iterable[int]) -> set[int]:
 
 def _about_source(machine: LoadedMachine) -> list[str]:
     guesses = [each for each in machine.assumptions if not _HARMLESS.match(each)]
-    unsettled = any(not each.startswith(_ABOUT_KERNEL) for each in guesses)
+    unsettled = any(not is_about_kernel(each) for each in guesses)
     if unsettled and machine.description.captured is None and _CAPTURE not in "".join(guesses):
         guesses.append(f"A capture would settle these: see `{_CAPTURE}`.")
     return guesses

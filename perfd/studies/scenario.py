@@ -94,7 +94,7 @@ def run_scenario(
                 answer = {"error": str(outcome)} if isinstance(outcome, PerfdError) else outcome
                 transcript.hear(scenario.source, step.line, step.method, answer, not failures)
             if step.lanes or step.method == "event.open":
-                assumed.update(dict.fromkeys(_assumptions(outcome)))
+                assumed.update(dict.fromkeys(assumed_in(outcome)))
             result.failed_steps += bool(failures)
             result.failures += failures[: FAILURES_KEPT_MAX - len(result.failures)]
         result.steps += len(batch)
@@ -111,12 +111,12 @@ def run_scenario(
     return result
 
 
-def _assumptions(outcome: Reply | PerfdError) -> Iterator[str]:
+def assumed_in(outcome: Reply | PerfdError) -> Iterator[str]:
     if not isinstance(outcome, PerfdError):
         yield from outcome.get("assumptions", ())
         for lane in outcome.get("outcomes", ()):
             for end in lane:
-                yield from _assumptions(end.get("reply", {}))
+                yield from assumed_in(end.get("reply", {}))
 
 
 def _send(client: Client, batch: list[Step], *, stay_subscribed: bool) -> list[Reply | PerfdError]:

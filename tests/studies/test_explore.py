@@ -148,3 +148,25 @@ def test_a_bad_list_of_outcomes_is_explained(expect, problem):
 
     assert result.exit_code == 2
     assert problem in result.output
+
+
+@pytest.mark.parametrize("options", [(), ("--order", "a")])
+def test_it_says_what_was_guessed(options):
+    text = "machine: zen3\n" + TWO_READERS.replace("hw/a/", "made_up.event")
+
+    (result,) = explore("-", *options, stdin=text)
+
+    assert "stand-in" in " ".join(result["assumptions"])
+    assert perfd("explore", "-", *options, stdin=text).stdout.startswith("! 'made_up.event'")
+
+
+def test_a_sample_of_orders_claims_nothing_of_the_rest():
+    said = " ".join(perfd("explore", "harvest", "--bound", 3).stdout.split())
+
+    assert "orders that pass: 4, in each that was tried." in said
+
+
+def test_an_order_with_moves_left_over_is_refused():
+    result = perfd("explore", "harvest", "--scenario", 2, "--order", "b,a,b,cpu3,cpu99,z")
+
+    assert result.exit_code == 2 and "6 moves, but all is over after 4" in result.stderr

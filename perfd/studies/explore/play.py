@@ -10,8 +10,8 @@ from perfd.errors import BadInput, Refusal
 from perfd.formats.scenario.model import Scenario, Step, unfold
 from perfd.model.hardware.span import OnSpan
 from perfd.model.machine.checking import check
-from perfd.model.machine.description import Description
-from perfd.studies.scenario import judge
+from perfd.studies.caveats import described_by
+from perfd.studies.scenario import assumed_in, judge
 
 
 @dataclass
@@ -29,8 +29,9 @@ class Run:
 class Player:
     def __init__(self, scenario: Scenario) -> None:
         self._source = scenario.source
-        machine = {key: value for key, value in scenario.machine.items() if key != "name"}
-        self._description = check(machine, Description)
+        self._description = described_by(scenario.machine)
+        #: What the replies of any order have said was guessed.
+        self.assumptions: dict[str, None] = {}
         steps = list(unfold(scenario.steps, {}))
         if not any(step.lanes for step in steps):
             raise BadInput.at(
@@ -68,7 +69,9 @@ class Player:
                     run.xcalls += len(request.xcalls) if step.lanes else 0
                     if deadlock is None:
                         call = lanes[lane][len(interleaving.requests[lane]) - 1]
-                        run.problems += map(str, judge(self._source, call, outcome_of(request)))
+                        outcome = outcome_of(request)
+                        run.problems += map(str, judge(self._source, call, outcome))
+                        self.assumptions |= dict.fromkeys(assumed_in(outcome))
                 if move and step.lanes:
                     run.order.append(move)
                     run.story.append(interleaving.narrate(move, ended))

@@ -2,13 +2,14 @@
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from perfd.api.interleaving import Move
 from perfd.errors import BadInput
 from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.span import OnSpan
+from perfd.studies.caveats import about_scenarios
 from perfd.studies.explore.play import Player, Run
 from perfd.studies.explore.size import check_bound
 
@@ -24,6 +25,7 @@ class Exploration:
     #: By cross-calls. A failing order stops early, so these are among those that pass.
     cheapest: Run | None = None
     dearest: Run | None = None
+    assumptions: list[str] = field(default_factory=list)
 
     def note(self, run: Run) -> None:
         self.orders += 1
@@ -84,6 +86,7 @@ def explore(
     for _ in range(0 if result.exhaustive else bound):
         result.note(player.play(chance.choice))
         on_progress()
+    result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
     return result
 
 
@@ -99,6 +102,10 @@ def replay_order(
             raise BadInput(f"--order: move {number} cannot be {move} (choices: {', '.join(moves)})")
         return move
 
-    result = Exploration(scenario.name, exhaustive=False)
-    result.note(Player(scenario).play(choose, on_span))
+    player, result = Player(scenario), Exploration(scenario.name, exhaustive=False)
+    result.note(run := player.play(choose, on_span))
+    # A run that fails stops early.
+    if not run.problems and len(order) > (made := len(run.order)):
+        raise BadInput(f"--order: it has {len(order)} moves, but all is over after {made}")
+    result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
     return result
