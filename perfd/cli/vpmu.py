@@ -1,12 +1,13 @@
 import sys
+from typing import Any
 
 import click
 
 from perfd.cli.common import (
     CHECK_FAILED,
-    change_option,
     connect_option,
     json_option,
+    kernel_options,
     machine_option,
     print_json,
     trace_option,
@@ -18,14 +19,14 @@ from perfd.cli.help import Command
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @machine_option()
 @connect_option("none is needed")
-@change_option
+@kernel_options
 @trace_option
 @json_option
 def vpmu(
     files: tuple[str, ...],
     machine: str | None,
     connect: str | None,
-    changes: dict[str, str] | None,
+    kernel: dict[str, Any],
     trace: str | None,
     as_json: bool,
 ) -> None:
@@ -45,7 +46,8 @@ def vpmu(
     from perfd.studies.vpmu.run import POLICIES, compare_policies
     from perfd_client import Client
 
-    host = None if machine is None else load_machine(machine)
+    changes = kernel.pop("changes", None)
+    host = None if machine is None else load_machine(machine, kernel=kernel)
     with progress("Bytes read", None) as advance:
         guests = [each for file in files for each in load_guests(file, host, advance)]
     comparisons = []
@@ -55,7 +57,8 @@ def vpmu(
     ):
         for guest in guests:
             with progress(guest.name, len(POLICIES) * guest.length) as advance:
-                comparison = compare_policies(client, with_changes(guest, changes), advance, tracer)
+                changed = with_changes(guest.with_kernel(kernel), changes)
+                comparison = compare_policies(client, changed, advance, tracer)
             comparisons.append(comparison)
             if not as_json:
                 report.show_comparison(comparison)

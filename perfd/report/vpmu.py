@@ -28,7 +28,9 @@ _DIFFERENCES_SHOWN_MAX = 3
 
 def show_comparison(comparison: Comparison) -> None:
     vcpus = f", {comparison.vcpus:,} vCPUs" if comparison.vcpus > 1 else ""
+    show_caveats([*_differences(comparison), *comparison.assumptions])
     say(f"{comparison.name} ({comparison.file}){vcpus}", "bold")
+    paragraph(comparison.machine)
     outcomes = comparison.policies.values()
     rows: list[Sequence[object]] = [
         (words, *(None if each.refused else each.figures[name] for each in outcomes))
@@ -46,7 +48,6 @@ def show_comparison(comparison: Comparison) -> None:
     say("")
     for sentence in (*_savings(comparison), *_mediation(comparison)):
         paragraph(sentence)
-    show_caveats([*_differences(comparison), *comparison.assumptions])
     say("")
 
 

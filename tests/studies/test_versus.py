@@ -104,3 +104,9 @@ def test_bad_input_names_its_cause(line, message):
 
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_what_a_guests_run_assumed_is_kept():
+    caveats = versus("pause", "vpmu", "demo")["caveats"]
+
+    assert any(each.startswith("Both: This is a plain machine") for each in caveats)

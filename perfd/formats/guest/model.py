@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import UNSET, Meta, UnsetType
@@ -151,6 +151,11 @@ class Guest(NamedTuple):
     on_pmi: Sequence[Step | Loop] = ()
     #: For a trace, the least PMU that it can have been taken on.
     traced_on: Shape | None = None
+
+    def with_kernel(self, settings: Mapping[str, Any]) -> Guest:
+        """Any setting makes a plain host real."""
+        kernel = {**(self.machine.get("kernel") or {}), **settings}
+        return self._replace(machine={**self.machine, "kernel": kernel}) if settings else self
 
 
 def unfold(steps: Iterable[Step | Loop], vcpu: int) -> Iterator[tuple[int, Step]]:

@@ -1,13 +1,14 @@
 """Reading a guest's program, in YAML or JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import asdict
 
-from perfd.errors import no_such
+from perfd.errors import Refusal, no_such
 from perfd.formats.guest.model import (
     ACTIONS,
     HOST_ACTIONS,
@@ -56,6 +57,7 @@ class ProgramReader(StepReader[Guest]):
         self._given_machine = machine
         self._vendors: set[Vendor] = set()
         self._is_before_start = False
+        self._counted: dict[str, None] = {}
 
     def read(self, data: Any) -> Guest:
         header = self.header(data, _Header)
@@ -80,8 +82,13 @@ class ProgramReader(StepReader[Guest]):
             steps=steps,
             length=count_steps(host + steps),
             vendors=self._vendors,
-            caveats=[],
+            caveats=list(self._stand_ins()),
         )
+
+    def _stand_ins(self) -> Iterator[str]:
+        for name in self._counted:
+            with suppress(Refusal):  # Work can be of a kind that no event counts.
+                yield from filter(None, [self._machine.resolve(name)[0][0].assumption])
 
     def _description(self, written: Any) -> Description:
         if self._given_machine is not None:
@@ -166,6 +173,7 @@ class ProgramReader(StepReader[Guest]):
                 self._machine.online_cpu(written, key)
             case "counts":
                 self._machine.signals(written, key)
+                self._counted |= dict.fromkeys(written)
         return written
 
 

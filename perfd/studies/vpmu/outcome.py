@@ -62,6 +62,8 @@ class Comparison:
     vcpus: int
     policies: dict[Policy, Outcome]
     assumptions: list[str]
+    #: The host, in words.
+    machine: str
 
     @property
     def passed(self) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 from perfd.api.client import LocalClient
 from perfd.errors import BadInput
 from perfd.formats.guest.model import Expected, Guest, Loop, Step, unfold
-from perfd.model.machine.checking import check
-from perfd.model.machine.description import Description
+from perfd.formats.machine import LoadedMachine
 from perfd.model.machine.presets import with_preset
+from perfd.studies.caveats import caveats, described_by, is_about_kernel, keys_in_words
 from perfd.studies.tracing import Tracer, follow
 from perfd.studies.transcript import listener
 from perfd.studies.vpmu.outcome import Comparison, Failure, HostCount, Outcome
@@ -42,10 +42,26 @@ def compare_policies(
         run = _Run(client, guest, policy, advance, tracer)
         outcomes[policy] = run.outcome()
         assumptions += run.assumptions
+    assumptions += _about_the_host(guest, outcomes.values())
     assumptions.append("Times are estimates from the cost profile, in which an exit is assumed.")
     return Comparison(
-        guest.name, guest.source, len(guest.vcpus), outcomes, list(dict.fromkeys(assumptions))
+        guest.name,
+        guest.source,
+        len(guest.vcpus),
+        outcomes,
+        list(dict.fromkeys(assumptions)),
+        keys_in_words(guest.machine),
     )
+
+
+def _about_the_host(guest: Guest, outcomes: Iterable[Outcome]) -> Iterator[str]:
+    description = described_by(guest.machine)
+    yield from caveats(LoadedMachine(description, [*filter(is_about_kernel, guest.caveats)]))
+    if not with_preset(description).running and any(each.figures["wakeups"] for each in outcomes):
+        yield (
+            "The host's other CPUs are taken to be idle, so a cross-call or the patching of the "
+            "kernel's code wakes them. Say otherwise with the machine's `running`."
+        )
 
 
 def _spelled(value: int | None) -> str:
@@ -110,7 +126,7 @@ class _Run:
         machine = self._guest.machine
         if self._policy != "mediated":
             return machine
-        kernel = with_preset(check(machine, Description)).kernel
+        kernel = with_preset(described_by(machine)).kernel
         if kernel is None or kernel.nmi_watchdog is False:
             return machine
         self.assumptions.append(

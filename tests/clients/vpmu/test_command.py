@@ -126,3 +126,21 @@ def test_an_unknown_guest_gets_the_nearest_name():
 
     assert result.exit_code == 2
     assert "did you mean 'sampling'?" in result.stderr
+
+
+def test_it_names_its_host_and_says_first_what_it_assumed():
+    steps = "steps: [wrmsr: {msr: PERFEVTSEL0, value: 0x4100c0}, work: {counts: {made.up: 1}}]"
+
+    said = " ".join(run(steps, "--machine", "skylake-x").stdout.split())
+
+    first, _, _ = said.partition("skylake-x: HZ 250, watchdog on")
+    assert "host events created" not in first
+    for guess in ("'made.up' is not known", "HZ 250 (--hz)", "other CPUs are taken to be idle"):
+        assert guess in first
+
+
+@pytest.mark.parametrize("machine", [(), ("--machine", "skylake-x")])
+def test_the_kernels_options_reach_the_host(machine):
+    result = perfd("vpmu", "demo", *machine, "--hz", 1000, "--no-nmi-watchdog", "--json")
+
+    assert "HZ 1000, watchdog off" in json.loads(result.stdout)["guests"][0]["machine"]
