@@ -87,7 +87,7 @@ PURPOSES: dict[str, dict[str, Entry]] = {
             "perfd load --machine zen3 --connections 4 --operations 100",
         ),
         "journal": _entry(
-            "Replay what it did, and check every reply.", "perfd journal journals/FILE.jsonl"
+            "Replay what it did, and check every reply.", "perfd journal journals/FILE.journal"
         ),
     },
     "Check perfd itself": {

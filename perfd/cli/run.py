@@ -44,7 +44,7 @@ def run(
     from perfd.report.machine import say_assumptions
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
-    from perfd.studies.caveats import about_scenarios
+    from perfd.studies.caveats import about_scenarios, keys_in_words
     from perfd.studies.scenario import run_scenario
 
     scenarios = [with_changes(each, changes) for file in files for each in load_scenarios(file)]
@@ -70,6 +70,7 @@ def run(
     if report is not None:
         from perfd.report.html import write_page
 
-        write_page(report, output.as_page(results, caveats))
+        machines = (keys_in_words(each.machine) for each in scenarios)
+        write_page(report, output.as_page(results, caveats, machines))
     if any(result.failed_steps for result in results):
         sys.exit(CHECK_FAILED)

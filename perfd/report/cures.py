@@ -80,7 +80,7 @@ def cures_tables(cures: Cures) -> list[Table]:
         f"Each was run by itself {where}. Figures are the {whose}'s disturbances a second.",
         ["change", "all CPUs", watched_cpu(cures), "result", "gives up"],
         [
-            ("None", *cures.before, "", ""),
+            ("No change", *cures.before, "", ""),
             *(
                 (cure.action, *cure.load, _judgement(cures, cure), cure.gives_up)
                 for cure in _ranked(cures)

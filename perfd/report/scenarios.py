@@ -1,7 +1,7 @@
 """The results of scenarios."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -13,6 +13,8 @@ from perfd.studies.scenario import Result
 
 _FAILURES_ON_PAGE_MAX = 3
 _NAMES_IN_VERDICT_MAX = 3
+
+_MACHINES_NAMED_MAX = 4
 
 
 def show_failures(result: Result) -> None:
@@ -59,7 +61,11 @@ def _with_stand_ins(caveats: Sequence[str], results: Sequence[Result]) -> list[s
     return list(dict.fromkeys([*caveats, *(line for each in results for line in each.assumptions)]))
 
 
-def as_page(results: Sequence[Result], caveats: Sequence[str] = ()) -> Page:
+def as_page(
+    results: Sequence[Result], caveats: Sequence[str] = (), machines: Iterable[str] = ()
+) -> Page:
+    """`machines` has each scenario's, in words."""
+    named = list(dict.fromkeys(machines))
     panels = [
         Panel(each.name, each.cpus, each.ledger, warnings=_warnings(each))
         for each in results
@@ -77,6 +83,8 @@ def as_page(results: Sequence[Result], caveats: Sequence[str] = ()) -> Page:
         panels,
         assumptions=["Figures start at a scenario's last stats.reset, if it has one."],
         caveats=_with_stand_ins(caveats, results),
+        machine=" ".join(named[:_MACHINES_NAMED_MAX])
+        + " And more." * bool(named[_MACHINES_NAMED_MAX:]),
     )
 
 

@@ -84,7 +84,8 @@ def test_a_report_leads_with_the_verdict_and_maps_who_was_disturbed(run, tmp_pat
     assert run(scenarios, "--report", "out.html").exit_code == 1
 
     document = Document(tmp_path / "out.html")
-    assert document.texts[2] == "1 of 2 scenarios failed: bad."
+    assert document.texts[2].startswith("the default machine: a plain machine")
+    assert document.texts[3] == "1 of 2 scenarios failed: bad."
     assert any("expected 7, got 0" in text for text in document.texts)
     disturbed = [title for title, classes in document.cells() if "s0" not in classes]
     assert disturbed == ["CPU 3, core 1: 6", "CPU 3, core 1: 2"]

@@ -242,3 +242,9 @@ def test_durations_are_exact():
 def test_what_is_no_duration_is_refused(text):
     with pytest.raises(BadInput, match="duration"):
         parse_duration(text)
+
+
+def test_a_precise_event_is_refused_with_advice_that_stat_can_follow():
+    result = perfd("stat", "-C", 1, "-e", "cycles:ppp")
+
+    assert result.exit_code == 2 and "leave out the p" in " ".join(result.stderr.split())

@@ -65,7 +65,8 @@ class X86Pmu(CorePmu):
             limit = f"at most {most} p modifiers" if most else "no precise events"
             raise Refusal("EOPNOTSUPP", f"{self.name} takes {limit}")
         if attr.precise and not attr.period:
-            raise Refusal("EINVAL", "a precise event must sample: give it a period")
+            remedy = "give it a period, or to count it, leave out the p"
+            raise Refusal("EINVAL", f"a precise event must sample: {remedy}")
         if attr.branch_stack and not self.facts.has_branch_stack:
             raise Refusal("EOPNOTSUPP", f"{self.name} records no branch stack")
 
