@@ -115,6 +115,7 @@ class MachineInfo(Struct):
     now: Annotated[int, doc("The clock, in nanoseconds.")]
     max_sample_rate: Annotated[int, doc("The highest `freq` that an event may have.")]
     changes: Annotated[dict[str, str], doc("Each kernel change → its form here.")]
+    virtualization: Annotated[bool, doc("Whether it can run guests.")]
 
 
 connection_method(
@@ -233,4 +234,5 @@ def info(request: Request, args: NoArguments) -> MachineInfo:
         system.clock.now,
         system.kernel.max_sample_rate,
         dict(machine.changes),
+        machine.description.virtualization is not False,
     )

@@ -13,7 +13,7 @@ from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Scenario, Step, count_steps, unfold
 from perfd_client import mix
 from perfd_client.load import plan as load
-from perfd_client.vpmu.probe import has_intel_v2
+from perfd_client.vpmu.probe import can_run_guests
 
 STEPS_MAX = 100_000
 # One connection must not take the machine, or its ledger, from under the others.
@@ -55,10 +55,10 @@ def fit_load(plan: load.Plan, own: Own, *, keep_mix: bool) -> tuple[load.Plan, l
         if cpu["online"]:
             packages.setdefault(cpu["package"], []).append(cpu["cpu"])
     plan = replace(plan, own=load.Own(own.machine, list(packages.values()), own.steps))
-    has_room = plan.connections <= sum(map(len, packages.values())) and has_intel_v2(client)
+    has_room = plan.connections <= sum(map(len, packages.values())) and can_run_guests(client)
     if has_room or own.steps or not plan.mix.get("vpmu"):
         return plan, []
-    reason = "its guests need an Intel PMU, and a CPU for each connection"
+    reason = "its guests need an Intel PMU, virtualization, and a CPU for each connection"
     if keep_mix:
         raise BadInput(f"--mix: this machine cannot run `vpmu`: {reason}")
     return replace(plan, mix={**plan.mix, "vpmu": 0}), [f"`vpmu` is left out of the mix: {reason}."]

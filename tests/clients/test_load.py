@@ -70,8 +70,9 @@ def test_a_ledger_that_miscounts_is_caught(perfd_daemon, monkeypatch):
     assert "MISMATCH" in result.stdout
 
 
-def test_the_avoided_calls_are_checked_on_the_users_machine_too(perfd_daemon):
-    options = ("load", "--connect", perfd_daemon.address, "--machine", "alder-lake", "-n", 20)
+@pytest.mark.parametrize("machine", ["alder-lake", "kvm-guest"])
+def test_the_avoided_calls_are_checked_on_the_users_machine_too(perfd_daemon, machine):
+    options = ("load", "--connect", perfd_daemon.address, "--machine", machine, "-n", 20)
     result, insisting = perfd(*options, "--json"), perfd(*options, "--mix", "vpmu=1")
 
     assert json.loads(result.stdout)["avoided_confirmed"] is True

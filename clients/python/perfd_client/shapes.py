@@ -223,6 +223,7 @@ class MachineInfo(TypedDict):
     now: int
     max_sample_rate: int
     changes: dict[str, str]
+    virtualization: bool
 
 
 class MachineNames(TypedDict):

@@ -18,7 +18,7 @@ from perfd_client.soak.host import Hotplugger, Migrator, Timekeeper
 from perfd_client.soak.processes import Killer, Programs
 from perfd_client.soak.stage import Stage
 from perfd_client.soak.tally import XCalls
-from perfd_client.vpmu.probe import has_intel_v2
+from perfd_client.vpmu.probe import can_run_guests
 
 A = TypeVar("A", bound=Actor)
 
@@ -57,7 +57,7 @@ class Epoch:
                     "This kernel cannot pause, so no harvester ran."
                 )
             cast("agent", Agent, random.randint(4, 8))
-            cast("guest", Guest, random.randint(2, 4) * has_intel_v2(stage.owner))
+            cast("guest", Guest, random.randint(2, 4) * can_run_guests(stage.owner))
             cast("migrator", Migrator, 2)
             cast("hotplugger", Hotplugger)
             cast("saboteur", Saboteur)
