@@ -266,6 +266,18 @@ def test_dropping_events_now_and_then_does_not_make_the_work_between_shutdown(an
     assert sum(on_isolated(result["steady"]).values()) == 400 and result["over_budget"]
 
 
+@pytest.mark.parametrize("rounds", [2, 3])
+def test_only_the_last_round_of_reads_among_closes_can_be_shutdown(answer, rounds):
+    watched, others = range(3, 23), range(30, 38)
+    opens = [*(opened(fd, 2) for fd in watched), *(opened(fd, 0) for fd in others)]
+    reads = [(3.1 + second, [read(fd) for fd in watched]) for second in range(rounds)]
+    closes = [(3 + 0.4 * place, [close(fd)]) for place, fd in enumerate(others)]
+
+    result = answer([(0, opens), (1, [read(30)]), (2, [read(30)]), *reads, *closes], budget=2)
+
+    assert on_isolated(result["steady"])["event.read"] == 40 and result["over_budget"]
+
+
 def test_a_program_that_is_stopped_while_it_counts_was_not_shutting_down(machine):
     client = (stage := Stage(machine, Options())).client
     for name in "abc":

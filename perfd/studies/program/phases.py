@@ -13,7 +13,7 @@ from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.studies.compare.books import between, went_back
 from perfd.studies.program.census import Census, Opened
 from perfd.studies.program.rounds import Rounds
-from perfd.studies.program.stretches import PAUSE_NS, Stretches
+from perfd.studies.program.stretches import PAUSE_NS
 from perfd_client.shapes import LedgerView
 
 STEADY_MIN_NS = 100 * MILLISECOND
@@ -90,8 +90,8 @@ class PhaseFinder:
         #: Where it is known to have begun.
         self._told_to_stop: _Mark | None = None
         self._last_events: list[Opened] = []
-        #: Of each event, since start-up or shutdown seemed to begin. Neither comes back to one.
-        self._uses = Stretches()
+        #: When each call on each event was first made, since start-up or shutdown seemed to begin.
+        self._first_uses_ns: dict[tuple[str, str], int] = {}
         self._comes_back = False
 
     @property
@@ -132,14 +132,14 @@ class PhaseFinder:
         if self._first_burst is None and self._begins_first_burst():
             self._first_burst = self._mark_if_earned()
 
-    def uses(self, event: str) -> None:
+    def uses(self, event: str, method: str) -> None:
         """Any call on an open event, but for closing it."""
         if self._is_setting_up:
-            self._comes_back |= self._uses.keeps_on(event, self.now)
+            self._comes_back |= self._repeats(event, method)
         elif (
             self._stopping_ns is not None
             and self._census.is_counting
-            and self._uses.keeps_on(event, self.now)
+            and self._repeats(event, method)
         ):
             self._stopping_ns = self._stop = None
 
@@ -161,7 +161,7 @@ class PhaseFinder:
     def tears_down(self, *, closes: bool) -> None:
         if self._stopping_ns is None and self._starts:
             self._stopping_ns = self.now
-            self._uses.clear()
+            self._first_uses_ns.clear()
             self._stop = self._last_reading() or self._mark_if_earned()
         self._tear_down_ns = self.now
         self._closes += closes
@@ -192,6 +192,10 @@ class PhaseFinder:
             between(self._beginning, end),
             any(starmap(went_back, pairwise([self._beginning, began, stop.ledger, end]))),
         )
+
+    def _repeats(self, event: str, method: str) -> bool:
+        """Neither start-up nor shutdown comes back to an event to do the same again."""
+        return self.now - self._first_uses_ns.setdefault((event, method), self.now) >= PAUSE_NS
 
     def _called(self) -> None:
         if self.now - self._call_ns >= PAUSE_NS:

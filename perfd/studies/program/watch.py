@@ -50,7 +50,7 @@ class Watcher:
 
     def call(self, method: str, /, **arguments: Any) -> dict[str, Any]:
         if method in _READS:
-            self._finder.uses(arguments["name"])
+            self._finder.uses(arguments["name"], method)
             self._finder.reads()
             self.open[arguments["name"]].read_by = method
             reply = self._client.call(method, **arguments)
@@ -83,7 +83,7 @@ class Watcher:
 
     def _change(self, method: str, arguments: dict[str, Any]) -> dict[str, Any]:
         if method in _CONTROLS:
-            self._finder.uses(arguments["name"])
+            self._finder.uses(arguments["name"], method)
         if method in ("event.open", "event.enable"):
             self._finder.sets_up(opens=method == "event.open")
         elif method in ("event.disable", "event.close"):
