@@ -192,6 +192,7 @@ def test_events_that_were_open_before_the_log_began_are_not_passed_over(call):
 
 MSR = 'openat(AT_FDCWD, "/dev/cpu/1/msr", O_RDONLY) = 4'
 PREAD = 'pread64({}, "\\0", 8, 232) = 8'
+TWO_BUFFERS = '[{iov_base="\\1", iov_len=8}, {iov_base="\\2", iov_len=8}], 2'
 
 
 @pytest.mark.parametrize(
@@ -208,6 +209,28 @@ PREAD = 'pread64({}, "\\0", 8, 232) = 8'
 )
 def test_an_msr_access_calls_its_cpu(log, xcalls):
     assert replay(log)["cpus"][1]["xcalls"] == xcalls
+
+
+@pytest.mark.parametrize(
+    ("call", "more"),
+    [
+        *((name, "") for name in ("readv", "writev")),
+        *((name, ", 232") for name in ("preadv", "pwritev")),
+        *((name, ", 232, RWF_HIPRI") for name in ("preadv2", "pwritev2")),
+        ("preadv2", ", -1, 0"),
+    ],
+)
+def test_each_buffer_of_a_vector_calls_the_msrs_cpu(call, more):
+    result = replay([MSR, f"{call}(4, {TWO_BUFFERS}{more}) = 16"])
+
+    assert caused(result, "cpu.read_msr") == {1: 2}
+
+
+@pytest.mark.parametrize(("call", "more"), [("readv", ""), ("preadv2", ", -1, 0")])
+def test_each_buffer_of_a_vector_reads_the_event(call, more):
+    result = replay([opened(3), f"{call}(3, {TWO_BUFFERS}{more}) = 16"])
+
+    assert caused(result, "event.read") == {1: 2}
 
 
 def test_msr_reads_are_scaled():

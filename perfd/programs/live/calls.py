@@ -21,7 +21,7 @@ from perfd_client.wire import PerfdError
 _INT = 0xFFFFFFFF
 _CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
 _F_SETOWN, _F_SETOWN_EX = 8, 15
-_AT_FDCWD, _IOV_MAX = -100, 1024
+_AT_FDCWD = -100
 
 #: Calls that are trapped only with certain arguments.
 _CONDITIONS = {
@@ -193,7 +193,7 @@ class Served:
     @staticmethod
     def _scatter(trap: Trap, read: Callable[[int], bytes]) -> int:
         """Each buffer is a read of its own, until one is not filled."""
-        if (count := trap.arguments[2] & _INT) > _IOV_MAX:
+        if (count := trap.arguments[2] & _INT) > abi.IOV_MAX:
             return -errno.EINVAL
         total = 0
         for address, size in struct.iter_unpack("2Q", trap.read(trap.arguments[1], 16 * count)):

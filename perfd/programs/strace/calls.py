@@ -60,9 +60,9 @@ class LoggedProgram:
             "sched_getaffinity": self._get_affinity,
             "prctl": self._prctl,
             "sendmsg": self._sendmsg,
-            **dict.fromkeys(("read", "readv"), self._read),
             **dict.fromkeys(("open", "openat", "openat2"), self._others.open),
-            **dict.fromkeys(("pread64", "pwrite64", "write"), self._others.access),
+            **dict.fromkeys(lines.TRANSFERS, self._others.access),
+            **dict.fromkeys(lines.READS, self._read),
             **dict.fromkeys(("dup", "dup2", "dup3"), self._dup),
             **dict.fromkeys(("fcntl", "fcntl64"), self._fcntl),
             **dict.fromkeys(("execve", "execveat"), self._exec),
@@ -188,7 +188,8 @@ class LoggedProgram:
             return
         event = holder.entries[fd].event
         in_doubt = holder is not self._tables[thread] and not is_event
-        if in_doubt and record.result != abi.read_size(event.attr.read_format, len(event.group)):
+        size = abi.read_size(event.attr.read_format, len(event.group))
+        if in_doubt and record.result != size:
             self._skip("A read by another pid, of a size that is not the event's.")
         elif record.error:
             self._skip(f"A read of an event that failed ({record.error}).")
@@ -197,7 +198,10 @@ class LoggedProgram:
         else:
             if event.target is not None:
                 self._assume_exec(event.target)
-            self._system.read(thread, self._files.event(thread, fd), sys.maxsize)
+            # Each buffer of a vector is a read of its own.
+            buffers = 1 if record.name == "read" else min(record.result // size, abi.IOV_MAX)
+            for _ in range(max(1, buffers)):
+                self._system.read(thread, self._files.event(thread, fd), sys.maxsize)
 
     def _close(self, thread: Thread, record: Record) -> None:
         """Even a close that fails leaves the number free."""

@@ -12,8 +12,11 @@ from perfd.programs.strace.times import LogClock, is_gap
 EXITED, CHILD_ENDED, ATTACHED, CLONING = "+exited", "+child ended", "+attached", "+cloning"
 CLONES = ("clone", "clone2", "clone3", "fork", "vfork")
 UNFINISHED_MAX = 16_384
+#: An event can be read only by the first few. The MSR device takes them all.
+READS = ("read", "readv", "preadv2")
+TRANSFERS = (*READS, "pread64", "preadv", "write", "writev", "pwrite64", "pwritev", "pwritev2")
 # Most of these concern other files, and are passed over unparsed.
-_FREQUENT = frozenset(("read", "readv", "pread64", "write", "pwrite64", "close"))
+_FREQUENT = frozenset((*TRANSFERS, "close"))
 # What -y puts after such a descriptor.
 _SHOWN_TO_MATTER = ("<anon_inode:[perf_event]", "</dev/cpu/", "</dev/msr")
 _BRACKET_WITHIN = 24

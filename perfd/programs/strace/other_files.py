@@ -62,7 +62,8 @@ class OtherFiles:
             self._link.caveats.skip(f"An MSR access that failed ({record.error or 'its size'}).")
             return
         (cpu,) = self._link.setting.on_machine([logged])
-        msr = arguments.last(record.arguments) % 2**32 if record.name[0] == "p" else 0
+        # Every register costs the same call.
+        msr = arguments.last(record.arguments) % 2**32 if record.name.endswith("64") else 0
         for _ in range(min(size, 4096) // _MSR_BYTES):
             self._system.read_msr(thread, cpu, msr)
 
