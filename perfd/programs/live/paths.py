@@ -12,6 +12,7 @@ from pathlib import Path
 
 from perfd.programs.live import libc, procfs
 from perfd.programs.live.cwd import WorkingFolders
+from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.numbers import Architecture
 from perfd.programs.live.seccomp import PATH_MAX, Handler, Trap, When
 from perfd.programs.sysfs import TRACEFS, MachineFiles, proc
@@ -23,13 +24,15 @@ _STATX_SIZE, _STATFS_SIZE = 256, 120
 _SYSFS_MAGIC, _TRACEFS_MAGIC = 0x62656572, 0x74726163
 _MAY_BE_OURS = re.compile(r"/(?:sys|proc|dev)(?:/|$)")
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/(\d+))?/status")
-_TRACEPOINT = re.compile(r"/tracing/+events/+[^/]+/+[^/]+(?:/+id|/+format|/*)$")
+# A subsystem's or a tracepoint's name, and none of tracefs's own files.
+_NAME = r"/+(?!(?:enable|filter|ftrace|header_event|header_page)(?:/|$))[^/]+"
+_TRACEPOINT = re.compile(rf"/tracing/+events{_NAME}(?:{_NAME}(?:/+id|/+format)?)?/*$")
+_LIST_OF_TRACEPOINTS = re.compile(r"/tracing/(?:available_events|events(?:/[^/]+)?)$")
 _OWN_LINK = re.compile(r"/proc/(?:self|thread-self)/(cwd|fd/\d+)")
 
 
 class Paths:
-    """`affinity` gives the CPUs that a thread may run on. `open_msr` gives the caller a descriptor
-    for a CPU's device, from the CPU and the flags of `open`, and returns its number."""
+    """`affinity` gives the CPUs that a thread may run on."""
 
     def __init__(
         self,
@@ -37,13 +40,13 @@ class Paths:
         disk: Disk,
         architecture: Architecture,
         affinity: Callable[[int], Collection[int]],
-        open_msr: Callable[[Trap, int, int], int],
+        msrs: MsrFiles,
     ) -> None:
         self._files, self._disk, self._architecture = files, disk, architecture
-        self._affinity, self._open_msr = affinity, open_msr
+        self._affinity, self._msrs = affinity, msrs
         self._working = WorkingFolders()
-        #: How often it looked for a tracepoint that a real kernel may well have.
-        self.missed_tracepoints = 0
+        #: How often it looked for a tracepoint that a real kernel may well have, and listed them.
+        self.missed_tracepoints = self.listed_tracepoints = 0
 
     def calls(self) -> dict[str, tuple[Handler, When | None]]:
         """Each call to trap. An older call is its `at` form without the first argument."""
@@ -131,9 +134,12 @@ class Paths:
         if not found.diverted:
             return None
         if isinstance(found.node, Msr):
-            return self._open_msr(trap, found.node.cpu, flags)
-        if found.node is not None and writes:
+            self._msrs[self._real(found)] = found.node.cpu
+            # Emptying it would hide a write.
+            flags &= os.O_ACCMODE
+        elif found.node is not None and writes:
             raise error(errno.EISDIR if isinstance(found.node, Folder) else errno.EACCES)
+        self.listed_tracepoints += bool(_LIST_OF_TRACEPOINTS.search(found.path))
         if isinstance(found.node, Folder):
             self._disk.fill(found.path, found.node)
         with _closing(os.open(self._real(found), flags & ~os.O_PATH, mode & 0o7777)) as fd:

@@ -36,6 +36,10 @@ NO_TRACEPOINT = (
     "It looked up a tracepoint that this machine's tracefs does not list. To count that event, use"
     " perfd replay."
 )
+FEW_TRACEPOINTS = (
+    "It listed tracepoints, and a real kernel has far more. If it picks its events from that list,"
+    " use perfd replay."
+)
 #: So often we ask whether to stop, see that a daemon's machine is still there, and bring a manual
 #: clock up to date.
 _HEARTBEAT_NS = 50 * MILLISECOND
@@ -53,10 +57,10 @@ def supervise(
         temporary_disk() as disk,
         closing(EventFiles(calls.munmap)) as files,
         closing(Family(calls, link)) as family,
-        closing(MsrFiles()) as msrs,
     ):
+        msrs = MsrFiles()
         served = Served(calls, link, family, files, msrs)
-        paths = Paths(machine, disk, host_architecture(), served.affinity, msrs.open)
+        paths = Paths(machine, disk, host_architecture(), served.affinity, msrs)
         table = {**served.calls(), **paths.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
@@ -64,7 +68,11 @@ def supervise(
             family.begin(program.keeper)
             _Loop(calls, link, family, files, handlers).run(program, is_time_to_stop)
             calls.unserved += Counter(
-                {MSR_WRITES: int(msrs.were_written), NO_TRACEPOINT: paths.missed_tracepoints}
+                {
+                    MSR_WRITES: int(msrs.were_written),
+                    NO_TRACEPOINT: paths.missed_tracepoints,
+                    FEW_TRACEPOINTS: paths.listed_tracepoints,
+                }
             )
             return program.status()
 

@@ -8,7 +8,13 @@ from perfd.model.hardware.clock import SECOND
 from perfd.programs.link import PROGRAMS_PREFIX, Link
 from perfd.programs.live.calls import ABSENT
 from perfd.programs.live.seccomp import FOREIGN
-from perfd.programs.live.supervisor import MSR_WRITES, NO_TRACEPOINT, OPAQUE, supervise
+from perfd.programs.live.supervisor import (
+    FEW_TRACEPOINTS,
+    MSR_WRITES,
+    NO_TRACEPOINT,
+    OPAQUE,
+    supervise,
+)
 from perfd.programs.strace.caveats import Caveat
 from perfd.programs.syscalls import NO_BREAKPOINTS, NO_CORE_PMU, SystemCalls
 from perfd.programs.sysfs import MachineFiles
@@ -54,6 +60,8 @@ def run_program(
     not_served = [Caveat(reason, times, 0) for reason, times in calls.unserved.items()]
     if ABSENT["bpf"] in calls.unserved:
         doubts.append("It asked for BPF, and was refused. With BPF it may cost more, or less.")
+    if FEW_TRACEPOINTS in calls.unserved:
+        doubts.append(FEW_TRACEPOINTS)
     if "cpu.read_msr" in stage.client.calls:
         doubts.append(_HOSTS_CPUID)
     unseen = [each for each in _HIDING_A_COST if each in calls.unserved]

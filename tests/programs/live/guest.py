@@ -316,6 +316,24 @@ def look_for_a_tracepoint():
     assert fails(errno.ENOENT, os.stat, "/sys/kernel/tracing/events/sched/sched_wakeup/id")
 
 
+def look_for_a_subsystem():
+    assert fails(errno.ENOENT, os.stat, "/sys/kernel/tracing/events/irq")
+
+
+def look_for_tracefs_switches():
+    for name in ("enable", "header_page", "sched/enable", "sched/filter"):
+        assert fails(errno.ENOENT, os.stat, f"/sys/kernel/tracing/events/{name}")
+
+
+def list_tracepoints():
+    os.close(os.open("/sys/kernel/tracing/events/sched", os.O_RDONLY))
+
+
+def open_every_msr_in_turn():
+    for cpu in os.sched_getaffinity(0):
+        os.close(os.open(f"/dev/cpu/{cpu}/msr", os.O_RDONLY))
+
+
 def read_an_msr_twice():
     fd = os.open("/dev/cpu/3/msr", os.O_RDONLY)
     os.lseek(fd, 0x10, os.SEEK_SET)

@@ -82,6 +82,7 @@ def test_the_time_between_the_last_call_and_the_exit_is_counted(attempt):
         ("crash", "status 137"),
         ("write_an_msr", "It wrote an MSR"),
         ("look_for_a_tracepoint", "It looked up a tracepoint"),
+        ("look_for_a_subsystem", "It looked up a tracepoint"),
     ],
 )
 def test_a_run_that_may_lack_some_of_its_work_is_a_lower_bound(step, saying):
@@ -90,6 +91,24 @@ def test_a_run_that_may_lack_some_of_its_work_is_a_lower_bound(step, saying):
     ran = perfd("exec", *flags, "--", *GUEST, "read_three_cpus", step)
 
     assert json.loads(Path("out.json").read_text())["lower_bound"] and saying in ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("step", "is_said"), [("list_tracepoints", True), ("look_for_tracefs_switches", False)]
+)
+def test_listing_tracepoints_is_a_caveat_and_other_files_are_none(step, is_said):
+    result = result_of(*GUEST, "read_three_cpus", step)
+
+    assert not result["lower_bound"]
+    assert any("tracepoint" in each for each in result["caveats"]) == is_said
+
+
+def test_an_msr_that_is_closed_holds_none_of_perfds_descriptors():
+    limited = ("prlimit", "--nofile=128", *EXEC, "--machine", "zen3", "--")
+
+    ran = subprocess.run([*limited, *GUEST, "open_every_msr_in_turn"], capture_output=True)
+
+    assert ran.returncode == 0, ran.stderr
 
 
 def test_a_machine_without_counters_says_first_that_it_refused_them():
