@@ -166,7 +166,7 @@ def test_a_sample_of_orders_claims_nothing_of_the_rest():
     assert "orders that pass: 4, in each that was tried." in said
 
 
-def test_an_order_with_moves_left_over_is_refused():
+def test_an_order_with_moves_left_over_says_so():
     result = perfd("explore", "harvest", "--scenario", 2, "--order", "b,a,b,cpu3,cpu99,z")
 
-    assert result.exit_code == 2 and "6 moves, but all is over after 4" in result.stderr
+    assert result.exit_code == 0 and "6 moves, but all is over after 4" in result.stdout

@@ -104,8 +104,10 @@ def replay_order(
 
     player, result = Player(scenario), Exploration(scenario.name, exhaustive=False)
     result.note(run := player.play(choose, on_span))
+    result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
     # A run that fails stops early.
     if not run.problems and len(order) > (made := len(run.order)):
-        raise BadInput(f"--order: it has {len(order)} moves, but all is over after {made}")
-    result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
+        result.assumptions.append(
+            f"--order has {len(order)} moves, but all is over after {made}. The rest were not made."
+        )
     return result
