@@ -167,6 +167,8 @@ def _result(plan: Plan, driver: Driver, failure: Failure | None, interrupted: bo
     left_out = list(tally.left_out.values())
     if "memory" not in tally.checks and failure is None:
         left_out.append("The run was too short to judge memory by its slope.")
+    if plan.mix is None and "guests" not in tally.checks and failure is None:
+        left_out.append("No guest ran. They need an Intel machine that can run guests.")
     if plan.mix is not None:
         left_out.append("Copies of the scenario compete, so its expected values are not checked.")
     return Soak(

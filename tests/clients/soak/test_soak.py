@@ -116,3 +116,4 @@ def test_a_kernel_that_cannot_pause_is_soaked_without_harvesters():
     soak = json.loads(perfd("soak", "--duration", "0.3s", *options).stdout)
 
     assert soak["failure"] is None and "no harvester ran" in " ".join(soak["left_out"])
+    assert "No guest ran" in " ".join(soak["left_out"])
