@@ -202,6 +202,8 @@ class _Guest(Struct):
     name: str
     policies: dict[str, _Outcome]
     assumptions: list[str] = []
+    machine: str = ""
+    cpu_count: Annotated[int, Meta(ge=0, le=CPUS_MAX)] = 0
 
 
 class _Vpmu(_Saved, kw_only=True):
@@ -210,7 +212,12 @@ class _Vpmu(_Saved, kw_only=True):
     def result(self, name: str) -> Result:
         runs = ((f"{g.name}, {key}", each) for g in self.guests for key, each in g.policies.items())
         said = dict.fromkeys(each for guest in self.guests for each in guest.assumptions)
-        return replace(self._result(name, "vpmu", _named(runs)), caveats=list(said))
+        return replace(
+            self._result(name, "vpmu", _named(runs)),
+            caveats=list(said),
+            machine=" ".join(dict.fromkeys(guest.machine for guest in self.guests)) or None,
+            cpu_count=min((guest.cpu_count for guest in self.guests), default=0) or None,
+        )
 
 
 _BY_KEY: dict[str, type[_Saved]] = {

@@ -139,7 +139,11 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "caveats": comparison.caveats,
         "machine": machine_json(
-            comparison.machine, question.description, question.cpus, question.already
+            comparison.machine,
+            question.description,
+            question.cpus,
+            question.already,
+            question.guest_groups,
         ),
         "agent": question.agent.name,
         "own_policy": question.agent.policy,

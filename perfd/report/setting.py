@@ -13,7 +13,11 @@ from perfd_client.shapes import CpuInfo
 
 
 def machine_json(
-    summary: str, description: Description | None, cpus: Sequence[CpuInfo], already: Sequence[Group]
+    summary: str,
+    description: Description | None,
+    cpus: Sequence[CpuInfo],
+    already: Sequence[Group],
+    guest_groups: Sequence[Group] = (),
 ) -> dict[str, Any]:
     """A daemon's machine has no `description`."""
     idle = [cpu["cpu"] for cpu in cpus if cpu["online"] and not cpu["busy"]]
@@ -22,9 +26,14 @@ def machine_json(
         "summary": summary,
         "kernel": description and kernel_of(description),
         "options": {
-            "already": ",".join(each.text for each in already) or "none",
+            "already": _in_order(already),
             "idle": format_cpu_list(idle) or "none",
             "guest": format_cpu_list(guest) or "none",
+            "guest-events": _in_order(guest_groups),
             "costs": description and complete_profile(with_preset(description).costs).name,
         },
     }
+
+
+def _in_order(groups: Sequence[Group]) -> str:
+    return ",".join(sorted(each.text for each in groups)) or "none"

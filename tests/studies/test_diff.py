@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.programs.logs import opened, read, replay
-from tests.support import perfd
+from tests.support import perfd, perfd_json
 
 STORED = Path(__file__).parent.parent / "stored" / "0.1.0"
 SMALL = STORED.parent / "v1-machine.yaml"
@@ -193,12 +193,43 @@ def test_results_of_the_first_release_are_read(diff, command, subject, expected)
 
 
 @pytest.mark.parametrize(
-    ("option", "value", "word"),
-    [("--already", "cs", "unknown"), ("--idle", "1", "unknown"), ("--costs", "kvm-guest", "same")],
+    ("option", "value", "named", "word"),
+    [
+        ("--already", "cs", "--already", "unknown"),
+        ("--idle", "1", "the idle CPUs", "unknown"),
+        ("--costs", "kvm-guest", "the costs", "same"),
+    ],
 )
-def test_runs_with_different_options_say_so(diff, verdict, option, value, word):
+def test_runs_with_different_options_say_so(diff, verdict, option, value, named, word):
     log = [opened(3), read(3)]
     before, after = replay(log, option, value), replay(log)
 
     assert verdict(before, after) == word
-    assert f"! {option} differs: {value}, and then " in diff(before, after).stdout
+    assert f"! The runs differ in {named}: {value}, and then " in diff(before, after).stdout
+
+
+def test_the_order_of_other_peoples_events_is_no_difference(verdict):
+    log = [opened(3), read(3)]
+    orders = ("cycles,instructions", "instructions,cycles")
+
+    assert verdict(*(replay(log, "--already", each) for each in orders)) == "same"
+
+
+def test_a_guests_events_are_a_difference(verdict):
+    command = ("compare", "node_exporter", "--machine", "-", "--guest", "1")
+    machine = "preset: intel-server\npackages: 1\ncores: 1\n"
+    before = perfd_json(*command, "--guest-events", "cycles", stdin=machine)
+
+    assert verdict(before, perfd_json(*command, stdin=machine)) == "unknown"
+
+
+def test_a_guest_on_a_smaller_host_is_not_better(diff, verdict):
+    def on(cores):
+        guest = {"machine": {"preset": "intel-server", "cores": cores}, "vcpu": {"cpu": 1}}
+        steps = [{"wrmsr": {"msr": "0x186", "value": 0x5100C4}}]
+        return perfd_json("vpmu", "-", stdin=json.dumps({**guest, "steps": steps}))
+
+    before, after = on(4), on(2)
+
+    assert verdict(before, after) == "unknown"
+    assert "The machines differ" in diff(before, after).stdout

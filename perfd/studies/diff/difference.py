@@ -14,6 +14,8 @@ _KINDS = {"program": "replay or exec"}
 _GRAVEST_FIRST: tuple[Verdict, ...] = ("worse", "unknown", "better", "same")
 _STEADY_ENOUGH_NS = 2 * SECOND
 _ABOUT_AN_AGENT = {"program", "compare"}
+#: A machine's description, or another option, can set these too.
+_OPTIONS_IN_WORDS = {"idle": "the idle CPUs", "guest": "the CPUs in a guest", "costs": "the costs"}
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,12 @@ def _doubts(before: Result, after: Result) -> Iterator[str]:
     if before.cpu_count and after.cpu_count and after.cpu_count < before.cpu_count:
         yield "the second run's machine has fewer CPUs"
     # A cost profile changes only times, which are not judged.
-    if names := [f"--{name}" for name in _unlike_options(before, after) if name != "costs"]:
+    if names := [_in_words(name) for name in _unlike_options(before, after) if name != "costs"]:
         yield f"the runs differ in {' and '.join(names)}"
+
+
+def _in_words(option: str) -> str:
+    return _OPTIONS_IN_WORDS.get(option, f"--{option}")
 
 
 def _unlike_options(before: Result, after: Result) -> list[str]:
@@ -152,7 +158,8 @@ def _unlike(
     elif before.kind in _ABOUT_AN_AGENT and None in (before.machine, after.machine):
         yield "A result of release 0.1.0 does not name its machine, so the machines may differ."
     for name in _unlike_options(before, after):
-        yield f"--{name} differs: {before.options[name]}, and then {after.options[name]}."
+        old, new = before.options[name], after.options[name]
+        yield f"The runs differ in {_in_words(name)}: {old}, and then {new}."
     for label, result in sides:
         if result.lower_bound:
             yield f"{label}: this is a lower bound, so the real cost may be far higher."

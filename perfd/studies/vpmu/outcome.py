@@ -64,6 +64,7 @@ class Comparison:
     assumptions: list[str]
     #: The host, in words.
     machine: str
+    cpu_count: int
 
     @property
     def passed(self) -> bool:

@@ -51,6 +51,7 @@ def compare_policies(
         outcomes,
         list(dict.fromkeys(assumptions)),
         keys_in_words(guest.machine),
+        len(client.machine_info()["cpus"]),
     )
 
 
