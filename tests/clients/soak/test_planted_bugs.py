@@ -17,8 +17,8 @@ def soak_with(tmp_path, monkeypatch):
 
     def run(bug, **options):
         program = [sys.executable, "-m", "tests.clients.soak.buggy_perfd", bug]
-        # A failure ends it long before this.
-        plan = Plan(5, 60, round_seconds=0.2, **options)
+        # A failure ends it. A small leak takes a number of requests to show, however slow the host.
+        plan = Plan(5, 300, round_seconds=0.2, **options)
         return run_soak(plan, out=tmp_path, program=program)
 
     return run
