@@ -178,15 +178,16 @@ class Link:
 
     def open(self, event: OpenEvent, thread: Thread) -> None:
         attr = event.attr
-        reply = self.call(
-            "event.open",
+        self._call_open(
             **self._selectors(attr),
             **self.open_arguments(event, thread),
             exclude_hv=bool(attr.exclude_hv),
             exclude_idle=bool(attr.exclude_idle),
             precise_ip=attr.precise_ip,
         )
-        for reason in reply.get("assumptions", ()):
+
+    def _call_open(self, **arguments: object) -> None:
+        for reason in self.call("event.open", **arguments).get("assumptions", ()):
             self.assume(reason)
 
     def _run_surely(self, thread: Thread) -> None:

@@ -291,3 +291,41 @@ def test_the_help_and_the_manual_give_the_one_strace_line():
     assert given == {TRACED}
     joined_as_a_shell_does = re.sub(r"\\\n\s*", "", perfd("replay", "--help").stdout)
     assert STRACE_COMMAND in joined_as_a_shell_does
+
+
+def off_core(type_, masks):
+    opens = [
+        opened(fd, attr=f"type={type_}, config=0x1b7", more=f"config1={mask:#x}, " if mask else "")
+        for fd, mask in enumerate(masks, 3)
+    ]
+    return [*at(0, *opens), *at(1, close(3))]
+
+
+@pytest.mark.parametrize(("type_", "named"), [("PERF_TYPE_RAW", ()), ("0x9", ("--pmu", "9=cpu"))])
+def test_three_off_core_events_rotate_on_two_registers(type_, named):
+    result = replay(off_core(type_, (0x10001, 0x10002, 0x10004)), *named, machine="skylake-x")
+
+    assert caused(result, "rotation", "disturbances") == {1: 250}
+    assert not noted(result, "assumed", "config1")
+
+
+@pytest.mark.parametrize(("machine", "matters"), [("skylake-x", True), ("zen3", False)])
+def test_a_log_that_hides_config1_says_so_first(machine, matters):
+    result = replay(off_core("PERF_TYPE_RAW", (0, 0, 0)), machine=machine)
+
+    assert any("hides a raw event's config1" in each for each in result["caveats"]) == matters
+
+
+def test_a_precision_that_the_machine_lacks_is_left_out_and_said():
+    line = opened(3, attr="type=PERF_TYPE_HARDWARE, config=0", more="sample_freq=99, freq=1, ")
+
+    result = replay([line.replace("precise_ip=0", "precise_ip=3")], machine="kvm-guest")
+
+    assert result["calls"]["event.open"] == 1
+    assert any("precise_ip" in each for each in result["caveats"])
+
+
+def test_what_the_machine_assumed_of_an_event_is_said():
+    result = replay([opened(3, attr="type=PERF_TYPE_TRACEPOINT, config=9999")], machine="skylake-x")
+
+    assert noted(result, "assumed", "Number 9999 is taken for a tracepoint") == 1

@@ -24,6 +24,10 @@ _HIDDEN = (
     "The log hides its events' flags, such as disabled, so each is taken to start enabled and"
     " not to sample. Record it with strace -v."
 )
+_NO_CONFIG1 = (
+    "The log hides a raw event's config1, so it is taken to be 0. Off-core events that differ in it"
+    " compete for registers, and can rotate. Record it with strace -v."
+)
 _NOT_OPENED = (
     "The log uses events that it does not open, so this is a lower bound."
     " Trace the program from its start, with dup, fcntl and clone too."
@@ -46,6 +50,8 @@ class LoggedProgram:
         self._sharing = Sharing(self._files, link.caveats)
         self._threads = Threads(self._system, self._files, self._sharing, self._exiting)
         self._logs_exec = False
+        formats = link.pmus[abi.Type.RAW]["formats"] if abi.Type.RAW in link.pmus else {}
+        self._has_config1 = any(bits.startswith("config1") for bits in formats.values())
         self._refusals = Refusals()
         self._others = OtherFiles(link, self._system, self._files, self._sharing, self._refusals)
         #: Failed ones included.
@@ -113,6 +119,8 @@ class LoggedProgram:
             return
         if arguments.hides_flags(record.arguments):
             self._link.caveats.miss(_HIDDEN)
+        if attr.type == abi.Type.RAW and self._has_config1 and "config1" not in record.arguments:
+            self._link.caveats.guess(_NO_CONFIG1)
         (cpu,) = [-1] if cpu < 0 else self._link.setting.on_machine([cpu])
         self._link.calling(thread)
         self._sharing.vacate(thread, record.result)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from perfd.errors import BadInput
 from perfd.model.hardware.clock import TIME_MAX_NS
 from perfd.model.hardware.cpulist import format_cpu_list
+from perfd.programs.abi import EventAttr
 from perfd.programs.link import ENDLESS_PERIOD, EXCLUSIONS, Link
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.strace.caveats import Caveats
@@ -126,14 +127,13 @@ class LenientLink(Link):
 
     def _open_nearest(self, event: OpenEvent, arguments: dict[str, object]) -> str | None:
         """Returns the last errno, if nothing opens."""
-        exact = self._substitutes.exact(event.attr)
         if event.attr.has_branch_stack:
-            if exact and self._try_open(**arguments, **exact) is None:
+            if self._open_itself(event.attr, arguments) is None:
                 return None
             self.caveats.guess("An event's branch stack, which it cannot have here, is left out.")
             # This patches the same code.
             arguments.update(branch_stack=False, context_switch=True)
-        if (refusal := self._try_open(**arguments, **exact) if exact else "ENOENT") is None:
+        if (refusal := self._open_itself(event.attr, arguments)) is None:
             return None
         # A substitute's samples by period would be invented, and it may take no exclusions.
         if arguments.get("period"):
@@ -146,9 +146,21 @@ class LenientLink(Link):
                 break
         return refusal
 
+    def _open_itself(self, attr: EventAttr, arguments: Mapping[str, object]) -> str | None:
+        if (exact := self._substitutes.exact(attr)) is None:
+            return "ENOENT"
+        refined = {**exact, **self._substitutes.refinements(attr)}
+        if refined != exact and self._try_open(**arguments, **refined) is None:
+            return None
+        if (refusal := self._try_open(**arguments, **exact)) is None and refined != exact:
+            self.caveats.guess(
+                "An event's config1, config2 or precise_ip, which it cannot have here, is left out."
+            )
+        return refusal
+
     def _try_open(self, **arguments: object) -> str | None:
         try:
-            self.call("event.open", **arguments)
+            self._call_open(**arguments)
         except PerfdError as error:
             return error.code
         return None

@@ -30,7 +30,6 @@ class Substitutes:
             if name not in by_name:
                 raise BadInput(f"--pmu: {no_such('PMU', name, by_name)}")
         self._named = {number: by_name[name] for number, name in pmu_types.items()}
-        self._core = {pmu["type"]: pmu["name"] for pmu in pmus if pmu["context"] == "hardware"}
         self._atom = by_name.get("cpu_atom")
         #: For each kind of context, an event of its first PMU.
         self._plain: dict[str, str] = {}
@@ -47,6 +46,17 @@ class Substitutes:
             return {"event": f"{pmu['name']}/config={attr.config:#x}/"}
         config = self._generic(attr.config) if attr.type in _GENERIC_TYPES else attr.config
         return {"type": attr.type, "config": config} if attr.type <= Type.RAW else None
+
+    def refinements(self, attr: EventAttr) -> Mapping[str, object]:
+        """What to lay over `exact`, as it decides which counters and extra registers are needed."""
+        refined: dict[str, object] = {"precise_ip": attr.precise_ip} if attr.precise_ip else {}
+        words = {name: n for name in ("config1", "config2") if (n := getattr(attr, name))}
+        if pmu := self._named.get(attr.type):
+            terms = (f"{name}={n:#x}" for name, n in {"config": attr.config, **words}.items())
+            refined["event"] = f"{pmu['name']}/{','.join(terms)}/"
+        elif attr.type == Type.RAW:
+            refined.update(words)
+        return refined
 
     def _generic(self, config: int) -> int:
         """On every hybrid x86 host, `cpu_core` has the raw type, and `cpu_atom` some other."""

@@ -76,7 +76,7 @@ def replay_log(
         doubts.append(
             "For the log's own events, give --machine a capture of the host that made it."
         )
-    if _NO_TIMES in statements:
+    if not program.has_times:
         doubts.append(f"{_NO_TIMES} Record it with strace -ttt.")
     if skipped := sum(note.count for note in link.caveats.skipped.values()):
         doubts.append(f"Some of the log is skipped ({skipped:,}), and its cost left out.")
