@@ -44,6 +44,10 @@ class Part:
     #: How many counters it has, if that is known.
     counters: float | None = None
     failed_steps: int = 0
+    #: The events that never got a counter.
+    never_counted: frozenset[str] = frozenset()
+    #: A guest could not start, so its figures mean nothing.
+    is_refused: bool = False
 
 
 @dataclass(frozen=True)
@@ -169,6 +173,7 @@ class _Compare(_Saved, kw_only=True):
                 },
                 collects=bool(each.data.counters and each.data.counted_share),
                 counters=each.data.counters,
+                never_counted=frozenset(each.data.never_counted),
             )
             for policy, each in self.policies.items()
         }
@@ -180,6 +185,7 @@ class _Outcome(Struct):
     failed_steps: _Span
     name: str = ""
     figures: dict[str, _Amount] = {}
+    refused: str | None = None
 
     def part(self) -> Part:
         entries, span_ns = (self.ledger.entries, self.ledger.now) if self.ledger else ([], 0)
@@ -188,7 +194,13 @@ class _Outcome(Struct):
             key: n for key, n in self.figures.items() if not cells or key not in cells[0].figures
         }
         facts = {"failed steps": self.failed_steps, **own}
-        return Part(cells, span_ns, facts=facts, failed_steps=self.failed_steps)
+        return Part(
+            cells,
+            span_ns,
+            facts=facts,
+            failed_steps=self.failed_steps,
+            is_refused=bool(self.refused),
+        )
 
 
 class _Run(_Saved, kw_only=True):

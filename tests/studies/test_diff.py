@@ -233,3 +233,19 @@ def test_a_guest_on_a_smaller_host_is_not_better(diff, verdict):
 
     assert verdict(before, after) == "unknown"
     assert "The machines differ" in diff(before, after).stdout
+
+
+def test_an_event_that_has_stopped_getting_a_counter_cannot_pass(verdict):
+    before = perfd_json("compare", "-e", "cycles", "--machine", "kvm-guest", "--policy", "remote")
+    after = copy.deepcopy(before)
+    after["policies"]["remote"]["data"]["never_counted"] = {"cycles": [1]}
+
+    assert (verdict(before, after), verdict(after, after)) == ("unknown", "same")
+
+
+def test_a_guest_that_is_newly_refused_is_not_better(verdict):
+    before = perfd_json("vpmu", "demo")
+    after = copy.deepcopy(before)
+    after["guests"][0]["policies"]["mediated"].update(refused="EBUSY", ledger=None)
+
+    assert (verdict(before, after), verdict(after, after)) == ("unknown", "same")

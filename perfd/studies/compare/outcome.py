@@ -195,7 +195,7 @@ def evaluate(
         assumptions.append(
             f"The span is too short to show all of the isolated CPUs' {' and '.join(causes)}. "
             "A comparison's cause, cures and budget count it at its rate over an hour, as the "
-            "tables do with --span 1h."
+            "tables do with --span 1h. perfd diff sees only what falls in the span."
         )
 
     shares = [

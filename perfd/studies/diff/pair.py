@@ -122,6 +122,10 @@ def _doubts(old: Part, new: Part) -> Iterable[str]:
         yield "the second run collects nothing"
     elif old.steady is not None and new.steady is None and new.span_ns < max(old.span_ns / 2, 1):
         yield "the second run ends before it reaches a steady state"
+    if lost := sorted(new.never_counted - old.never_counted):
+        yield f"in the second run, {', '.join(lost)} never got a counter"
+    if old.is_refused != new.is_refused:
+        yield "the guest is refused in one of the runs"
     if old.failed_steps or new.failed_steps:
         yield "some steps fail, so the two runs may not do the same work"
 
