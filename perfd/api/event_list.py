@@ -57,7 +57,7 @@ def list_events(request: Request, args: ListArguments) -> Steps[EventList]:
     for event in page:
         if event.closed:
             continue
-        if (home := event.ctx.cpu or event.ctx.home) is not None and is_behind(home):
+        if (home := event.ctx.home) is not None and is_behind(home):
             yield from catch_up_in_slices(home)
             yield MAY_PAUSE
         listed.append(

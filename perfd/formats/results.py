@@ -10,12 +10,13 @@ from msgspec import Meta, Struct
 from perfd.errors import BadInput
 from perfd.formats.json_documents import json_documents
 from perfd.formats.text import read_text
-from perfd.model.hardware.clock import SECOND
+from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
 from perfd.model.hardware.cpulist import CPUS_MAX
 
 PROGRAM = "the program"
 _Amount = Annotated[float, Meta(ge=0, le=1e30)]
-_Span = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+_Span = Annotated[int, Meta(ge=0, le=TIME_MAX_NS)]
+_PositiveSpan = Annotated[int, Meta(gt=0, le=TIME_MAX_NS)]
 _Cpu = Annotated[int, Meta(ge=0, lt=CPUS_MAX)]
 _READS = ("event.read", "event.read_group", "event.read_local", "cpu.read_msr")
 
@@ -90,7 +91,7 @@ class _Ledger(Struct):
 
 class _Phase(Struct):
     entries: list[_Entry]
-    span_ns: Annotated[int, Meta(gt=0, le=2**63 - 1)]
+    span_ns: _PositiveSpan
 
 
 class _Note(Struct):
@@ -159,7 +160,7 @@ class _Policy(Struct):
 
 class _Compare(_Saved, kw_only=True):
     policies: dict[str, _Policy]
-    span_ns: Annotated[int, Meta(gt=0, le=2**63 - 1)]
+    span_ns: _PositiveSpan
     own_policy: str | None = None
 
     def result(self, name: str) -> Result:

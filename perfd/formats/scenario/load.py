@@ -10,7 +10,7 @@ from msgspec import Meta
 from perfd.api import METHODS, find_method
 from perfd.api.interleaving import LANES_MAX, lane_name, parse_order
 from perfd.api.machines import CreateArguments
-from perfd.api.races import LANE_CALLS_MAX, lane_method
+from perfd.api.races import LANE_CALLS_MAX, lane_call
 from perfd.errors import BadInput, no_such
 from perfd.formats.examples import find_file
 from perfd.formats.located import Located
@@ -158,7 +158,7 @@ class _Reader(StepReader[Scenario]):
         with self.blaming(data, name, label=label):
             _check_sendable(arguments)
             if self._in_lane:
-                check(substitute(arguments, sample), lane_method(name).arguments)
+                lane_call(name, substitute(arguments, sample))
         return Step(name, arguments, expect, self.line_of(data), position)
 
 

@@ -22,7 +22,7 @@ NAME_LENGTH_MAX = 255
 #: We keep the config words as one integer.
 WORDS = {"config": 0, "config1": 64, "config2": 128, "config3": 192}
 #: Anything else in a name would be read as part of an event string's syntax.
-PLAIN_NAME = re.compile(r"[\w.\-]+")
+_PLAIN_NAME = re.compile(r"[\w.\-]+")
 #: The endings of files in `events/` that only describe an event.
 NOT_EVENTS = (".scale", ".unit", ".per-pkg", ".snapshot")
 _FORMAT = re.compile(r"(config[123]?):(\d\d?(?:-\d\d?)?(?:,\d\d?(?:-\d\d?)?)*)")
@@ -130,3 +130,10 @@ def config_of(text: str, formats: Mapping[str, Bits]) -> int:
                 raise Refusal("EINVAL", f"{term} must be a number, not {quoted(value)}") from None
             config = deposit(config, formats[term], term, number)
     return config
+
+
+def fault_in_name(name: str) -> str | None:
+    """Of a PMU, or of one of its events or formats."""
+    if _PLAIN_NAME.fullmatch(name):
+        return None
+    return f"the name {quoted(name)} may hold only letters, digits and _.-"

@@ -12,7 +12,7 @@ from perfd.model.core.system import KernelSettings, System
 from perfd.model.hardware.cpu import Place, Scope
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.generic import FIRST_DYNAMIC_TYPE
-from perfd.model.hardware.sysfs import PLAIN_NAME, PmuSpec
+from perfd.model.hardware.sysfs import PmuSpec, fault_in_name
 from perfd.model.machine.captured import merge_captured
 from perfd.model.machine.changes import apply, forms_of
 from perfd.model.machine.costs import costs_of
@@ -174,10 +174,8 @@ def can_be_read_anywhere(pmu: Pmu) -> bool:
 
 def _declare(pmu: PmuDescription, cpu_count: int) -> PmuSpec:
     for name in (pmu.name, *pmu.events):
-        if not PLAIN_NAME.fullmatch(name):
-            raise Refusal(
-                "EINVAL", f"pmus: the name {quoted(name)} may hold only letters, digits and _.-"
-            )
+        if fault := fault_in_name(name):
+            raise Refusal("EINVAL", f"pmus: {fault}")
     if pmu.scope is not None and (pmu.read != "cpu" or pmu.cpumask is not None):
         other = "read" if pmu.cpumask is None else "cpumask"
         raise Refusal("EINVAL", f"pmus: give {quoted(pmu.name)} either {other} or scope, not both")

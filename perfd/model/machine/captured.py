@@ -16,10 +16,10 @@ from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
 from perfd.model.hardware.generic import SOFTWARE, TRACEPOINT
 from perfd.model.hardware.sysfs import (
     NOT_EVENTS,
-    PLAIN_NAME,
     WHOLE_WORDS,
     PmuSpec,
     config_of,
+    fault_in_name,
     format_bits,
 )
 from perfd.model.machine.checking import Invalid
@@ -130,8 +130,8 @@ def _merged(index: int, pmu: CapturedPmu, base: PmuSpec, cpu_count: int) -> PmuS
 
 
 def _check_name(name: str) -> None:
-    if not PLAIN_NAME.fullmatch(name):
-        raise BadInput(f"the name {quoted(name)} may hold only letters, digits and _.-")
+    if fault := fault_in_name(name):
+        raise BadInput(fault)
 
 
 def _check_scale(text: str) -> None:

@@ -10,7 +10,7 @@ from functools import cache
 from msgspec import ValidationError, convert, to_builtins
 
 from perfd.errors import Refusal, no_such, quoted
-from perfd.model.hardware.sysfs import PLAIN_NAME, PmuSpec
+from perfd.model.hardware.sysfs import PmuSpec, fault_in_name
 from perfd.model.pmus.plugin import Driver, spec_of
 
 ENTRY_POINT_GROUP = "perfd.drivers"
@@ -58,8 +58,8 @@ def fault_in(name: str, driver: object) -> str | None:
     except (ValidationError, Refusal, TypeError, ValueError) as error:
         return re.sub(r"`\$\.(\w+)", lambda at: f"`{_ATTRIBUTES.get(at[1], at[1])}", str(error))
     for each in (name, *spec.formats, *spec.events):
-        if not PLAIN_NAME.fullmatch(each):
-            return f"the name {quoted(each)} may hold only letters, digits and _.-"
+        if fault := fault_in_name(each):
+            return fault
     for event in configs:
         for term in (each.partition("=")[0].strip() for each in spec.events[event].split(",")):
             if term not in spec.formats:

@@ -204,15 +204,16 @@ def evaluate(
         if read.enabled and not read.starved
         for _ in read.members
     ]
+    times = steady.sweep_times
     return Outcome(
         policy=policy,
         sweeps_run=steady.sweeps_run,
         ledger=ledger,
         taken_ns=taken_ns,
-        sweep_ns=steady.sweep_times.length_ns,
-        skew_ns=max(steady.sweep_times.skew_ns, stale_ns),
-        together_ns=steady.sweep_times.together_ns,
-        in_turn_ns=steady.sweep_times.in_turn_ns,
+        sweep_ns=times.length_ns,
+        skew_ns=max(times.skew_ns, stale_ns),
+        together_ns=times.together_ns,
+        in_turn_ns=times.in_turn_ns,
         latency_ns=percentiles(trial.latencies),
         series=series,
         counted_share=fmean(shares) if shares else 0.0,
