@@ -5,7 +5,9 @@ written before it is taken, so a journal holds the step that killed its daemon.
 """
 
 import json
+import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from io import RawIOBase
 from typing import Any
@@ -31,6 +33,9 @@ FORMAT_VERSION = 1
 _FIRST_RELEASE = "0.1.0"
 
 _encode = msgspec.json.Encoder().encode
+# The header's mark, before and after a write fails. Their equal length needs no room on the disk.
+_SOUND, _FAILED = b'"failed":false', b'"failed":true '
+_OPENING = _encode({"format": FORMAT, "failed": False})[:-1]
 
 
 class JournalWriter:
@@ -50,7 +55,12 @@ class JournalWriter:
         machine = msgspec.to_builtins(description)
         machine.pop("name", None)
         self._write(
-            format=FORMAT, version=FORMAT_VERSION, release=__version__, name=name, machine=machine
+            format=FORMAT,
+            failed=False,
+            version=FORMAT_VERSION,
+            release=__version__,
+            name=name,
+            machine=machine,
         )
 
     def start(self, request: Request) -> None:
@@ -77,6 +87,8 @@ class JournalWriter:
                 line = line[self._file.write(line) :]
         except OSError as error:
             # A full disk ends the journal, and not the machine.
+            with suppress(OSError):
+                os.pwrite(self._file.fileno(), _OPENING.replace(_SOUND, _FAILED), 0)
             self.close()
             self._on_error(error)
 
@@ -87,6 +99,7 @@ class _Header(Strict):
     version: int = FORMAT_VERSION
     release: str = _FIRST_RELEASE
     name: str | None = None
+    failed: bool = False
 
 
 class _Record(Strict):
@@ -107,6 +120,8 @@ class Replay:
     #: The perfd that wrote the journal.
     release: str
     judge: Judge
+    #: Whether its daemon could not write all of it.
+    write_failed: bool
     records: int = 0
     calls: int = 0
     #: Whether the last record was cut short, and so left out.
@@ -133,6 +148,8 @@ def replay_journal(source: str, lines: Iterable[bytes], on_span: OnSpan | None =
         try:
             data = json.loads(line)
         except (ValueError, RecursionError):
+            if replay is None and _FAILED in line:
+                raise BadInput.at(source, number, "its daemon could not write it") from None
             if replay is None or line.endswith(b"\n"):
                 raise BadInput.at(source, number, "this is not a journal's record") from None
             replay.cut_short = True
@@ -148,7 +165,7 @@ def replay_journal(source: str, lines: Iterable[bytes], on_span: OnSpan | None =
         except Refusal as refusal:
             raise BadInput.at(source, number, refusal.message) from None
     if replay is None:
-        raise BadInput.at(source, 1, "the journal is empty")
+        raise BadInput.at(source, 1, "the journal is empty; its daemon may have had no room")
     return replay
 
 
@@ -173,7 +190,7 @@ def _begin(data: Any) -> Replay:
         methods={*METHODS, *INTERNAL_METHODS},
         ledger=lambda: look(machine, "stats.ledger"),
     )
-    return Replay(machine, header.name, header.release, judge)
+    return Replay(machine, header.name, header.release, judge, header.failed)
 
 
 def _play(replay: Replay, record: _Record, under_way: dict[int, Request]) -> str | None:

@@ -64,6 +64,7 @@ class DaemonInfo(Struct, omit_defaults=True):
     tasks: Annotated[int, doc("How many trio tasks are alive.")]
     events: Annotated[int, doc("Over all machines, with inherited copies and those being made.")]
     log_lines_dropped: Annotated[int, doc("How many the log could not take.")]
+    journals_failed: Annotated[int, doc("How many could not be made, or written to their end.")]
     memory: Annotated[Memory | None, doc("If it was asked for.")] = None
 
 

@@ -37,5 +37,5 @@ def journal(file: BinaryIO, trace: str | None, as_json: bool) -> None:
         print_json(summary)
     else:
         report.show_summary(summary)
-    if summary["difference"] or summary["violations"]:
+    if summary["difference"] or summary["violations"] or summary["write_failed"]:
         sys.exit(CHECK_FAILED)

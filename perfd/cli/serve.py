@@ -23,6 +23,11 @@ from perfd.cli.help import Command
 @machine_option()
 @kernel_options
 @click.option(
+    "--clock",
+    type=click.Choice(["manual", "real"]),
+    help="The `default` machine's: moved by clock.advance, as by default, or by the wall clock.",
+)
+@click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"]),
     help="By default, info.",

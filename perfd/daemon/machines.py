@@ -1,7 +1,9 @@
 """The machines that a daemon holds."""
 
 import gc
+import os
 import time
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -25,6 +27,7 @@ ALL_CPUS_MAX = 262_144
 #: Over all machines, inherited copies included.
 ALL_EVENTS_MAX = 2_000_000
 _LARGE_BUILD_CPUS = 2048
+_open_privately = partial(os.open, mode=0o600)
 
 
 class Machines:
@@ -36,6 +39,7 @@ class Machines:
         self.sizes: dict[RunningMachine, int] = {}
         self.time_slice = TimeSlice()
         self.memory = MemoryGauge()
+        self.journals_failed = 0
         self._nursery = nursery
         self._log = log
         self._journals = journals
@@ -111,13 +115,14 @@ class Machines:
             return None
 
         def on_error(error: OSError) -> None:
+            self.journals_failed += 1
             log.error("journal_failed", reason=error.strerror)
 
         while True:
             stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
             path = self._journals / f"{stamp}-{next(self._serials)}.journal"
             try:
-                file = path.open("xb", buffering=0)
+                file = open(path, "xb", buffering=0, opener=_open_privately)  # noqa: SIM115
             except FileExistsError:
                 continue
             except OSError as error:

@@ -52,9 +52,11 @@ async def render_metrics(machines: Machines, connections: int) -> bytes:
         await trio.lowlevel.checkpoint()
     named = {name: each.machine for name, each in machines.named.items() if each.machine}
     dropped: list[Sample] = [({}, machines.log_lines_dropped)]
+    unwritten: list[Sample] = [({}, machines.journals_failed)]
     families = [
         *_gauges(machines, named, connections),
         Family("counter", "log_lines_dropped", "Lines that the log could not take.", dropped),
+        Family("counter", "journals_failed", "Journals that could not be written.", unwritten),
         *await _counters(named),
     ]
     pieces = []

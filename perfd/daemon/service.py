@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import trio
+from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from perfd.daemon import systemd
@@ -20,7 +21,8 @@ from perfd.daemon.logs import make_logger
 from perfd.daemon.server import CONNECTIONS_MAX, Daemon, Observer
 from perfd.errors import BadInput
 from perfd.formats.config import Config
-from perfd.formats.machine import load_machine
+from perfd.formats.machine import LoadedMachine, load_machine
+from perfd.model.machine.description import DEFAULT_PMUS
 from perfd_client.address import Address, parse_address
 
 
@@ -31,7 +33,7 @@ class Listeners(NamedTuple):
 
 def run_service(config: Config, kernel: Mapping[str, object] | None = None) -> None:
     allow_descriptors(CONNECTIONS_MAX)
-    default = load_machine(config.machine, kernel=kernel)
+    default = _default_machine(config, kernel)
     token = find_token(config.token_file)
     journals = None if config.journal is None else Path(config.journal)
     log = make_logger(sys.stderr, config.log_level, token)
@@ -54,6 +56,15 @@ def run_service(config: Config, kernel: Mapping[str, object] | None = None) -> N
     # Modules never become garbage, and visiting them would lengthen every full collection.
     gc.freeze()
     trio.run(serve)
+
+
+def _default_machine(config: Config, kernel: Mapping[str, object] | None) -> LoadedMachine:
+    """Unless one is named, the declared PMUs, and the drivers that know the generic events."""
+    description, assumptions = load_machine(config.machine, kernel=kernel)
+    if config.machine is None:
+        description = replace(description, pmus=DEFAULT_PMUS, drivers=["cpu", "software"])
+    clock = config.clock or description.clock
+    return LoadedMachine(replace(description, clock=clock), assumptions)
 
 
 def open_listeners(stack: ExitStack, config: Config, *, has_token: bool) -> Listeners:

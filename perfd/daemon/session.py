@@ -133,6 +133,7 @@ class Session:
             tasks,
             machines.events,
             machines.log_lines_dropped,
+            machines.journals_failed,
             machines.memory.read() if args.memory else None,
         )
 

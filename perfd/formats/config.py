@@ -26,6 +26,7 @@ class Config(Strict):
     token_file: str | None = None
     journal: str | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    clock: Literal["manual", "real"] | None = None
 
     @property
     def addresses(self) -> list[str]:

@@ -14,6 +14,7 @@ def summarize(replay: Replay) -> dict[str, Any]:
         "records": replay.records,
         "calls": replay.calls,
         "cut_short": replay.cut_short,
+        "write_failed": replay.write_failed,
         "difference": replay.difference,
         "new_causes": sorted(replay.judge.new_causes),
         "violations": look(replay.machine, "machine.check")["violations"],
@@ -28,6 +29,8 @@ def show_summary(summary: dict[str, Any]) -> None:
     show_per_cpu(summary["ledger"], len(summary["stats"]["cpus"]))
     if summary["cut_short"]:
         say("The last record was cut short, and is left out.")
+    if summary["write_failed"]:
+        say("The daemon could not write this journal to its end: later calls are missing.", "red")
     if summary["new_causes"]:
         say(
             f"Not compared, since this journal of perfd {summary['release']} has no ledger rows "
@@ -38,5 +41,5 @@ def show_summary(summary: dict[str, Any]) -> None:
         say(f"At the end, {violation}.", "red")
     if summary["difference"]:
         say(f"The replay differs: {summary['difference']}", "red")
-    else:
+    elif not summary["write_failed"]:
         say("Every reply is as recorded.", "green")

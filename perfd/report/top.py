@@ -17,9 +17,9 @@ from perfd.studies.causes import cause_name
 from perfd_client import Client, PerfdError
 from perfd_client.shapes import CpuInfo, LedgerView, MachineInfo
 
-_ALWAYS_SHOWN = ("disturbances", "xcalls", "wakeups", "avoided")
+_ALWAYS_SHOWN = ("disturbances", "xcalls", "ipis", "wakeups", "avoided")
 # These say least about who is disturbed, and a row has to fit 80 columns.
-_NEVER_SHOWN = ("ipis", "locks", "opens")
+_NEVER_SHOWN = ("locks", "opens")
 _LEVELS = "▁▂▃▄▅▆▇█"
 _PIPE_HEIGHT = 40
 _ROWS_MIN = 3

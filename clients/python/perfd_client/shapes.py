@@ -100,6 +100,7 @@ class DaemonInfo(TypedDict):
     tasks: int
     events: int
     log_lines_dropped: int
+    journals_failed: int
     memory: NotRequired[Memory | None]
 
 
