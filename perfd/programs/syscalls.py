@@ -7,15 +7,16 @@ straight to `open` and `control`.
 
 import ctypes
 import struct
-from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from typing import Literal, TypeVar
 
 from perfd.programs import abi, opening, rings
 from perfd.programs.abi import EventAttr, Ioctl, Software, Type
 from perfd.programs.attrs import copy_attr, refuse
-from perfd.programs.link import ENDLESS_PERIOD, Link
+from perfd.programs.link import ENDLESS_PERIOD, EXCLUSIONS, Link
 from perfd.programs.process import OpenEvent, Thread, UserSpace
 from perfd_client.shapes import PmuInfo
 from perfd_client.wire import PerfdError
@@ -59,6 +60,7 @@ class SystemCalls:
         self.threads: OrderedDict[int | None, Thread] = OrderedDict()
         #: What the program asked for and did not get, as sentences, and how often.
         self.unserved: Counter[str] = Counter()
+        self._refused_with_exclusions: defaultdict[object, Counter[str]] = defaultdict(Counter)
 
     def add_thread(self, pid: int | None) -> Thread:
         """The first thread, one from outside the program, or a child to pass to `clone`."""
@@ -112,12 +114,31 @@ class SystemCalls:
             self.unserved[NO_BREAKPOINTS] += 1
         elif pmu is None and attr.type > Type.BREAKPOINT:
             self.unserved[f"This machine has no PMU of type {attr.type}, so its events fail."] += 1
-        event = self.open(thread, attr, cpu=on_cpu, target=target, leader=leader, cgroup=cgroup)
+        with self._naming_refusals(attr):
+            event = self.open(thread, attr, cpu=on_cpu, target=target, leader=leader, cgroup=cgroup)
         event.ring = ring
         if attr.type == Type.BREAKPOINT:
             self._breakpoints.add(event)
         self.unserved.update(opening.unserved(attr, pmu))
         return event
+
+    @contextmanager
+    def _naming_refusals(self, attr: EventAttr) -> Iterator[None]:
+        """The program gets only an errno, and a plug-in's author wants the driver's own words."""
+        pmu, selector = self._pmu(attr), (attr.type, attr.config, attr.config1, attr.config2)
+        excludes = attr.exclude_hv or any(getattr(attr, name) for name in EXCLUSIONS)
+        try:
+            yield
+        except PerfdError as refusal:
+            # Tools try a core's and the kernel's own events as a matter of course.
+            if pmu and attr.type > Type.BREAKPOINT and "instructions" not in pmu["events"]:
+                self.unserved[said := f"The driver {pmu['name']} refused an event: {refusal}"] += 1
+                if excludes:
+                    self._refused_with_exclusions[selector][said] += 1
+            raise
+        if not excludes and selector in self._refused_with_exclusions:
+            # perf finds out what a PMU can exclude by trying, and it has now got its event.
+            self.unserved -= self._refused_with_exclusions.pop(selector)
 
     def _pmu(self, attr: EventAttr) -> PmuInfo | None:
         """None for a generic event, too."""
@@ -128,7 +149,8 @@ class SystemCalls:
         which may have patched code. On the caller's own CPU, that is all that an open does."""
         cpu, target = (None, thread) if of_task else (thread.cpu, None)
         trial = OpenEvent(0, f"{self._link.prefix}trial", attr, cpu, thread, target, None)
-        self._link.open(trial, thread)
+        with self._naming_refusals(attr):
+            self._link.open(trial, thread)
         self._link.use(trial, thread, "event.close")
 
     def open(

@@ -6,6 +6,7 @@ import subprocess
 import time
 from contextlib import closing
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 
@@ -52,7 +53,17 @@ def test_node_exporter_counts_on_every_cpu_and_its_rotation_fails_a_budget(user)
 
 @pytest.mark.parametrize("preset", ["skylake-x", "zen3"])
 def test_papi_knows_the_processor(user, preset):
-    output = user.exec(preset, tool("papi_command_line"), "PAPI_TOT_CYC", "PAPI_TOT_INS").stdout
+    events = ("PAPI_TOT_CYC", "PAPI_TOT_INS", "perf::cycles")
+    output = user.exec(preset, tool("papi_command_line"), *events).stdout
 
     cycles, instructions = map(int, re.findall(r"^PAPI_TOT_\w+ :\s+(\d+)", output, re.M))
     assert 1.1 < instructions / cycles < 1.3
+    assert re.search(r"^perf::cycles :\s+[1-9]", output, re.M)
+
+
+def test_a_program_that_moves_without_reading_gets_its_answer(user):
+    source = Path(__file__).with_name("moves-without-reading.c")
+    subprocess.run([tool("gcc"), "-w", "-o", user.folder / "moves", source], check=True)
+    user.exec("kvm-guest", "./moves", flags=("--isolated", "2-3", "--json", "result"))
+
+    assert json.loads((user.folder / "result").read_text())["ledger"]["total"]["migrations"] == 31

@@ -5,10 +5,11 @@ import errno
 import gc
 import os
 import resource
+import select
 import signal
 import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -17,6 +18,9 @@ from perfd.programs.live.host import INSTEAD, OWN_FAILURE, CannotRun, host_archi
 from perfd.programs.live.numbers import Architecture
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127
+#: Without these, a program would seem to cost nothing. Each is tried with no valid argument.
+_ESSENTIAL = ("perf_event_open", "sched_setaffinity")
+_HEARD = 1
 
 
 class Launched(NamedTuple):
@@ -73,10 +77,40 @@ def launch(
             raise CannotRun(_why_no_filter(int(refusal or errno.ECHILD)))
         descriptors.callback(os.close, fds[0])
         descriptors.callback(os.close, ended := os.pidfd_open(pid))
-        yield Launched(seccomp.Listener(fds[0], architecture), pid, ended)
+        _hear_trial_calls(listener := seccomp.Listener(fds[0], architecture), ours)
+        yield Launched(listener, pid, ended)
         if code := int(ours.recv(16) or 0):
             status = NOT_FOUND if code == errno.ENOENT else NOT_RUNNABLE
             raise CannotRun(f"cannot run {command[0]!r}: {os.strerror(code)}", status)
+
+
+def _hear_trial_calls(listener: seccomp.Listener, channel: socket.socket) -> None:
+    """An outer filter that fails a call, or kills for it, outranks ours: the call never comes."""
+    poll = select.poll()
+    for fd in (listener.fd, channel.fileno()):
+        poll.register(fd, select.POLLIN)
+    awaited = list(_ESSENTIAL)
+    while awaited:
+        if poll.poll() != [(listener.fd, select.POLLIN)]:
+            raise CannotRun(
+                f"a seccomp filter around perfd blocks {awaited[0]}, so exec would not see the "
+                "program's calls. Docker's default profile does that: give `docker run` "
+                "`--cap-add PERFMON`, or else `--security-opt seccomp=unconfined`. Under systemd, "
+                f"add the call to SystemCallFilter. {INSTEAD}"
+            )
+        if (trap := listener.receive()) is not None:
+            is_trial = trap.name == awaited[0]
+            trap.answer(_HEARD if is_trial else None)
+            del awaited[:is_trial]
+
+
+def _make_trial_calls(architecture: Architecture) -> None:
+    """Ends this process unless perfd answers them all."""
+    for name in _ESSENTIAL:
+        with suppress(OSError):
+            if libc.call("syscall", architecture.numbers[name], 0, -1, 0, -1, 0) == _HEARD:
+                continue
+        os._exit(OWN_FAILURE)
 
 
 def _why_no_filter(code: int) -> str:
@@ -128,6 +162,7 @@ def _become_program(start: _Start, channel: socket.socket) -> NoReturn:
         listener = seccomp.install(start.architecture, start.filter)
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))
         channel.sendmsg([b"0"], [rights])
+        _make_trial_calls(start.architecture)
         signal.pthread_sigmask(signal.SIG_SETMASK, start.mask)
         libc.call("execvpe", os.fsencode(start.command[0]), arguments, environment)
     except OSError as error:

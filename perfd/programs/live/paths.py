@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from perfd.programs.live import libc, procfs
+from perfd.programs.live import libc, libpfm, procfs
 from perfd.programs.live.cwd import WorkingFolders
 from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.numbers import Architecture
@@ -75,7 +75,9 @@ class Paths:
             "getcwd": (self._getcwd, None),
         }
 
-    def _find(self, at: int, trap: Trap, *, follow: bool = True) -> Found | None:
+    def _find(
+        self, at: int, trap: Trap, *, follow: bool = True, libraries: bool = False
+    ) -> Found | None:
         """The file that argument `at` names. None leaves the host to find it, or to refuse."""
         diverted = False
         try:
@@ -88,6 +90,8 @@ class Paths:
                 path = f"{start}/{path}"
         except OSError:
             return None
+        if libraries and not diverted and path.endswith(f"/{libpfm.SONAME}"):
+            return Found(path=path, node=None, diverted=False)
         if not (diverted or _MAY_BE_OURS.search(path)):
             return None
         try:
@@ -123,12 +127,12 @@ class Paths:
     def _open_with(self, at: int, trap: Trap, flags: int, mode: int) -> int | None:
         # seccomp cannot hand over an O_PATH descriptor, so the program gets an ordinary one.
         follow = bool(flags & os.O_PATH) or not flags & os.O_NOFOLLOW
-        if (found := self._find(at, trap, follow=follow)) is None:
+        if (found := self._find(at, trap, follow=follow, libraries=True)) is None:
             return None
         give = partial(trap.give, close_on_exec=bool(flags & os.O_CLOEXEC))
         writes = flags & (os.O_ACCMODE | os.O_TRUNC)
-        if not writes and (text := self._made_afresh(trap.tid, found.path)) is not None:
-            with _closing(os.memfd_create(found.path)) as fd:
+        if not writes and (text := self._made_afresh(at, trap, found.path)) is not None:
+            with _closing(os.memfd_create(Path(found.path).name)) as fd:
                 os.pwrite(fd, text, 0)
                 return give(fd)
         if not found.diverted:
@@ -145,8 +149,12 @@ class Paths:
         with _closing(os.open(self._real(found), flags & ~os.O_PATH, mode & 0o7777)) as fd:
             return give(fd)
 
-    def _made_afresh(self, tid: int, path: str) -> bytes | None:
+    def _made_afresh(self, at: int, trap: Trap, path: str) -> bytes | None:
         """The host's files that are partly ours, and that change."""
+        tid = trap.tid
+        if path.endswith(f"/{libpfm.SONAME}"):
+            as_given = os.fsdecode(trap.path(trap.arguments[at]))
+            return libpfm.stand_in(tid, as_given, self._files.environment[libpfm.FORCE])
         if path == "/proc/stat":
             return proc.stat(self._files.topology).encode()
         if (match := _STATUS.fullmatch(path)) is None:

@@ -89,6 +89,6 @@ def went_back(before: LedgerView, after: LedgerView) -> bool:
     """Only a reset does that."""
     later = _rows(after)
     return any(
-        row not in later or later[row]["disturbances"] < amounts["disturbances"]
+        row not in later or any(later[row][key] < n for key, n in amounts.items())
         for row, amounts in _rows(before).items()
     )

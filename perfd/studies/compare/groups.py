@@ -16,7 +16,7 @@ from perfd.model.hardware.generic import SPELLINGS
 from perfd_client import PerfdError
 
 #: The term of an event string that makes it sample.
-SAMPLING = re.compile(r"\b(freq|period)=(\w+)")
+SAMPLING = re.compile(r"\b(freq|period)\s*=\s*(\w+)")
 
 
 class Group(NamedTuple):

@@ -24,6 +24,8 @@ _BEST: Mapping[Aim, str] = {
 # Rotation's phase moves the share a little even between policies that open the same events.
 _SHARE_TOLERANCE = 0.01
 _BREACHES_MAX = 4
+# Beyond these, 0.1 and 0.2 would be over a budget of 0.3.
+_DIGITS = 9
 
 
 class Collected(NamedTuple):
@@ -136,7 +138,7 @@ def over_budget(
 ) -> list[str]:
     """A sentence for each set of isolated CPUs that are over it for the same reasons."""
     rates = {cpu: sum(by_cpu[cpu].values()) * SECOND / span_ns for cpu in isolated}
-    over = [cpu for cpu in isolated if rates[cpu] > budget]
+    over = [cpu for cpu in isolated if round(rates[cpu], _DIGITS) > budget]
 
     def saying(cpu: int) -> str:
         causes = ", ".join(

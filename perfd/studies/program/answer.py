@@ -13,7 +13,7 @@ from perfd.studies.compare.caveats import about_idle, about_rates
 from perfd.studies.compare.verdict import got_no_counter, over_budget
 from perfd.studies.program.phases import STEADY_MIN_NS, Phases, Steady
 from perfd.studies.program.stage import Stage
-from perfd.studies.program.verdict import Verdict, judge
+from perfd.studies.program.verdict import Verdict, judge, surely_over
 from perfd_client.shapes import LedgerView, Stats
 
 _SHARED = (
@@ -104,8 +104,9 @@ def conclude(name: str, stage: Stage, notes: Notes) -> Answer:
 
     over = []
     if budget is not None:
-        if not isinstance(verdict, str):
-            over = over_budget(name, verdict.rates, stage.isolated, budget)
+        if steady is not None and not isinstance(verdict, str):
+            cpus = surely_over(steady, verdict.rates, stage.isolated, budget)
+            over = over_budget(name, verdict.rates, cpus, budget)
             over += [got_no_counter(name, verdict.never_counted)] * bool(verdict.never_counted)
         over += [f"{name}: it cannot pass the budget, as {each}." for each in failures]
     # Only an all-clear could be overturned by it.
@@ -118,7 +119,7 @@ def conclude(name: str, stage: Stage, notes: Notes) -> Answer:
         [*lower_bound, *said, *unread * is_clear],
         [*stage.assumptions, *notes.statements, *unread],
         dict(stage.client.calls if notes.calls is None else notes.calls),
-        _stats(stage),
+        _stats(stage, was_reset=phases.was_reset),
         phases,
         verdict,
         bool(lower_bound),
@@ -186,13 +187,15 @@ def _samples(arguments: Mapping[str, Any]) -> bool:
     return bool(arguments.get("freq") or arguments.get("period"))
 
 
-def _stats(stage: Stage) -> Stats:
+def _stats(stage: Stage, *, was_reset: bool) -> Stats:
     """A daemon's machine did not start from nothing."""
 
     def since(before: Any, after: Any) -> Any:
         return {key: n - before[key] for key, n in after.items()}
 
     first, last = stage.stats_at_first, stage.machine.stats_get()
+    if was_reset:
+        return last
     return {
         "cpus": list(map(since, first["cpus"], last["cpus"])),
         "total": since(first["total"], last["total"]),

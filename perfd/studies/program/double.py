@@ -51,7 +51,8 @@ class Double:
         reopen_ns = _every(steady, opens, steady.opens)
         if not steady.reads:
             groups = [each._replace(is_sampled=True) for each in groups]
-        self._policy: PolicyName = "move" if steady.reads and _visits(stage, rates) else "remote"
+        is_read = not all(each.is_sampled for each in groups)
+        self._policy: PolicyName = "move" if is_read and _visits(stage, rates) else "remote"
         housekeeping = sorted(set(stage.online).difference(stage.isolated))
         self._question = Question(
             Agent(),

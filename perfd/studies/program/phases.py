@@ -32,6 +32,7 @@ class Steady(NamedTuple):
     ledger: LedgerView
     #: The time that its calls stand for. See `Rounds`.
     rounds_ns: int
+    jitter_ns: int
     reads: int
     opens: int
     #: The events that were open at its end.
@@ -65,6 +66,11 @@ class _Start(NamedTuple):
     rounds: Rounds
     #: If nothing was open, then whatever is closed later was opened in the steady state.
     holds_events: bool
+
+
+def _since(before: LedgerView, after: LedgerView) -> LedgerView:
+    """After a reset, all that is left came since."""
+    return between({**before, "entries": []} if went_back(before, after) else before, after)
 
 
 class PhaseFinder:
@@ -179,17 +185,18 @@ class PhaseFinder:
             if (span_ns := stop.ledger["now"] - start.ledger["now"]) >= STEADY_MIN_NS:
                 began = start.ledger
                 steady = Steady(
-                    between(began, stop.ledger),
+                    _since(began, stop.ledger),
                     stop.rounds_ns.get(rounds) or span_ns,
+                    rounds.jitter_ns(span_ns),
                     stop.reads - start.reads,
                     stop.opens - start.opens,
                     stop.events,
                 )
         return Phases(
-            between(self._beginning, began),
+            _since(self._beginning, began),
             steady,
-            between(stop.ledger, end),
-            between(self._beginning, end),
+            _since(stop.ledger, end),
+            _since(self._beginning, end),
             any(starmap(went_back, pairwise([self._beginning, began, stop.ledger, end]))),
         )
 

@@ -1,6 +1,7 @@
 """What a program's steady state costs, why, what would cure it, and whether a budget holds."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from perfd.errors import BadInput
@@ -50,15 +51,18 @@ def judge(stage: Stage, steady: Steady, *, is_lower_bound: bool) -> Verdict:
             double = Double(stage, steady, rates)
             obstacle = "perfd knows none for what this program does"
             caveats = _add_what_is_rare(stage, steady, rates, double)
-        except BadInput as reason:
-            obstacle = str(reason)
+        except Exception as fault:  # The program has run, and its answer must not be lost.
+            double, obstacle = None, _in_words(fault)
     if double is None and stage.isolated and steady.events:
         caveats.append(
             "perfd did not check for events that never get a counter, or for timers and periods "
             f"that are longer than the run, as {obstacle}."
         )
     diagnosis, load = diagnose(rates, stage), load_in(rates, stage)
-    tried = [] if double is None else double.cures(diagnosis and diagnosis.cause)
+    try:
+        tried = [] if double is None else double.cures(diagnosis and diagnosis.cause)
+    except Exception as fault:
+        tried, obstacle = [], _in_words(fault)
     never_counted = [] if double is None else double.never_counted
     cures = Cures(
         tried,
@@ -70,6 +74,30 @@ def judge(stage: Stage, steady: Steady, *, is_lower_bound: bool) -> Verdict:
     )
     uncured = f"No cure was tried: {obstacle}." if diagnosis and not tried else None
     return Verdict(rates, diagnosis, cures, never_counted, caveats, uncured)
+
+
+def _in_words(fault: Exception) -> str:
+    return str(fault) if isinstance(fault, BadInput) else f"perfd's model of it failed ({fault!r})"
+
+
+def surely_over(steady: Steady, rates: Rates, cpus: Iterable[int], budget: float) -> list[int]:
+    """A rate of calls is known only as well as their times are, and may equal the budget."""
+    least = steady.rounds_ns / (steady.rounds_ns + steady.jitter_ns)
+    return [
+        cpu
+        for cpu in cpus
+        if sum(n if cause in CAUSES_OF_TIME else n * least for cause, n in rates[cpu].items())
+        > budget
+    ]
+
+
+def _even_out_timers(stage: Stage, steady: Steady, rates: Rates, double: Double) -> None:
+    """A run may hold one more tick of a timer than its rate gives. The double's rate is whole."""
+    one_tick = SECOND / steady.ledger["now"]
+    for cpu in stage.isolated:
+        for cause in rates[cpu].keys() & double.rates[cpu].keys() & set(CAUSES_OF_TIME):
+            if abs(rates[cpu][cause] - double.rates[cpu][cause]) < one_tick:
+                rates[cpu][cause] = double.rates[cpu][cause]
 
 
 def _add_what_is_rare(stage: Stage, steady: Steady, rates: Rates, double: Double) -> list[str]:
@@ -84,6 +112,7 @@ def _add_what_is_rare(stage: Stage, steady: Steady, rates: Rates, double: Double
     if roaming := [each for each in steady.events if owner_of(each)]:
         has_period = any(each.arguments.get("period") for each in roaming)
         return [_NOT_PROJECTED] if rare or (has_period and stage.isolated) else []
+    _even_out_timers(stage, steady, rates, double)
     if not rare:
         return []
     for (cpu, cause), rate in rare.items():
