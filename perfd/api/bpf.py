@@ -18,8 +18,11 @@ class RunBpfArguments(CpuArguments):
 def run_bpf(request: Request, args: RunBpfArguments) -> Steps[Called]:
     """Trigger a BPF program on a CPU, as `perf stat --bpf-counters` does: one cross-call.
 
-    The program's own reads are `event.read_local`, with that CPU as their caller.
+    The program's own reads are `event.read_local`, with that CPU as their caller. Until the
+    clock moves, they share the exit that it forced on a guest.
     """
     request.call_from(args.caller)
-    yield from smp_call(request, request.machine.online_cpu(args.cpu), lambda cpu: None)
+    cpu = request.machine.online_cpu(args.cpu)
+    yield from smp_call(request, cpu, lambda cpu: None)
+    request.machine.last_bpf_run[cpu.number] = cpu.system.clock.now
     return Called(request.xcalls)

@@ -152,8 +152,8 @@ class EventInfo(Struct, omit_defaults=True):
     explanation: Explained = None
 
 
-def _target(request: Request, args: EventArguments) -> Event:
-    request.call_from(args.caller)
+def _target(request: Request, args: EventArguments, *, in_host: bool = False) -> Event:
+    request.call_from(args.caller, in_host=in_host)
     event = request.machine.events.items.get(args.name)
     if event is None or event.closed:
         raise _not_open(request, args.name, "name")
@@ -400,7 +400,9 @@ def read_group(request: Request, args: EventArguments) -> Steps[GroupReading]:
 )
 def read_local(request: Request, args: EventArguments) -> Reading:
     """Read with no lock and no cross-call, as BPF does: `perf_event_read_local`."""
-    event = _target(request, args)
+    machine = request.machine
+    from_bpf = machine.last_bpf_run.get(args.caller or 0) == machine.system.clock.now
+    event = _target(request, args, in_host=from_bpf)
     found = request.machine.system.kernel.rules.read_local(request.cpu, event)
     value, enabled, running = (each & COUNTER_MASK for each in found)
     return Reading(value, enabled, running, [])
@@ -409,7 +411,7 @@ def read_local(request: Request, args: EventArguments) -> Reading:
 @method("event.info")
 def info(request: Request, args: InfoArguments) -> EventInfo:
     """Look at an event's state, without disturbing anything."""
-    event = _target(request, args)
+    event = _target(request, args, in_host=True)
     look_at(event.ctx)
     oncpu = None if event.oncpu is None else event.oncpu.number
     count = event.count & COUNTER_MASK if args.count else None

@@ -11,7 +11,7 @@ from perfd.api.table import Done, method
 from perfd.api.tasks import CpuArguments, TaskArguments
 from perfd.errors import Refusal, quoted
 from perfd.model.core import mediated
-from perfd.model.core.activity import leave_guest, run_in_host, run_work
+from perfd.model.core.activity import leave_guest, msrs_to_switch, run_in_host, run_work
 from perfd.model.core.calls import smp_call
 from perfd.model.core.catch_up import catch_up
 from perfd.model.core.context import CpuContext, Task
@@ -166,19 +166,14 @@ def enter(request: Request, args: EnterArguments) -> Entered:
         state = "in guest mode already" if task.running else "asleep; task.run it first"
         raise Refusal("EINVAL", f"name: task {quoted(args.name)} is {state}")
     catch_up(task.cpu)
-    system = machine.system
-    msrs = [] if task in system.mediated else system.kernel.rules.guest_get_msrs(task.cpu)
+    msrs = msrs_to_switch(task)
     if args.capacity is not None and args.capacity < len(msrs):
         problem = f"the switch list has {len(msrs)} entries, not {args.capacity}"
         raise Refusal("ENOMEM", f"capacity: {problem}")
     machine.enter_guest(task)
     listed = [SwitchedMsr(*each) for each in msrs]
     switched = [each for each in listed if each.host != each.guest]
-    is_ready = machine.description.msr_list == "ahead" and task.cpu.msr_list == msrs
-    task.cpu.msr_list = msrs
-    worked_out = 0 if is_ready else len(msrs)
-    ledger = machine.system.ledger
-    ledger.vm_entry(task.cpu, request.cause, worked_out, len(switched))
+    machine.system.ledger.vm_entry(task.cpu, request.cause, msrs)
     return Entered(listed, switched)
 
 

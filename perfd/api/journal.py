@@ -17,6 +17,7 @@ import msgspec
 from perfd import __version__
 from perfd.api import METHODS
 from perfd.api.internal import INTERNAL_METHODS
+from perfd.api.journal_migration import MODEL, machine_as_recorded
 from perfd.api.recorded import Judge
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
@@ -59,6 +60,7 @@ class JournalWriter:
             failed=False,
             version=FORMAT_VERSION,
             release=__version__,
+            model=MODEL,
             name=name,
             machine=machine,
         )
@@ -98,6 +100,7 @@ class _Header(Strict):
     machine: Description
     version: int = FORMAT_VERSION
     release: str = _FIRST_RELEASE
+    model: int = 1
     name: str | None = None
     failed: bool = False
 
@@ -184,7 +187,7 @@ def _begin(data: Any) -> Replay:
     if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise Refusal("EINVAL", f"this perfd reads only journals of version {FORMAT_VERSION}")
     header = check(data, _Header, "key")
-    machine = Machine(header.machine)
+    machine = machine_as_recorded(header.machine, header.model)
     judge = Judge(
         same_release=header.release == __version__,
         methods={*METHODS, *INTERNAL_METHODS},

@@ -68,13 +68,13 @@ def describe(name: str, function: Callable[..., Any], errors: Mapping[str, str])
 
 def _needing(change: str, method: Method) -> Method:
     def if_present(request: Request, args: Any) -> Steps[Struct]:
-        if request.machine.changes[change] == "absent":
+        if request.machine.asked_changes.get(change) == "absent":
             problem = f"this kernel has no {method.name}, since the change {change} is absent"
             raise Refusal("ENOSYS", problem)
         assert method.handler is not None
         return (yield from method.handler(request, args))
 
-    errors = {**method.errors, "ENOSYS": f"the change `{change}` is absent"}
+    errors = {**method.errors, "ENOSYS": f"the change `{change}` was set to `absent`"}
     return replace(method, errors=errors, handler=if_present)
 
 

@@ -9,7 +9,7 @@ from perfd.formats.survey import Identity, Survey, numbered
 from perfd.model.hardware.cpu import UNKNOWN, Place
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.machine.captured import UNKNOWN_COUNTERS
-from perfd.model.machine.description import CpuDescription, Description
+from perfd.model.machine.description import CorePmuDescription, CpuDescription, Description
 from perfd.model.machine.overview import Overview, folded, overview_of
 from perfd.model.machine.presets import PRESETS
 from perfd.model.pmus import catalogue
@@ -17,6 +17,9 @@ from perfd.model.pmus.catalogue import Module, Processor
 from perfd.model.pmus.identify import by_model, by_name
 
 _DO_BETTER = "A capture would settle it: see `perfd machine --how`."
+#: The general counters of a Graviton guest that has less than a whole socket.
+_ARM_GUESTS_FEWEST = 2
+_GRAVITON_SOCKET_CPUS = 64
 _UNKNOWN_PMUS = {
     "none": f"to have {UNKNOWN_COUNTERS} counters, which only the CPU in its cpumask can read",
     "hardware": f"to have {UNKNOWN_COUNTERS} counters on each of its CPUs",
@@ -26,6 +29,8 @@ _UNKNOWN_PMUS = {
 
 def describe(survey: Survey) -> tuple[Description, list[str]]:
     assumptions = list(survey.assumptions)
+    if _is_small_graviton(survey):
+        survey = survey._replace(identity=survey.identity._replace(is_virtual=True))
     identity, places = survey.identity, sorted(survey.places)
     if identity.is_power:
         description = Description(preset="powervm-lpar", running=[])
@@ -35,6 +40,7 @@ def describe(survey: Survey) -> tuple[Description, list[str]]:
         places = _with_kinds(places, survey, processor, assumptions)
         places = _with_clusters(places, survey, processor, assumptions)
         description = _with_processor(survey, processor, assumptions)
+        description = replace(description, core_pmu=_core_pmu(survey, processor))
     polls, why_idle = _idle_polls(identity)
     description = replace(
         description,
@@ -45,7 +51,12 @@ def describe(survey: Survey) -> tuple[Description, list[str]]:
     )
     overview = overview_of(description)
     counters = "; ".join(f"{name} has {text}" for name, text in overview.counters.items())
-    if counters and identity.is_virtual:
+    if counters and description.core_pmu and (fewest := description.core_pmu.fewest):
+        assumptions.append(
+            f"The number of general counters is assumed: an Arm guest may have as few as {fewest}. "
+            "`dmesg | grep 'counters available'` gives it, plus one; describe it in `core_pmu`."
+        )
+    elif counters and identity.is_virtual:
         assumptions.append("A hypervisor may give fewer counters; if so, describe `core_pmu`.")
     waking = "to poll, and wake without an IPI" if polls else "to halt, and need an IPI to wake"
     return description, [
@@ -55,6 +66,20 @@ def describe(survey: Survey) -> tuple[Description, list[str]]:
         *_about_kernel(survey, overview),
         f"Idle CPUs are taken {waking}, because {why_idle}.",
     ]
+
+
+def _is_small_graviton(survey: Survey) -> bool:
+    is_amazons = any(name in survey.identity.firmware for name in ("Amazon", "AWS"))
+    return is_amazons and len(survey.places) < _GRAVITON_SOCKET_CPUS
+
+
+def _core_pmu(survey: Survey, processor: Processor) -> CorePmuDescription | None:
+    """What a hypervisor takes away, or on Arm may have."""
+    drivers, is_virtual = {pmu.driver for pmu in processor.pmus}, survey.identity.is_virtual
+    if "arm" in drivers and is_virtual is not False:
+        general = _ARM_GUESTS_FEWEST if _is_small_graviton(survey) else None
+        return CorePmuDescription(general=general, fewest=_ARM_GUESTS_FEWEST)
+    return CorePmuDescription(extra_registers=False) if is_virtual and "intel" in drivers else None
 
 
 def _threads_by_core(places: list[Place]) -> Counter[object]:

@@ -18,6 +18,8 @@ class Identity(NamedTuple):
     idle_driver: str | None = None
     #: CPUID's vendor, family and model; or Arm's implementer, 0 and part.
     model: tuple[str, int, int] | None = None
+    #: Who made the firmware. On Arm, nothing else in lscpu's output tells of a cloud.
+    firmware: str = ""
 
     def _says(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.names))

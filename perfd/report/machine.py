@@ -16,7 +16,7 @@ from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.machine.changes import unusual_forms
 from perfd.model.machine.costs import FIGURE_NAMES, complete_profile
 from perfd.model.machine.overview import folded, overview_of
-from perfd.model.machine.presets import processor_summaries
+from perfd.model.machine.presets import processor_summaries, with_preset
 from perfd.report.terminal import console, printable, say, table
 
 _WIDTH = 80
@@ -50,6 +50,7 @@ def machine_facts(loaded: LoadedMachine) -> dict[str, Any]:
         "preset": client.description.preset,
         "processor": client.description.processor,
         "core_counters": overview.counters,
+        "fewest_counters": client.description.core_pmu and client.description.core_pmu.fewest,
         "kernel": None if client.description.kernel is None else overview.kernel,
         "changes": info["changes"],
         "dies": _groups(info["cpus"], "package", "die"),
@@ -114,7 +115,7 @@ def show_machine(loaded: LoadedMachine) -> None:
     for name, counters in facts["core_counters"].items():
         _line(f"{name} has {counters}.")
     _line(_kernel_sentence(facts["kernel"]))
-    for sentence in unusual_forms(facts["changes"]):
+    for sentence in unusual_forms(with_preset(loaded.description)):
         _line(sentence)
     say(_IDLE[facts["idle"]])
     say("")

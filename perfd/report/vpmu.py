@@ -79,7 +79,7 @@ def _mediation(comparison: Comparison) -> Iterator[str]:
         yield f"The mediated guest was refused. {mediated.refused}."
         return
     change = 100 * (mediated.time_ns - reusing.time_ns) / (reusing.time_ns or 1)
-    round_trips = mediated.figures["vm_entries"] + mediated.figures["exits"]
+    round_trips = mediated.figures["vm_entries"]
     yield (
         f"Mediated takes {abs(change):,.1f}% {'more' if change > 0 else 'less'} time than reuse. "
         f"Switching the PMU adds {format_duration(mediated.lending_ns / round_trips)} to each exit "

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from perfd.formats.machine import LoadedMachine
 from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
-from perfd.model.machine.changes import forms_of, unusual_forms
+from perfd.model.machine.changes import unusual_forms
 from perfd.model.machine.checking import check
 from perfd.model.machine.description import Description, Kernel
 from perfd.model.machine.overview import kernel_of
@@ -90,7 +90,7 @@ def machine_in_words(source: str, description: Description) -> str:
     kind = whole.processor or whole.preset
     name = "standard input" if source == "-" else source
     name += f" ({kind})" if kind not in (None, source) else ""
-    changed = "".join(f" {sentence}" for sentence in unusual_forms(forms_of(whole)))
+    changed = "".join(f" {sentence}" for sentence in unusual_forms(whole))
     if whole.kernel is None:
         return f"{name}: a plain machine, with HZ 250 and no watchdog.{changed}"
     kernel = kernel_of(description)

@@ -96,7 +96,8 @@ class Methods:
         self, cpu: int, *, explain: bool | None = None, caller: int | None = None
     ) -> Arguments:
         """Trigger a BPF program on a CPU, as `perf stat --bpf-counters` does: one cross-call.
-        The program's own reads are `event.read_local`, with that CPU as their caller."""
+        The program's own reads are `event.read_local`, with that CPU as their caller. Until
+        the clock moves, they share the exit that it forced on a guest."""
         return {"cpu": cpu, "explain": explain, "caller": caller}
 
     @remote("daemon.info", DaemonInfo)

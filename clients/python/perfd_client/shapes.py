@@ -53,6 +53,8 @@ class CorePmuDescription(TypedDict):
     version: NotRequired[int | None]
     general: NotRequired[int | None]
     fixed: NotRequired[int | None]
+    fewest: NotRequired[int | None]
+    extra_registers: NotRequired[bool | None]
 
 
 class Cost(TypedDict):

@@ -22,6 +22,11 @@ from perfd.model.machine.description import Description, Kernel
 
 # How PMUs' names show a vendor, where /proc/cpuinfo is missing.
 _HINTS = {"AMD": r"amd_|ibs_", "Intel": r"uncore_|intel_|cstate_|cpu_core", "aarch64": r"arm"}
+_TICKLESS = re.compile(
+    r"(?:^|\s)(?:nohz[_-]full=|isolcpus=(?:[a-z_]+,)*nohz,(?:[a-z_]+,)*)(\S+)", re.ASCII
+)
+# No hypervisor passes these on.
+_BARE_METAL = ("uncore_", "arm_cmn", "arm_ccn", "arm_dsu", "arm_dmc", "hisi_")
 
 
 def describe_capture(files: Files, given: Kernel) -> tuple[Description, list[str]]:
@@ -75,8 +80,9 @@ def _nohz_full(files: Files, cpu_count: int) -> str | None:
     if (path := f"{CPU}/nohz_full") in files:
         cpus = [] if files.text(path) == "(null)" else files.cpus(path)
     elif (path := "/proc/cmdline") in files:
-        written = re.findall(r"(?:^|\s)nohz_full=(\S+)", files.text(path))
-        cpus = files.cpus(path, written[-1].replace("N", str(cpu_count - 1))) if written else []
+        # What follows `--` is for init. A second list is refused unless it equals the first.
+        written = _TICKLESS.findall(files.text(path).replace('"', "").partition(" -- ")[0])
+        cpus = files.cpus(path, written[0].replace("N", str(cpu_count - 1))) if written else []
         # The kernel keeps the tick on the CPU that boots it.
         cpus = [cpu for cpu in cpus if cpu]
     else:
@@ -107,7 +113,6 @@ def _identity(files: Files, pmu_names: list[str]) -> Identity:
     if flags := field("flags").split():
         is_virtual: bool | None = "hypervisor" in flags
     else:
-        # No hypervisor passes these on.
-        is_virtual = False if any(name.startswith("uncore_") for name in pmu_names) else None
+        is_virtual = False if any(name.startswith(_BARE_METAL) for name in pmu_names) else None
     idle_driver = files.text(f"{CPU}/cpuidle/current_driver") or None
     return Identity(" ".join(filter(None, names)), is_virtual, idle_driver, model)

@@ -24,13 +24,15 @@ _FOLDERS = (f"{_DEVICES}/*/", f"{CPU}/cpu[0-9]*/topology")
 _L3 = f"{CPU}/cpu[0-9]*/cache/index3/shared_cpu_list"
 # The first CPU's entry.
 _CPUINFO_LINES = 32
+_START, _END = "# perfd capture: start", "# perfd capture: end"
 
 #: Folders keep the arguments few. Each glob has a subshell, since zsh ends one whose glob matches
 #: nothing. `^` matches the empty line that means no nohz_full. A missing file is no failure.
 HOW = (
-    f"(grep -sH '^' {' '.join(_SINGLE)} {_NOHZ_FULL}; grep -sH -m {_CPUINFO_LINES} . {CPUINFO}; "
+    f"(echo '{_START}'; grep -sH '^' {' '.join(_SINGLE)} {_NOHZ_FULL}; "
+    f"grep -sH -m {_CPUINFO_LINES} . {CPUINFO}; "
     + "".join(f"(grep -rsH . {pattern}); " for pattern in (*_FOLDERS, _L3))
-    + "true)"
+    + f"echo '{_END}')"
 )
 
 _LINE = re.compile(r"(/+(?:sys|proc)/[^:\s]+):(.*)")
@@ -97,12 +99,18 @@ class Files(dict[str, tuple[int | None, str]]):
 def saved_files(source: str, text: str) -> Files | None:
     """None if the text is not a capture. Other lines, such as prompts and errors, are passed by."""
     files = Files(source)
-    for number, line in enumerate(text.split("\n", LINES_MAX), 1):
-        if number > LINES_MAX:
-            if files and line:
-                raise BadInput.at(source, number, f"a capture's limit is {LINES_MAX} lines")
-        elif match := _LINE.match(INVISIBLE.sub("", line).strip()):
+    *lines, rest = [*text.split("\n", LINES_MAX), ""][: LINES_MAX + 1]
+    lines = [INVISIBLE.sub("", line).strip() for line in lines]
+    # A prompt can come before the first mark. The command itself ends in neither.
+    starts, ends = (sum(line.endswith(mark) for line in lines) for mark in (_START, _END))
+    if starts != ends and not rest:
+        problem = f"this capture was cut short: the line `{_END if starts > ends else _START}`"
+        raise BadInput.at(source, None, f"{problem} is missing. Capture the machine again")
+    for number, line in enumerate(lines, 1):
+        if match := _LINE.match(line):
             files.add(match[1], match[2], number)
+    if files and rest:
+        raise BadInput.at(source, LINES_MAX + 1, f"a capture's limit is {LINES_MAX} lines")
     return files or None
 
 

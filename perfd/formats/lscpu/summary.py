@@ -44,6 +44,11 @@ class Summary:
         flags = [flag for field in self._all("flags") for flag in field.value.split()]
         if self._all("hypervisor vendor") or "hypervisor" in flags:
             return Identity(names, is_virtual=True, model=self._model())
+        if Identity(names).is_arm:
+            # Arm has no flag for a hypervisor, so no summary shows bare metal.
+            firmware = " ".join(f.value for f in self._all("bios vendor id", "bios model name"))
+            is_guest = re.search(r"QEMU|KVM|VMware|\bvirt\b", firmware)
+            return Identity(names, True if is_guest else None, firmware=firmware)
         is_virtual = False if self._all(*_NEAR_HYPERVISOR) else None
         return Identity(names, is_virtual, model=self._model())
 
@@ -114,6 +119,8 @@ class Summary:
         threads, cores, sockets = self._all(*_THREADS), self._all(*_CORES), self._all(*_SOCKETS)
         if len(sockets) > len(cores):
             sockets = [field for field in sockets if field.label != "cluster(s)"]
+        if filled_in := self._counts_filled_in(threads, cores, sockets):
+            return [filled_in]
         counts = {"Thread(s) per core": threads, "Core(s) per socket": cores, "Socket(s)": sockets}
         for label, fields in counts.items():
             if len(fields) < max(1, *map(len, counts.values())):
@@ -128,6 +135,26 @@ class Summary:
             _CoreType(t.line, _count(s) * (books if has_books else 1), _count(c), _count(t))
             for s, c, t in zip(sockets, cores, threads, strict=True)
         ]
+
+    def _counts_filled_in(self, *counts: list[Field]) -> _CoreType | None:
+        """Where the kernel shows no topology, lscpu leaves counts out, or prints a dash or 0."""
+        given = [fields[0] if fields and fields[0].value != "0" else None for fields in counts]
+        identity = self.identity()
+        if all(given) or max(map(len, counts)) > 1 or identity.is_x86:
+            return None
+        # Nothing need follow the counts' place on RISC-V. Elsewhere that means it was cut.
+        is_whole = self._all(*_NEAR_HYPERVISOR) or ("riscv" in identity.names and not any(counts))
+        if not is_whole or not (online := self.listed("on-line")):
+            return None
+        threads, cores, sockets = (_count(field) if field else 0 for field in given)
+        threads = threads or (max(len(online) // (cores * sockets), 1) if cores and sockets else 1)
+        sockets = sockets or (max(len(online) // (cores * threads), 1) if cores else 1)
+        cores = cores or max(len(online) // (sockets * threads), 1)
+        self._assumptions.append(
+            f"Sockets × cores × threads is not given in full, and is taken to be "
+            f"{sockets} × {cores} × {threads}."
+        )
+        return _CoreType(self._fields[-1].line, sockets, cores, threads)
 
     def _present_and_online(self, capacity: int) -> tuple[list[int], set[int]]:
         total = self._one("cpu(s)")

@@ -11,6 +11,7 @@ from perfd.model.hardware.workload import IDLE
 
 if TYPE_CHECKING:
     from perfd.model.core.context import CpuContext, Task
+    from perfd.model.core.driver import SwitchedMsr
     from perfd.model.core.overflow import Overflow
 
 T = TypeVar("T")
@@ -32,8 +33,15 @@ def set_activity(cpu: CpuContext, task: Task | None, *, in_guest: bool = False) 
     cpu.rates = IDLE if task is None else task.workload.guest if in_guest else task.workload.host
 
 
+def msrs_to_switch(task: Task) -> list[SwitchedMsr]:
+    """What perf offers VM entry. A mediated guest takes the whole PMU instead."""
+    system = task.cpu.system
+    return [] if task in system.mediated else system.kernel.rules.guest_get_msrs(task.cpu)
+
+
 def enter_guest(task: Task) -> None:
     catch_up(task.cpu)
+    task.cpu.entries += 1
     for pmu in task.cpu.system.pmus_with_registers:
         pmu.entering_guest(task)
     if task in task.cpu.system.mediated:

@@ -5,7 +5,7 @@ Dicts with None values are ordered sets, so that removing one of many events tak
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 from perfd.model.core.operation import Mutex
@@ -98,7 +98,6 @@ class CpuContext(Cpu):
         "domains",
         "dying",
         "is_tickless",
-        "msr_list",
         "overflowed",
         "polled",
         "preempted",
@@ -119,8 +118,6 @@ class CpuContext(Cpu):
         self.is_tickless = place.cpu in system.kernel.nohz_full
         #: The PMUs that it has had events of, and whose driver polls by timer.
         self.polled: dict[Pmu, None] = {}
-        #: What perf offered at its last VM entry.
-        self.msr_list: Sequence[object] = ()
         self.watchdog: Event | None = None
         #: Its period cannot end before this. Whatever could bring that forward sets it to 0.
         self.watchdog_due_ns = 0

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 from perfd.errors import Refusal
-from perfd.model.core.activity import run_in_host
+from perfd.model.core.activity import msrs_to_switch, run_in_host
 from perfd.model.core.catch_up import catch_up
 from perfd.model.core.context import CpuContext
 from perfd.model.core.operation import CrossCall, Operation
@@ -52,7 +52,8 @@ class Dispatcher:
     def serve(self, cpu: CpuContext) -> None:
         """Run every function queued for a CPU, oldest first, then let their callers go on."""
         runnable = self.runnable
-        for op, call in self.mailboxes.pop(cpu):
+        letters = self.mailboxes.pop(cpu)
+        for op, call in letters:
             function = call.function
             runnable.append((op, run_in_host(cpu, function) if cpu.in_guest else function(cpu)))
             self.calls_served += 1
@@ -61,6 +62,8 @@ class Dispatcher:
                 self._send_next(op.cpu, line)
             else:
                 del self._in_flight[op.cpu]
+        if cpu.in_guest and cpu.current is not None:
+            self.ledger.entry_after_call(cpu, letters[0][0].cause, msrs_to_switch(cpu.current))
         self.run()
 
     def hold(self, cpu: CpuContext, holder: int, at_ns: int) -> None:
@@ -122,11 +125,21 @@ class Dispatcher:
                     self._send(op, wait)
             return True
         op.waits_for = None
+        if op.left_guest is not None:
+            self._return_to_guest(op, *op.left_guest)
         self.timeline.finish(op)
         if op.effects is not None:
             op.explain(op.effects)
         self.finished.append(op)
         return True
+
+    def _return_to_guest(self, op: Operation, cpu: CpuContext, entries: int) -> None:
+        """Count the entry that ends a call from guest mode, if the guest is still there."""
+        if cpu.in_guest and cpu.current is not None:
+            if cpu.entries == entries:
+                # No function ran on this CPU, so its drivers have yet to see the exit.
+                run_in_host(cpu, catch_up)
+            self.ledger.vm_entry(cpu, op.cause, msrs_to_switch(cpu.current))
 
     def _send_next(self, sender: CpuContext, line: deque[Letter]) -> None:
         del self._in_flight[sender]

@@ -95,6 +95,7 @@ class Operation:
         "dispatcher",
         "effects",
         "elapsed_ns",
+        "left_guest",
         "local_calls",
         "locks",
         "refusal",
@@ -122,6 +123,8 @@ class Operation:
         self.locks = 0
         #: Event functions that it ran on its own CPU.
         self.local_calls = 0
+        #: If a guest had to exit for it: that CPU, and how many entries it had made by then.
+        self.left_guest: tuple[CpuContext, int] | None = None
         #: An estimate of how long its caller has been held up.
         self.elapsed_ns = 0
         self.waits_for: CrossCall | Mutex | None = None

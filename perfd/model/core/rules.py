@@ -19,7 +19,7 @@ def _as_asked(pmu: Pmu, attr: Attr) -> Attr:
 
 
 def _guest_get_msrs(cpu: CpuContext) -> list[SwitchedMsr]:
-    pmus = (pmu for pmu in cpu.system.pmus.values() if pmu.exists_on(cpu))
+    pmus = (pmu for pmu in cpu.system.core_pmus if pmu.exists_on(cpu))
     return [each for pmu in pmus for each in pmu.guest_get_msrs(cpu)]
 
 

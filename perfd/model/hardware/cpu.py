@@ -1,5 +1,6 @@
 """A CPU's place in the machine, and what it is doing."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from perfd.model.hardware.workload import IDLE
@@ -38,8 +39,10 @@ class Cpu:
     __slots__ = (
         "busy",
         "core",
+        "entries",
         "idle_since",
         "in_guest",
+        "msr_list",
         "now",
         "number",
         "online",
@@ -60,6 +63,10 @@ class Cpu:
         #: When it last went idle, or was last woken.
         self.idle_since = 0
         self.in_guest = False
+        #: How often its drivers have seen a VM entry.
+        self.entries = 0
+        #: What perf offered at the last that was counted: each MSR, for the host and for the guest.
+        self.msr_list: Sequence[tuple[int, int, int]] = ()
         self.rates = IDLE
         #: On the timeline of estimates: when its own work, its serving and its last hold end.
         self.working_until_ns = self.serving_until_ns = self.released_ns = 0

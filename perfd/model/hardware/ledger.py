@@ -1,7 +1,7 @@
 """The one record of who was disturbed, why, and at what cost. Every report is a view of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Literal, NamedTuple
 
@@ -109,16 +109,28 @@ class Ledger:
         self.listeners: list[Callable[[Disturbance], None]] = []
         #: Work outside system calls, with its cause and time, that the timeline has yet to take.
         self.untimed: list[tuple[Cpu, Work, str, int]] = []
+        #: Whether VM entry's list of MSRs is worked out only when it has changed.
+        self.lists_ahead = False
+        #: Whether a caller's own exit counts, and the entry after any exit. Old journals lack both.
+        self.counts_round_trips = True
 
     def _disturb(self, cpu: Cpu, tally: Tally, times: int, slept_ns: int) -> int:
         """Count interruptions, and return what each spends getting the CPU's attention."""
         tally.disturbances += times
         if cpu.in_guest:
             tally.exits += times
+            self._resumes(cpu, tally, times)
             return self.costs.guest_exit_ns
         if cpu.busy:
             return 0
         return self.costs.idle_exit_ns(slept_ns)
+
+    def _resumes(self, cpu: Cpu, tally: Tally, times: int) -> None:
+        """Count the entries after exits that leave the list of MSRs as it was."""
+        if self.counts_round_trips:
+            tally.vm_entries += times
+            tally.msr_lists += times if cpu.msr_list and not self.lists_ahead else 0
+            tally.switched_msrs += times * sum(host != guest for _, host, guest in cpu.msr_list)
 
     def _wake(self, cpu: Cpu, tally: Tally) -> int:
         slept_ns, cpu.idle_since = cpu.now - cpu.idle_since, cpu.now
@@ -193,14 +205,30 @@ class Ledger:
         self.tallies[cause][caller.number].opens += 1
         return self.costs.open_ns
 
-    def vm_entry(self, cpu: Cpu, cause: str, worked_out: int, switched: int) -> None:
-        """Record an entry, for which a list of `worked_out` MSRs was made."""
+    def _enters(self, cpu: Cpu, cause: str, msrs: Sequence[tuple[int, int, int]]) -> int:
+        """Count an entry that is offered these MSRs, and estimate the time that they take."""
         costs, tally = self.costs, self.tallies[cause][cpu.number]
+        worked_out = 0 if self.lists_ahead and cpu.msr_list == msrs else len(msrs)
+        switched = sum(host != guest for _, host, guest in msrs)
+        cpu.msr_list = msrs
         tally.vm_entries += 1
         tally.msr_lists += worked_out > 0
         tally.switched_msrs += switched
-        ns = costs.guest_exit_ns + worked_out * costs.msr_list_ns + switched * costs.msr_switch_ns
+        return worked_out * costs.msr_list_ns + switched * costs.msr_switch_ns
+
+    def vm_entry(self, cpu: Cpu, cause: str, msrs: Sequence[tuple[int, int, int]]) -> None:
+        """Record an entry that the CPU makes for itself, with the time of the exit before it."""
+        ns = self.costs.guest_exit_ns + self._enters(cpu, cause, msrs)
         self.untimed.append((cpu, "vm_entry", cause, ns))
+
+    def entry_after_call(self, cpu: Cpu, cause: str, msrs: Sequence[tuple[int, int, int]]) -> None:
+        """Record the entry after a cross-call, whose estimate has the time for it."""
+        if self.counts_round_trips:
+            self._enters(cpu, cause, msrs)
+
+    def exit_to_call(self, cpu: Cpu, cause: str) -> None:
+        """Record that a guest left so that its CPU could make a call."""
+        self.tallies[cause][cpu.number].exits += 1
 
     def pmu_lent(self, cpu: Cpu, switched: int, events: int) -> None:
         """Record a mediated guest's taking of the PMU from `events` of the host's, and back."""
@@ -217,6 +245,8 @@ class Ledger:
         tally, attention_ns = self.tallies[cause][target.number], 0
         for _ in range(rounds):
             attention_ns += self._interrupt(target, tally)
+        if target.in_guest:
+            self._resumes(target, tally, rounds)
         taken_ns = attention_ns + rounds * self.costs.interrupt_ns
         tally.taken_ns += taken_ns
         waited_ns = attention_ns + rounds * self.costs.round_trip_ns
@@ -248,6 +278,8 @@ class Ledger:
         """Record a thread that migrates from `source`, or wakes here, and estimate its delay."""
         tally = self.tallies[cause][cpu.number]
         delay_ns = self._interrupt(cpu, tally) if by_ipi else self._wake(cpu, tally)
+        if by_ipi and cpu.in_guest:
+            self._resumes(cpu, tally, 1)
         if source is None:
             tally.thread_wakeups += 1
             delay_ns += self.costs.thread_wakeup_ns

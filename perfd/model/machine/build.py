@@ -9,7 +9,7 @@ from perfd.errors import Refusal, no_such, quoted
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import READ_ANY_CPU
 from perfd.model.core.system import KernelSettings, System
-from perfd.model.hardware.cpu import Place, Scope
+from perfd.model.hardware.cpu import UNKNOWN, Place, Scope
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.generic import FIRST_DYNAMIC_TYPE
 from perfd.model.hardware.sysfs import PmuSpec, fault_in_name
@@ -23,7 +23,7 @@ from perfd.model.machine.description import (
     declared_pmus,
 )
 from perfd.model.machine.layout import listed_cpus, places_of
-from perfd.model.machine.presets import with_preset
+from perfd.model.machine.presets import GUESTS, with_preset
 from perfd.model.pmus import catalogue
 from perfd.model.pmus.pmu_names import matching
 from perfd.model.pmus.registry import DRIVERS, Settings, plugin_spec
@@ -141,6 +141,10 @@ def _start_drivers(
     settings = Settings(
         virtualization=description.virtualization is not False,
         smt=len({place.domain("core") for place in online}) < len(online),
+        smt_at_boot=_has_second_threads(places),
+        extra_registers=False
+        if core.extra_registers is None and description.preset in GUESTS
+        else core.extra_registers,
         version=core.version,
         general=core.general,
         fixed=core.fixed,
@@ -156,6 +160,16 @@ def _start_drivers(
     for pattern in description.read_anywhere or ():
         _let_any_cpu_read(pattern, pmus)
     return list(pmus.values())
+
+
+def _has_second_threads(places: list[Place]) -> bool:
+    """Linux forgets where an offline CPU is, so one of those for each core is taken for its thread.
+
+    The last core's may be missing, since a source that lists only online CPUs ends before it.
+    """
+    placed = [place for place in places if place.package != UNKNOWN]
+    cores = len({place.domain("core") for place in placed})
+    return cores < len(placed) or len(places) - len(placed) >= max(cores - 1, 1)
 
 
 def _let_any_cpu_read(pattern: str, pmus: dict[str, Pmu]) -> None:

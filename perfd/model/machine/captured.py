@@ -24,6 +24,7 @@ from perfd.model.hardware.sysfs import (
 )
 from perfd.model.machine.checking import Invalid
 from perfd.model.machine.description import CAPTURED_ENTRIES_MAX, CapturedPmu
+from perfd.model.pmus.catalogue import if_captured
 from perfd.model.pmus.pmu_names import family
 
 #: What is taken for a PMU that no processor's file has.
@@ -44,7 +45,7 @@ def merge_captured(
     """
     if sum(len(pmu.formats) + len(pmu.events) for pmu in captured) > CAPTURED_ENTRIES_MAX:
         raise Invalid(["captured"], f"the limit is {CAPTURED_ENTRIES_MAX} formats and events")
-    families = {family(name): spec for name, spec in reversed(list(known.items()))}
+    families = {family(spec.name): spec for spec in reversed([*known.values(), *if_captured()])}
     cores = [spec for spec in known.values() if spec.is_core]
     # As in perf, `cpus` marks a core PMU, though here only if none has a core's name.
     core_names = {pmu.name for pmu in captured if _CORE_NAME.fullmatch(pmu.name)} or {

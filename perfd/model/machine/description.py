@@ -89,7 +89,7 @@ class Running(Strict):
 
 
 class CorePmuDescription(Strict):
-    """The shape of an x86 core PMU, where it is not the processor's own."""
+    """The shape of a core PMU, where it is not the processor's own."""
 
     version: Annotated[
         Annotated[int, Meta(ge=1, le=6)] | None, doc("Intel's. 1 has no global or fixed MSRs.")
@@ -101,6 +101,13 @@ class CorePmuDescription(Strict):
     fixed: Annotated[
         Annotated[int, Meta(ge=0, le=7)] | None,
         doc("Fixed counters, from Intel version 2: on a plain machine 3."),
+    ] = None
+    fewest: Annotated[
+        Annotated[int, Meta(ge=1, le=16)] | None,
+        doc("If the number of general counters is only assumed, the fewest that there may be."),
+    ] = None
+    extra_registers: Annotated[
+        bool | None, doc("Whether Intel's off-core and front-end MSRs are there. Not in a guest.")
     ] = None
 
 
@@ -214,7 +221,9 @@ class Description(Strict):
         Literal["intel", "amd", "powervm", "power-kvm-guest", "powernv"] | None,
         doc("Decides which drivers load, and in what form. By default `intel`."),
     ] = None
-    core_pmu: Annotated[CorePmuDescription | None, doc("For the `cpu` driver on x86.")] = None
+    core_pmu: Annotated[CorePmuDescription | None, doc("For the `cpu` driver on x86 or Arm.")] = (
+        None
+    )
     virtualization: Annotated[bool | None, doc("False turns VMX or SVM off.")] = None
     running: Annotated[
         Annotated[list[Running], Meta(max_length=64)] | None, doc("By default every CPU is idle.")

@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from functools import lru_cache, partial
 
 from perfd.errors import Refusal, quoted
-from perfd.model.core.activity import enter_guest, set_activity
+from perfd.model.core.activity import enter_guest, msrs_to_switch, set_activity
 from perfd.model.core.context import Cgroup, CpuContext, Task
 from perfd.model.core.event import Event
 from perfd.model.core.tasks import run
 from perfd.model.hardware.workload import Rates, Workload, per_millisecond
 from perfd.model.machine.build import build_system
-from perfd.model.machine.changes import forms_of
+from perfd.model.machine.changes import asked_forms, forms_of
 from perfd.model.machine.description import Description, Running, WorkloadDescription
 from perfd.model.machine.layout import listed_cpus
 from perfd.model.machine.presets import with_preset
@@ -32,6 +32,10 @@ class Machine:
         self.description = with_preset(description)
         self.system = build_system(description)
         self.changes = forms_of(self.description)
+        self.asked_changes = asked_forms(self.description)
+        self.system.ledger.lists_ahead = self.description.msr_list == "ahead"
+        #: CPU number → when a BPF program last ran there.
+        self.last_bpf_run: dict[int, int] = {}
         self.events = Registry[Event]("event", EVENTS_MAX)
         self.tasks = Registry[Task]("task", TASKS_MAX)
         self.cgroups = Registry[Cgroup]("cgroup", CGROUPS_MAX)
@@ -146,3 +150,4 @@ class Machine:
             run(task, cpu)
             if running.guest:
                 self.enter_guest(task)
+                cpu.msr_list = msrs_to_switch(task)

@@ -68,7 +68,7 @@ for _name, (_summary, _keys) in catalogue.presets().items():
     SUMMARIES[_name] = _summary
 _GIVEN_BY_A_PROCESSOR = ("platform", "drivers", "core_pmu", "costs", "idle")
 # Given a kernel, these still have no watchdog unless it is asked for.
-_PLAIN_GUESTS = ("powervm-lpar", "cloud-guest")
+GUESTS = ("powervm-lpar", "cloud-guest", "kvm-guest")
 
 
 def processor_summaries() -> dict[str, str]:
@@ -108,7 +108,7 @@ def with_preset(description: Description) -> Description:
             preset = structs.replace(preset, **dict.fromkeys(_GIVEN_BY_A_PROCESSOR))
         kernel = description.kernel
         if kernel is not None:
-            is_guest = description.preset in _PLAIN_GUESTS
+            is_guest = description.preset in GUESTS
             kernel = _filled_in(kernel, preset.kernel or Kernel(nmi_watchdog=not is_guest))
         description = _filled_in(structs.replace(description, kernel=kernel), preset)
     if description.processor is not None:

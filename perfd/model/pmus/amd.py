@@ -7,6 +7,7 @@ from perfd.model.core.context import CpuContext
 from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.pmus.placement import Need
+from perfd.model.pmus.samplers import IBS_PERIOD_STEP
 from perfd.model.pmus.x86 import EN, NO_COUNTER, OS, USR, X86Pmu
 from perfd.model.pmus.x86_facts import Facts
 
@@ -16,7 +17,6 @@ GLOBAL_CTL = 0xC0000301
 _MERGE = (0xF_0000_00FF | EN, 0xFFFF)
 #: Cycles and retired micro-ops, the two events that IBS can stand in for.
 _IBS_CODES = (0x76, 0xC1)
-_IBS_PERIOD_STEP = 16
 
 
 class AmdPmu(X86Pmu):
@@ -34,10 +34,10 @@ class AmdPmu(X86Pmu):
         if attr.precise and attr.config not in _IBS_CODES:
             raise Refusal("EOPNOTSUPP", "on AMD only cycles and r00c1 can be precise, through IBS")
         super().check_attr(event)
-        if attr.precise and (attr.period % _IBS_PERIOD_STEP or attr.excludes_any):
+        if attr.precise and (attr.period % IBS_PERIOD_STEP or attr.excludes_any):
             raise Refusal(
                 "EINVAL",
-                f"IBS excludes nothing, and its period is a multiple of {_IBS_PERIOD_STEP}",
+                f"IBS excludes nothing, and its period is a multiple of {IBS_PERIOD_STEP}",
             )
 
     def need(self, attr: Attr) -> Need:

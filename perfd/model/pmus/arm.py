@@ -56,7 +56,11 @@ class ArmPmu(CorePmu):
         if attr.exclude_idle:
             raise Refusal("EOPNOTSUPP", f"{self.name} cannot exclude idle time")
         # Even a disabled leader is left out, so a group can open that will never run.
-        enabled = (member for member in self.group_with(event) if member.state > OFF)
+        enabled = (
+            each
+            for each in self.group_with(event)
+            if each.state > OFF or (each.state == OFF and each.attr.enable_on_exec)
+        )
         if self._assign(enabled, set()) is None:
             raise Refusal(
                 "EINVAL",

@@ -114,6 +114,12 @@ def platform(name: str) -> list[PmuSpec]:
     return convert(_specs(f"plain/{name}"), list[PmuSpec])
 
 
+@cache
+def if_captured() -> list[PmuSpec]:
+    """The PMUs that no processor is taken to have, but that a capture may show."""
+    return convert(_specs("parts/if-captured"), list[PmuSpec])
+
+
 def ipis_per_patch(name: str | None, plain_platform: str | None) -> int:
     """POWER patches without any."""
     if name is not None:

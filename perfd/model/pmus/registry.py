@@ -17,6 +17,7 @@ from perfd.model.pmus.intel import intel_pmu
 from perfd.model.pmus.intel_pt import IntelPt
 from perfd.model.pmus.msr import MsrPmu
 from perfd.model.pmus.plugin import PluginPmu, spec_of
+from perfd.model.pmus.samplers import IbsPmu, TracePmu
 from perfd.model.pmus.shared import SharedPmu
 from perfd.model.pmus.software import SoftwarePmu
 from perfd.model.pmus.tracepoint import TracepointPmu
@@ -30,16 +31,26 @@ class Settings(NamedTuple):
     virtualization: bool
     #: Whether any core has two threads online.
     smt: bool
+    #: Whether any has two at all. Linux reads the number of counters once, as it boots.
+    smt_at_boot: bool
     #: The core PMU's version and counters, where they are not the processor's own.
     version: int | None
     general: int | None
     fixed: int | None
+    extra_registers: bool | None
 
 
 def _intel(spec: PmuSpec, settings: Settings) -> Pmu:
-    given = {"version": settings.version, "fixed": settings.fixed}
+    given = {
+        "version": settings.version,
+        "fixed": settings.fixed,
+        "extra_registers_reachable": settings.extra_registers,
+    }
     options = spec.options | {key: value for key, value in given.items() if value is not None}
-    return intel_pmu(spec, convert(options, Facts), smt=settings.smt, general=settings.general)
+    facts = convert(options, Facts)
+    if facts.without_smt and settings.smt_at_boot:
+        facts.without_smt.general = facts.general
+    return intel_pmu(spec, facts, smt=settings.smt, general=settings.general)
 
 
 def _amd(spec: PmuSpec, settings: Settings) -> Pmu:
@@ -56,6 +67,7 @@ DRIVERS: dict[str, Callable[[PmuSpec, Settings], Pmu]] = {
     "arm": lambda spec, settings: ArmPmu(spec, settings.general or spec.counters or 6),
     "box": lambda spec, _: BoxPmu(spec),
     "declared": lambda spec, _: DeclaredPmu(spec),
+    "ibs": lambda spec, _: IbsPmu(spec),
     "intel": _intel,
     "intel_pt": lambda spec, _: IntelPt(spec),
     "msr": lambda spec, _: MsrPmu(spec),
@@ -63,6 +75,7 @@ DRIVERS: dict[str, Callable[[PmuSpec, Settings], Pmu]] = {
     "power": lambda spec, _: PowerPmu(spec),
     "shared": lambda spec, _: SharedPmu(spec),
     "software": lambda spec, _: SoftwarePmu(spec),
+    "trace": lambda spec, _: TracePmu(spec),
     "tracepoint": lambda spec, _: TracepointPmu(spec),
     "vpa": lambda spec, _: VpaPmu(spec),
 }

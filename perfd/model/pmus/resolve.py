@@ -9,6 +9,7 @@ from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Attr
 from perfd.model.hardware import generic
 from perfd.model.hardware.sysfs import WHOLE_WORDS, deposit
+from perfd.model.pmus.core_pmu import PowerPmu
 from perfd.model.pmus.event_names import EventNames
 from perfd.model.pmus.eventstring import EventSpec, Term, parse_events, spelt
 from perfd.model.pmus.pmu_names import family, matching
@@ -58,10 +59,18 @@ def resolve_numbers(
     if type in (generic.HARDWARE, generic.HW_CACHE):
         # The high half of a generic config may say which core PMU is meant.
         extended, number = config >> 32 & 0xFFFFFFFF, config & 0xFFFFFFFF
+        if type == generic.HW_CACHE:
+            # Only the cache, the operation and the result are looked at, a byte each.
+            number &= 0xFFFFFF
         label = generic.GENERIC_NAMES.get((type, number), label)
         cores = [by_type.get(extended)] if extended else _cores_for(cpu, pmus)
         pmu = next((p for p in cores if p and p.spec.is_core and label in p.events), None)
         if pmu is None:
+            core = next((p for p in cores if p and p.spec.is_core), None)
+            if core and (type, number) not in generic.GENERIC_NAMES:
+                is_power = isinstance(core, PowerPmu) and type == generic.HARDWARE
+                problem = f"{label} is past the end of the generic events"
+                raise Refusal("EOPNOTSUPP" if is_power else "EINVAL", problem)
             errno = cores[0].spec.errno_for_lacking(label) if cores and cores[0] else "ENOENT"
             raise Refusal(errno, f"this machine has no generic event {label}")
         config = pmu.events[label]

@@ -43,6 +43,11 @@ def test_a_disabled_leader_is_not_counted_so_its_group_opens_and_never_runs(sim)
     assert share(sim, "e0") == 0
 
 
+def test_a_leader_that_an_exec_will_enable_is_counted(sim):
+    with refused("EINVAL", "never fit"):
+        open_group(sim, ["branches"] * 7, disabled=True, enable_on_exec=True)
+
+
 def test_seven_events_share_six_counters(sim):
     for number in range(7):
         sim.event_open(f"e{number}", "instructions", cpu=1)

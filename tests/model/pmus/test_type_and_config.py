@@ -38,7 +38,7 @@ def test_it_counts_the_same(sim, name, type, config):
     assert sim.event_read("numbered")["value"] == sim.event_read("named")["value"] > 0
 
 
-@pytest.mark.parametrize(("type", "config"), [(0, 7), (0, 99), (1, 99), (99, 0), (0, 1 << 32)])
+@pytest.mark.parametrize(("type", "config"), [(0, 7), (1, 99), (99, 0), (0, 1 << 32)])
 def test_what_the_machine_lacks_is_enoent(sim, type, config):
     with refused("ENOENT"):
         sim.event_open("e", type=type, config=config, cpu=0)

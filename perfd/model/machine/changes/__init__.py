@@ -40,6 +40,8 @@ class Change(NamedTuple):
     methods: tuple[str, ...] = ()
     #: For one that is off by default, the oldest Linux that is known to have it.
     since: tuple[int, int] | None = None
+    #: Whether a real machine lacks it unless asked. Its `methods` work there all the same.
+    only_if_asked: bool = False
 
 
 def _driver(usual: type[Pmu], instead: type[Pmu]) -> Variant:
@@ -62,6 +64,7 @@ CHANGES = {
         {"absent": _driver(IntelPt, MainlinePt), "as_posted": _driver(IntelPt, PostedPt)},
         fault="The exit undoes a disable that a user made while the guest ran.",
         methods=("event.enable_local", "event.disable_local"),
+        only_if_asked=True,
     ),
     "pause": Change(
         "One call disables, reads and resets an event.",
@@ -115,11 +118,16 @@ ADDED_BY = {method: name for name, change in CHANGES.items() for method in chang
 _OLD_AS_POSTED: dict[str, Form] = {"pt_local": "as_posted", "vpa_pmu": "as_posted"}
 
 
-def forms_of(description: Description) -> dict[str, Form]:
-    """Every change's form. Of the three ways to give one, the later ones here win."""
-    forms = {name: change.default for name, change in CHANGES.items()}
-    if description.as_posted:
-        forms |= _OLD_AS_POSTED
+def default_forms(*, is_real: bool) -> dict[str, Form]:
+    return {
+        name: "absent" if is_real and change.only_if_asked else change.default
+        for name, change in CHANGES.items()
+    }
+
+
+def asked_forms(description: Description) -> dict[str, Form]:
+    """Those that a description gives. Of the three ways to give one, the later ones here win."""
+    forms = dict(_OLD_AS_POSTED) if description.as_posted else {}
     in_kernel = description.kernel.changes if description.kernel else None
     for key, given in (("kernel.changes", in_kernel), ("changes", description.changes)):
         for name, form in (given or {}).items():
@@ -129,12 +137,18 @@ def forms_of(description: Description) -> dict[str, Form]:
     return forms
 
 
-def unusual_forms(forms: Mapping[str, str]) -> list[str]:
-    """A sentence for each that is not the default."""
+def forms_of(description: Description) -> dict[str, Form]:
+    """Every change's form, for a description whose preset is filled in."""
+    return default_forms(is_real=description.kernel is not None) | asked_forms(description)
+
+
+def unusual_forms(description: Description) -> list[str]:
+    """A sentence for each that is not the default of a description whose preset is filled in."""
+    usual = default_forms(is_real=description.kernel is not None)
     return [
         f"The kernel change {name} is {form.replace('_', ' ')}."
-        for name, form in forms.items()
-        if form != CHANGES[name].default
+        for name, form in forms_of(description).items()
+        if form != usual[name]
     ]
 
 
