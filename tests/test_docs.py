@@ -42,3 +42,10 @@ def test_python_examples_hold(code, perfd_connection):
 @pytest.mark.parametrize("text", blocks("yaml", containing="steps:"))
 def test_scenario_examples_pass(text):
     assert perfd("run", "-", stdin=text).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"`perfd run (\S+)`", (ROOT / "README.md").read_text())
+)
+def test_the_readmes_table_names_examples_that_pass(example):
+    assert perfd("run", example).exit_code == 0

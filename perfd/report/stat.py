@@ -13,10 +13,10 @@ from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name
 from perfd.report.terminal import console, paragraph, printable, say, show_fitted
 from perfd.studies.causes import cause_name
 from perfd.studies.stat.counting import Interval
+from perfd.studies.stat.plan import is_supported
 from perfd.studies.stat.rows import Metric, Row, rows_of
 from perfd_client.shapes import LedgerView
 
-_NOT_COUNTED = "<not counted>"
 _METRIC_WIDTH = 35
 _INTERVALS_PER_HEADING = 25
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -100,6 +100,10 @@ def _percent_running(row: Row) -> float:
     return 100 if row.running == row.enabled else 100 * row.running / row.enabled
 
 
+def _no_count(row: Row) -> str:
+    return "<not counted>" if is_supported(row.counter) else "<not supported>"
+
+
 def _decimals(row: Row) -> int:
     return 0 if row.counter.scale.is_integer() else 2
 
@@ -121,7 +125,7 @@ def _plain_lines(rows: list[Row], interval: Interval, number: int, layout: Layou
 def _plain_line(row: Row, unit_width: int) -> str:
     counter = row.counter
     if row.occurrences is None:
-        count, label_width = _NOT_COUNTED, 25
+        count, label_width = _no_count(row), 25
     else:
         value = row.occurrences * counter.scale
         count, label_width = locale.format_string(f"%.{_decimals(row)}f", value, grouping=True), 32
@@ -161,7 +165,7 @@ def _separated_line(row: Row, stamp: str | None, separator: str) -> str:
 
 def _count(row: Row, decimals: int) -> str:
     if row.occurrences is None:
-        return _NOT_COUNTED
+        return _no_count(row)
     return f"{row.occurrences * row.counter.scale:.{decimals}f}"
 
 

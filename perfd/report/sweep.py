@@ -21,6 +21,12 @@ def show_sweep(sweep: Sweep, file: str) -> None:
         say(f"Rows dropped, as not in this grid: {sweep.pruned:,}.")
     if others := sorted({row.release for row in rows} - {RELEASE}):
         say(f"Some rows are from {', '.join(others)}. A new --out runs them under {RELEASE}.")
+    for agent, count in Counter(row.agent for row in sweep.outdated).items():
+        say(
+            f"The shipped agent {agent} has changed. Rows kept from the earlier one: {count:,}. "
+            "A new --out runs them with today's.",
+            "yellow",
+        )
     assumed = (row.detail.partition(ASSUMED)[2] for row in rows if row.status == "ok")
     for sentences in dict.fromkeys(filter(None, assumed)):
         paragraph(f"In some rows: {sentences}", stderr=True)

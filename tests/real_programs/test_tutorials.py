@@ -45,9 +45,16 @@ def follow(user, page, *, is_live):
     assert any(shown)
 
 
+def save_example(user, page, name):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
+    (user.folder / name).write_text(code)
+
+
 def test_the_readmes_first_screen(user):
     tool("perf")
-    follow(user, "README.md", is_live=True)
+    save_example(user, "README.md", "client.py")
+
+    follow(user, "README.md", is_live=False)
 
 
 def test_gating_an_agent_and_then_its_workflow(user):
@@ -65,7 +72,6 @@ def test_gating_an_agent_and_then_its_workflow(user):
 
 def test_driving_the_daemon(user):
     page = "docs/tutorials/drive-the-daemon.md"
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)
-    (user.folder / "guest.py").write_text(code)
+    save_example(user, page, "guest.py")
 
     follow(user, page, is_live=False)

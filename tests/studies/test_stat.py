@@ -248,3 +248,13 @@ def test_a_precise_event_is_refused_with_advice_that_stat_can_follow():
     result = perfd("stat", "-C", 1, "-e", "cycles:ppp")
 
     assert result.exit_code == 2 and "leave out the p" in " ".join(result.stderr.split())
+
+
+@pytest.mark.parametrize("events", ["cycles,{}", "{{cycles,{}}}:u"])
+@pytest.mark.parametrize("layout", [[], ["-A"], ["-x,"], ["-j"]])
+def test_an_event_that_the_machine_lacks_is_not_supported(events, layout):
+    result = perfd("stat", "-C", 1, *layout, "-e", events.format("stalled-cycles-backend"))
+
+    counted, lacked = [line for line in result.stdout.splitlines() if "cycles" in line][:2]
+    assert result.exit_code == 0
+    assert "<not" not in counted and "<not supported>" in lacked

@@ -7,4 +7,4 @@ policy: move
 skip_missing: true
 events:
   - cpu-clock,context-switches,cpu-migrations,page-faults
-  - cycles,instructions,branches,branch-misses
+  - cycles,stalled-cycles-frontend,stalled-cycles-backend,instructions,branches,branch-misses

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from perfd.api.client import LocalClient
 from perfd.api.counters import Counter
 from perfd.errors import Refusal, quoted
-from perfd.studies.stat.plan import Group, Plan, Schedule, check_length
+from perfd.studies.stat.plan import Group, Plan, Schedule, check_length, is_supported
 from perfd_client import PerfdError
 
 _THREAD = "perf stat"
@@ -51,7 +51,9 @@ class PerfStat:
         self._open: dict[int, list[_OpenGroup]] = {}
         for cpu in sorted({cpu for counter in plan.counters for cpu in counter.cpus}):
             self._move_to(cpu)
-            groups = (group for group in plan.groups if cpu in group[0].cpus)
+            groups = (
+                group for group in plan.groups if cpu in group[0].cpus and is_supported(group[0])
+            )
             self._open[cpu] = [each for group in groups for each in self._open_group(group)]
 
     def run(self, schedule: Schedule) -> Iterator[Interval]:
@@ -118,7 +120,10 @@ class PerfStat:
             self._call("event.close", name=name)
 
     def _read_all(self) -> Interval:
-        gains: Readings = {counter: {} for counter in self._last}
+        gains: Readings = {
+            counter: {} if is_supported(counter) else dict.fromkeys(sorted(counter.cpus), Reading())
+            for counter in self._last
+        }
         for group in self._visit():
             for counter, now in zip(group.counters, self._read(group), strict=True):
                 before = self._last[counter].get(self._cpu, Reading())

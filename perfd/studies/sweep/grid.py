@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 from perfd.errors import BadInput, quoted
-from perfd.formats.agent import PolicyName, choose_agent
+from perfd.formats.agent import PolicyName, choose_agent, shipped_agents
 from perfd.formats.changes import with_changes
+from perfd.formats.examples import find_file
 from perfd.formats.machine import load_machine
 from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Step, unfold
@@ -56,6 +58,10 @@ def compare_points(
     loaded = {name: choose_agent(name, events, None, situation) for name in agents} or {
         ",".join(events): choose_agent(None, events, None, situation)
     }
+    former = {
+        name: [choose_agent(str(file), events, None, situation) for file in _former_files(name)]
+        for name in agents
+    }
     options = {
         name: situation[name]
         for name in sorted(Options.__dataclass_fields__)
@@ -81,10 +87,19 @@ def compare_points(
             policy,
             options,
             **{option: situation[option] for option in ("busy", "guest", "idle", "full")},
+            former_agents=tuple(agent.every(interval) for agent in former.get(name, ())),
         )
         for (machine, name), each in chosen.items()
         for interval, policy in product(intervals, each)
     ]
+
+
+def _former_files(agent: str) -> list[Path]:
+    """Whoever changes a released agent leaves a copy there, so that its stored rows are known."""
+    path = Path(find_file(agent, "agent"))
+    if path not in shipped_agents().values():
+        return []
+    return sorted(Path(__file__).with_name("former_agents").glob(f"{path.stem}-*.yaml"))
 
 
 def explore_points(

@@ -1,16 +1,17 @@
 """The kinds of point. Each carries all its input, so a worker opens none of the user's files."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import msgspec
 
 from perfd.errors import BadInput, Refusal
-from perfd.formats.agent import Agent, PolicyName
+from perfd.formats.agent import Agent, PolicyName, Sampler
 from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.clock import SECOND
-from perfd.model.machine.description import Description
+from perfd.model.machine.description import Cost, Description, IdleStateDescription, Profile
 from perfd.studies.activity import assign_activity
 from perfd.studies.compare.outcome import evaluate
 from perfd.studies.compare.policies import POLICIES, DoesNotApply
@@ -33,19 +34,30 @@ _COUNTS = ("disturbances", "xcalls", "ipis", "wakeups", "migrations", "thread_wa
 _fields = cache(msgspec.structs.fields)
 
 
-def _without_defaults(value: Any) -> Any:
-    """So that a new field does not change the keys of stored rows.
+#: Words for people, which change no figure.
+_PROSE: dict[type, tuple[str, ...]] = {
+    Agent: ("name", "description"),
+    Sampler: ("name",),
+    Profile: ("name",),
+    Cost: ("source",),
+    IdleStateDescription: ("source",),
+}
+
+
+def _content(value: Any, *, with_prose: bool) -> Any:
+    """Without defaults, so that a new field does not change the keys of stored rows.
 
     msgspec's `omit_defaults` compares by identity, which does not survive a pickle.
     """
     if isinstance(value, list):
-        return [_without_defaults(each) for each in value]
+        return [_content(each, with_prose=with_prose) for each in value]
     if not isinstance(value, msgspec.Struct):
         return value
+    left_out = ("former_agents", *(() if with_prose else _PROSE.get(type(value), ())))
     return {
-        field.name: _without_defaults(getattr(value, field.name))
+        field.name: _content(getattr(value, field.name), with_prose=with_prose)
         for field in _fields(type(value))
-        if getattr(value, field.name) != field.default
+        if field.name not in left_out and getattr(value, field.name) != field.default
     }
 
 
@@ -55,8 +67,25 @@ class Point(msgspec.Struct):
 
     @property
     def key(self) -> str:
-        content = msgspec.json.encode(_without_defaults(self))
+        return self._hash(with_prose=False)
+
+    def _hash(self, *, with_prose: bool) -> str:
+        content = msgspec.json.encode(_content(self, with_prose=with_prose))
         return "p" + hashlib.sha256(content).hexdigest()[:KEY_DIGITS]
+
+    def stored_keys(self) -> dict[str, bool]:
+        """Each key that some release gave it, and whether that row had the same input.
+
+        Up to 0.2.0, a key covered prose too.
+        """
+        return {
+            version._hash(with_prose=with_prose): version.key == self.key
+            for version in self.versions()
+            for with_prose in (False, True)
+        }
+
+    def versions(self) -> Sequence["Point"]:
+        return [self]
 
     def row(self, status: Status, detail: str = "", **figures: Any) -> Row:
         detail = " ".join(detail.split())[:_DETAIL_LENGTH_MAX]
@@ -85,6 +114,11 @@ class ComparePoint(Point):
     guest: str | None = None
     idle: str | None = None
     full: bool = False
+    #: A shipped agent, as earlier releases had it.
+    former_agents: tuple[Agent, ...] = ()
+
+    def versions(self) -> Sequence[Point]:
+        return [self, *(msgspec.structs.replace(self, agent=each) for each in self.former_agents)]
 
     def measure(self) -> Row:
         activity = assign_activity(self.description, self.busy, self.guest, self.idle)

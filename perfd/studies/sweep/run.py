@@ -20,6 +20,14 @@ class Sweep:
         self._store = store
         self._points = {point.key: point for point in points}
         stored = {row.key: row for row in store.read()}
+        outdated = set()
+        if strangers := stored.keys() - self._points.keys():
+            for key, point in self._points.items():
+                for old, is_same in point.stored_keys().items():
+                    if old in strangers and key not in stored:
+                        stored[key] = stored.pop(old)
+                        if not is_same:
+                            outdated.add(key)
         self.pruned = len(stored.keys() - self._points.keys())
         if self.pruned and not prune:
             raise BadInput(
@@ -34,6 +42,8 @@ class Sweep:
             if key in self._points and not (retry and row.failed)
         }
         self.reused = self.rows
+        #: Rows that were kept, though their shipped agent has changed since.
+        self.outdated = [row for key, row in self._done.items() if key in outdated]
 
     @property
     def rows(self) -> list[Row]:

@@ -84,8 +84,10 @@ class _TimedClient(AsyncClient):
         )
         self.stopwatch.answered(due_ns, len(outcomes))
         for each in outcomes:
-            if not isinstance(each, PerfdError) and "explanation" in each:
-                self.stopwatch.modelled_ns[each["explanation"]["estimates"]["elapsed_ns"]] += 1
+            explanation = {} if isinstance(each, PerfdError) else each.get("explanation", {})
+            # A daemon of 0.1.0 does not estimate this.
+            if (ns := explanation.get("estimates", {}).get("elapsed_ns")) is not None:
+                self.stopwatch.modelled_ns[ns] += 1
         return outcomes
 
 

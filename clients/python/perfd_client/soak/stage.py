@@ -70,7 +70,7 @@ class Stage:
         cpus = [each for each in info["cpus"] if each["online"]]
         self.cpus: list[int] = [each["cpu"] for each in cpus]
         self.events = {event for pmu in info["pmus"] for event in pmu["events"]}
-        self.can_pause = info["changes"]["pause"] != "absent"
+        self.can_pause = info.get("changes", {}).get("pause") != "absent"
         # A package's first CPUs take turns as its reader, so shared counters keep migrating.
         last_package = [each["cpu"] for each in cpus[1:] if each["package"] == cpus[-1]["package"]]
         self.unpluggable: list[int] = last_package[:_UNPLUGGABLE_CPUS]

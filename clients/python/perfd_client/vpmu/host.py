@@ -35,8 +35,9 @@ def look_at_host(cpu: int) -> Steps[Host]:
         raise ValueError(
             "a vPMU needs a machine with an AMD or Intel core PMU, such as intel-server"
         )
-    changes = info["changes"]
-    return Host(shape, changes["pause"] != "absent", changes["skip_paused"] != "absent")
+    # A daemon of 0.1.0 lists no changes, and has both.
+    changes = info.get("changes", {})
+    return Host(shape, changes.get("pause") != "absent", changes.get("skip_paused") != "absent")
 
 
 def _is_displaced(outcome: Reply | PerfdError) -> bool:

@@ -1,0 +1,56 @@
+"""Rows outlive rewordings and releases."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from perfd.studies.sweep.store import Store
+from tests.studies.sweep.support import sweep
+from tests.support import ROOT
+
+AGENTS = ("telegraf", "perf-stat", "node_exporter", "rezolus", "cadvisor")
+GRIDS = {
+    "agents": ["--machine=cloud-guest", *(f"--agent={agent}" for agent in AGENTS)],
+    "plain": ["-e", "cycles"],
+}
+
+
+@pytest.mark.parametrize(
+    ("release", "grid", "changed"),
+    [
+        ("0.1.0", "agents", set(AGENTS) - {"telegraf"}),
+        ("0.2.0", "agents", {"perf-stat"}),
+        ("0.1.0", "plain", set()),
+        ("0.2.0", "plain", set()),
+    ],
+)
+def test_a_releases_rows_are_kept_and_changed_agents_named(release, grid, changed):
+    stored = ROOT / f"tests/stored/sweeps/{release}-{grid}.csv"
+    shutil.copy(stored, "out.csv")
+
+    result = sweep("out.csv", *GRIDS[grid], "--policy=remote")
+
+    assert result.exit_code == 0, result.stderr
+    assert Store("out.csv").read() == Store(str(stored)).read()
+    assert set(re.findall(r"shipped agent (\S+)", result.stdout)) == changed
+    assert sweep("out.csv", *GRIDS[grid], "--policy=remote", "--span=99s").exit_code == 2
+
+
+def test_a_key_covers_an_agents_events_and_not_its_prose():
+    def status(text):
+        Path("agent.yaml").write_text(text)
+        return sweep("out.csv", "--machine=small.yaml", "--agent=agent.yaml", "--policy=remote")
+
+    assert status("{name: a, description: One., events: hw/a/}").exit_code == 0
+    assert status("{name: b, description: Two., events: hw/a/}").exit_code == 0
+    assert status("{name: b, description: Two., events: hw/b/}").exit_code == 2
+
+
+def test_perf_stats_agent_counts_stalled_cycles_where_there_are_any():
+    Path("zen.yaml").write_text("{processor: zen2, packages: 1, cores: 1, threads: 1}")
+
+    sweep("out.csv", "--machine=zen.yaml", "--agent=perf-stat", "--policy=remote")
+
+    assert [row.counters for row in Store("out.csv").read()] == [10]
