@@ -13,6 +13,8 @@ def test_a_load_needs_no_newer_key(monkeypatch):
     pipeline = AsyncClient.pipeline
 
     async def as_0_1_0(self, calls):
+        calls = list(calls)
+        assert not any("msr_trap" in arguments for _, arguments in calls)
         replies = await pipeline(self, calls)
         for reply in replies:
             if isinstance(reply, dict):

@@ -285,10 +285,10 @@ def test_top_shows_rates_with_the_most_disturbed_first():
     rows = [line.split() for line in screen_of(top.difference(before, sample(sim, 12)))]
 
     assert rows[4:8] == [
-        ["all", "7", "7", "2", "0", "1"],
-        ["5", "busy", "5", "5", "0", "0", "0.50", "event.read"],
-        ["3", "idle", "2", "2", "2", "0", "0.50", "event.read"],
-        ["0", "idle", "0", "0", "0", "0", "0"],
+        ["all", "7", "7", "7", "2", "0", "1"],
+        ["5", "busy", "5", "5", "5", "0", "0", "0.50", "event.read"],
+        ["3", "idle", "2", "2", "2", "2", "0", "0.50", "event.read"],
+        ["0", "idle", "0", "0", "0", "0", "0", "0"],
     ]
 
 

@@ -49,7 +49,7 @@ def test_a_key_covers_an_agents_events_and_not_its_prose():
 
 
 def test_perf_stats_agent_counts_stalled_cycles_where_there_are_any():
-    Path("zen.yaml").write_text("{processor: zen2, packages: 1, cores: 1, threads: 1}")
+    Path("zen.yaml").write_text("{processor: zen1, packages: 1, cores: 1, threads: 1}")
 
     sweep("out.csv", "--machine=zen.yaml", "--agent=perf-stat", "--policy=remote")
 

@@ -16,6 +16,8 @@ class Host(NamedTuple):
     shape: Shape
     can_pause: bool
     skips_paused: bool
+    #: Whether its daemon takes `msr_trap`, which came with the list of changes.
+    times_traps: bool
 
 
 def look_at_host(cpu: int) -> Steps[Host]:
@@ -37,7 +39,12 @@ def look_at_host(cpu: int) -> Steps[Host]:
         )
     # A daemon of 0.1.0 lists no changes, and has both.
     changes = info.get("changes", {})
-    return Host(shape, changes.get("pause") != "absent", changes.get("skip_paused") != "absent")
+    return Host(
+        shape,
+        changes.get("pause") != "absent",
+        changes.get("skip_paused") != "absent",
+        bool(changes),
+    )
 
 
 def _is_displaced(outcome: Reply | PerfdError) -> bool:
@@ -100,7 +107,8 @@ class Thread:
     def exit(self, *, msr_trap: bool = False) -> Steps[bool]:
         """Leave the guest. False if it had lost its CPU."""
         if self.in_guest and not self._cannot_enter:
-            yield from self._call_in_guest("vcpu.exit", msr_trap=msr_trap)
+            cause = {"msr_trap": msr_trap} if self.host.times_traps else {}
+            yield from self._call_in_guest("vcpu.exit", **cause)
         self.in_guest = False
         return self.running
 
