@@ -12,3 +12,6 @@ log_level: info
 
 # Each machine's journal grows for as long as it is used.
 #journal: /var/lib/perfd
+
+# The `default` machine's clock: `manual` moves only on clock.advance, and `real` follows the wall clock.
+#clock: real

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from perfd.api import find_method
-from perfd.api.counters import Counter, find_counters, spell
+from perfd.api.counters import Counter, counters_and_lacked, find_counters, spell
 from perfd.api.interleaving import Interleaving, LaneCall
 from perfd.api.internal import CATCH_UP, RELEASE
 from perfd.api.machines import Created, SubscribeArguments, subscribe
@@ -121,9 +121,13 @@ class LocalClient(Methods):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def counters(self, text: str, cpus: Sequence[int]) -> list[list[Counter]]:
+    def counters(
+        self, text: str, cpus: Sequence[int], *, keep_lacked: bool = False
+    ) -> list[list[Counter]]:
         """The groups to open, and where, so as to count an event string on `cpus`."""
         try:
+            if keep_lacked:
+                return list(counters_and_lacked(self._machine, text, cpus))
             return find_counters(self._machine, text, cpus)
         except Refusal as refusal:
             raise LocalError(str(refusal)) from None

@@ -3,16 +3,18 @@
 This is the work of the `perf` tool, not of the kernel, so it is no method of the protocol.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from perfd.errors import Refusal
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.generic import SOFTWARE, SPELLINGS
 from perfd.model.hardware.sysfs import ContextKind
 from perfd.model.machine.machine import Machine
-from perfd.model.pmus.eventstring import EventSpec, parse_events
+from perfd.model.pmus.eventstring import EventSpec, parse_events, spelt
 from perfd.model.pmus.resolve import resolve_numbers
 
 _SLOTS = ("slots", "topdown.slots")
@@ -168,3 +170,44 @@ def _unpinned(spec: EventSpec) -> str:
     bare = spec.head if spec.terms is None else spec.text.removesuffix(own).rstrip(": ")
     modifiers = spec.modifiers.replace("D", "")
     return bare + ("" if bare.endswith("/") or not modifiers else ":") + modifiers
+
+
+def counters_and_lacked(
+    machine: Machine, text: str, cpus: Sequence[int]
+) -> Iterator[list[Counter]]:
+    """As in perf, an event that the machine lacks is kept, with no PMU, unless it leads a group."""
+    groups = parse_events(text)
+    lacked = [
+        spec
+        for leader, *members in groups
+        for spec in members or [leader]
+        if _is_lacked(machine, spec)
+    ]
+    if not lacked:
+        yield from find_counters(machine, text, cpus)
+        return
+    for specs in groups:
+        if len(specs) == 1 and specs[0] not in lacked:
+            yield from find_counters(machine, specs[0].text, cpus)
+        elif rest := [_with_modifiers(spec) for spec in specs if spec not in lacked]:
+            yield from find_counters(machine, f"{{{','.join(rest)}}}", cpus)
+        for spec in filter(lacked.__contains__, specs):
+            yield [Counter(spec, "", "none", spec.text, 1.0, "", frozenset(cpus), "", object(), ())]
+
+
+def _with_modifiers(spec: EventSpec) -> str:
+    """A member's text, with what its group gave it."""
+    if spec.terms is not None:
+        return spelt(spec.head, spec.terms, spec.modifiers).text
+    return f"{spec.head}:{spec.modifiers}" if spec.modifiers else spec.head
+
+
+def _is_lacked(machine: Machine, spec: EventSpec) -> bool:
+    """perf knows generic and raw events on any machine. Another name that fails is a mistake."""
+    if spec.head not in SPELLINGS and not re.fullmatch("r[0-9a-fA-F]{1,16}", spec.head):
+        return False
+    try:
+        machine.resolve(spec.head)
+    except Refusal as refusal:
+        return "ambiguous" not in refusal.message
+    return False

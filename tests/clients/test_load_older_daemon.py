@@ -14,13 +14,14 @@ def test_a_load_needs_no_newer_key(monkeypatch):
 
     async def as_0_1_0(self, calls):
         calls = list(calls)
-        assert not any("msr_trap" in arguments for _, arguments in calls)
+        assert not any(
+            {"msr_trap", "explain", "counters"} & set(arguments) for _, arguments in calls
+        )
         replies = await pipeline(self, calls)
         for reply in replies:
             if isinstance(reply, dict):
                 reply.pop("changes", None)
                 reply.pop("virtualization", None)
-                reply.get("explanation", {}).pop("estimates", None)
         return replies
 
     monkeypatch.setattr(AsyncClient, "pipeline", as_0_1_0)

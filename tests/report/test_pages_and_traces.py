@@ -282,7 +282,7 @@ def test_top_shows_rates_with_the_most_disturbed_first():
     before = sample(sim, 10)
     read(read(sim, 3, 4), 5, 10)
 
-    rows = [line.split() for line in screen_of(top.difference(before, sample(sim, 12)))]
+    rows = [line.split() for line in screen_of(top.difference(before, sample(sim, 12)), width=100)]
 
     assert rows[4:8] == [
         ["all", "7", "7", "7", "2", "0", "1"],

@@ -1,6 +1,5 @@
 """What to open where, and when to read it."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,10 +9,7 @@ from perfd.api.counters import Counter, assumptions_of, behind_slots
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
 from perfd.model.hardware.cpulist import parse_cpu_list
-from perfd.model.hardware.generic import SPELLINGS
-from perfd.model.pmus.eventstring import EventSpec, parse_events, spelt
 from perfd.studies.effort import check_calls, check_events
-from perfd_client import PerfdError
 from perfd_client.shapes import CpuInfo, PmuInfo
 
 DEFAULT_EVENTS = (
@@ -55,7 +51,7 @@ def plan_counters(client: LocalClient, events: Sequence[str], cpu_list: str | No
     groups: list[Group] = []
     warnings = []
     for text in events or _default_events(info["pmus"]):
-        for group in _counters(client, text, cpus):
+        for group in client.counters(text, cpus, keep_lacked=True):
             if len({counter.cpus for counter in group}) == 1:
                 groups.append(group)
             else:
@@ -72,48 +68,6 @@ def plan_counters(client: LocalClient, events: Sequence[str], cpu_list: str | No
 
 def is_supported(counter: Counter) -> bool:
     return bool(counter.pmu)
-
-
-def _counters(client: LocalClient, text: str, cpus: list[int]) -> Iterator[Group]:
-    """As in perf, an event that the machine lacks still has a row, unless it leads a group."""
-    groups = parse_events(text)
-    lacked = [
-        spec
-        for leader, *members in groups
-        for spec in members or [leader]
-        if _is_lacked(client, spec)
-    ]
-    if not lacked:
-        yield from client.counters(text, cpus)
-        return
-    for specs in groups:
-        if len(specs) == 1 and specs[0] not in lacked:
-            yield from client.counters(specs[0].text, cpus)
-        elif rest := [_with_modifiers(spec) for spec in specs if spec not in lacked]:
-            yield from client.counters(f"{{{','.join(rest)}}}", cpus)
-        for spec in filter(lacked.__contains__, specs):
-            yield [Counter(spec, "", "none", spec.text, 1.0, "", frozenset(cpus), "", object(), ())]
-
-
-def _with_modifiers(spec: EventSpec) -> str:
-    """A member's text, with what its group gave it."""
-    if spec.terms is not None:
-        return spelt(spec.head, spec.terms, spec.modifiers).text
-    return f"{spec.head}:{spec.modifiers}" if spec.modifiers else spec.head
-
-
-def _is_lacked(client: LocalClient, spec: EventSpec) -> bool:
-    """perf knows generic and raw events on any machine. Another name that fails is a mistake."""
-    if spec.head not in SPELLINGS and not re.fullmatch("r[0-9a-fA-F]{1,16}", spec.head):
-        return False
-    pmus = client.machine_info()["pmus"]
-    if any(SPELLINGS.get(spec.head) in pmu["events"] or spec.head in pmu["events"] for pmu in pmus):
-        return False
-    try:
-        client.counters(spec.head, [])
-    except PerfdError:
-        return True
-    return False
 
 
 def _chosen_cpus(cpus: list[CpuInfo], cpu_list: str | None) -> list[int]:

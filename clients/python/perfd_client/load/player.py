@@ -36,6 +36,7 @@ class Stopwatch:
         # Staggered, so that the connections do not all send at once.
         self._slot = number / plan.connections
         self.start_ns: int | None = None
+        self.can_explain = True
         self.latencies_ns = array("q")
         #: How many of the sampled calls had each modelled latency.
         self.modelled_ns: Counter[int] = Counter()
@@ -44,6 +45,7 @@ class Stopwatch:
     def samples(self, method: str) -> bool:
         return (
             self._chance() * EXPLAINED_ONE_IN < 1
+            and self.can_explain
             and self.start_ns is not None
             and method.startswith("event.")
             and method != "event.list"
@@ -84,10 +86,8 @@ class _TimedClient(AsyncClient):
         )
         self.stopwatch.answered(due_ns, len(outcomes))
         for each in outcomes:
-            explanation = {} if isinstance(each, PerfdError) else each.get("explanation", {})
-            # A daemon of 0.1.0 does not estimate this.
-            if (ns := explanation.get("estimates", {}).get("elapsed_ns")) is not None:
-                self.stopwatch.modelled_ns[ns] += 1
+            if not isinstance(each, PerfdError) and "explanation" in each:
+                self.stopwatch.modelled_ns[each["explanation"]["estimates"]["elapsed_ns"]] += 1
         return outcomes
 
 
@@ -145,6 +145,10 @@ async def play_share(
             client.stopwatch = Stopwatch(plan, number)
             watches.append(client.stopwatch)
             await client.machine_use(machine)
+            if number == numbers[0]:
+                # A daemon of 0.1.0, which lists no changes, models no latency.
+                can_explain = "changes" in await client.machine_info()
+            client.stopwatch.can_explain = can_explain
             if plan.steps is None:
                 plays.append(await _set_up(client, plan, number))
             else:

@@ -118,7 +118,9 @@ class Thread:
         """Work up to the first overflow. None if it had lost its CPU."""
         if self._cannot_enter:
             raise self._cannot_enter
-        work = {"counts": dict(counts), "kernel": kernel, "counters": counters}
+        work: dict[str, object] = {"counts": dict(counts), "kernel": kernel}
+        if counters:
+            work["counters"] = counters
         return (yield from self._call_in_guest("vcpu.work", **work))
 
     def _call_in_guest(self, method: str, **arguments: object) -> Steps[Reply | None]:
