@@ -6,7 +6,7 @@ from typing import cast
 
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.ledger import OWN_WORK
-from perfd.report.terminal import say, show_fitted
+from perfd.report.terminal import paragraph, say, show_fitted
 from perfd.studies.causes import cause_name
 from perfd_client.shapes import Figures, LedgerView
 
@@ -76,4 +76,4 @@ def show_per_cpu(
     show_fitted(["cpu", *map(figure_name, columns), "disturbed by"], [*rows, total], stderr=stderr)
     counts = as_counts(ledger["total"])
     if own := [f"{figure_name(name)} {counts[name]:,}" for name in OWN_WORK if counts.get(name)]:
-        say(f"The CPUs' own work: {', '.join(own)}.", stderr=stderr)
+        paragraph(f"The CPUs' own work: {', '.join(own)}.", stderr=stderr)

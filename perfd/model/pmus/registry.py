@@ -31,13 +31,13 @@ class Settings(NamedTuple):
     virtualization: bool
     #: Whether any core has two threads online.
     smt: bool
-    #: Whether any has two at all. Linux reads the number of counters once, as it boots.
-    smt_at_boot: bool
     #: The core PMU's version and counters, where they are not the processor's own.
     version: int | None
     general: int | None
     fixed: int | None
-    extra_registers: bool | None
+    extra_registers: bool | None = None
+    #: Whether any core has two threads at all. Linux counts the counters once, as it boots.
+    smt_at_boot: bool = False
 
 
 def _intel(spec: PmuSpec, settings: Settings) -> Pmu:
