@@ -122,6 +122,7 @@ class Replay:
     name: str | None
     #: The perfd that wrote the journal.
     release: str
+    model: int
     judge: Judge
     #: Whether its daemon could not write all of it.
     write_failed: bool
@@ -163,7 +164,7 @@ def replay_journal(source: str, lines: Iterable[bytes], on_span: OnSpan | None =
                 if on_span is not None:
                     replay.machine.system.timeline.watch(on_span)
             elif problem := _play(replay, check(data, _Record, "key"), under_way):
-                replay.difference = f"{source}:{number}: {problem}{_other_release(replay.release)}"
+                replay.difference = f"{source}:{number}: {problem}{_older_model(replay)}"
                 break
         except Refusal as refusal:
             raise BadInput.at(source, number, refusal.message) from None
@@ -172,12 +173,16 @@ def replay_journal(source: str, lines: Iterable[bytes], on_span: OnSpan | None =
     return replay
 
 
-def _other_release(release: str) -> str:
-    if release == __version__:
+def _older_model(replay: Replay) -> str:
+    if replay.release == __version__:
         return ""
+    if replay.model < MODEL:
+        why = "Results have been corrected since, and unless the file was edited, this is one"
+    else:
+        why = f"This is {__version__}, and a result may have been corrected between the two"
     return (
-        f". perfd {release} wrote this journal, and this is {__version__}: the model may have been "
-        "corrected since the older of the two. See Upgrading (docs/guides/upgrading.md)."
+        f". perfd {replay.release} wrote this journal. {why}. Later records were not checked. "
+        "See Upgrading (docs/guides/upgrading.md)."
     )
 
 
@@ -193,7 +198,7 @@ def _begin(data: Any) -> Replay:
         methods={*METHODS, *INTERNAL_METHODS},
         ledger=lambda: look(machine, "stats.ledger"),
     )
-    return Replay(machine, header.name, header.release, judge, header.failed)
+    return Replay(machine, header.name, header.release, header.model, judge, header.failed)
 
 
 def _play(replay: Replay, record: _Record, under_way: dict[int, Request]) -> str | None:

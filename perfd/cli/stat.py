@@ -88,6 +88,7 @@ def stat(
     notes = [
         machine_in_words(machine, description),
         *plan.warnings,
+        *perf.refused.values(),
         *the_rest([*loaded.assumptions, statement], said),
     ]
     if layout.for_programs:

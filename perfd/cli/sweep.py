@@ -93,6 +93,11 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
         with progress("Sweeping", len(job.remaining)) as advance:
             job.run(runner, advance)
     show_sweep(job, out)
+    for machine in dict.fromkeys(row.machine for row in job.reread):
+        _notify(
+            f"An earlier release read {machine} as another machine. Its rows are kept, and are "
+            "taken to have had the same files and options. A new --out runs them again."
+        )
     panels = trace_curves(job.rows, given["cost"], given["against"])
     show_crossovers(panels, given["cost"])
     if chart is not None:

@@ -150,14 +150,14 @@ def garble_a_ledger(journal):
         garble_a_ledger,
     ],
 )
-def test_any_other_difference_says_that_the_model_may_have_been_corrected(edit):
+def test_any_other_difference_says_that_results_have_been_corrected(edit):
     journal = Journal("x86")
     edit(journal)
 
     result = journal.replay()
 
     assert result.exit_code == 1
-    for words in ("perfd 0.1.0 wrote", "may have been corrected since", "docs/guides/upgrading.md"):
+    for words in ("perfd 0.1.0 wrote", "have been corrected since", "docs/guides/upgrading.md"):
         assert words in result.stdout
 
 

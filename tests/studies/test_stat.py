@@ -210,8 +210,7 @@ def test_a_label_stays_text(label, field):
     ("arguments", "cause"),
     [
         (("-e", "cpu_atom/cycles/"), "unknown PMU 'cpu_atom'"),
-        (("-e", "power/energy-pkg/u"), "cannot open 'power/energy-pkg/u' on CPU 0"),
-        (("-e", f"{{{CROWD}}}"), "cannot open 'L1-dcache-loads'"),
+        (("-e", "{cycles:ppp,instructions}"), "cannot open 'cycles:ppp' on CPU 0"),
         (("-C", 64), "CPU 64"),
         (("-C", ""), "names no CPU"),
         (("--guest", "x"), "not a CPU list"),
@@ -247,7 +246,21 @@ def test_what_is_no_duration_is_refused(text):
 def test_a_precise_event_is_refused_with_advice_that_stat_can_follow():
     result = perfd("stat", "-C", 1, "-e", "cycles:ppp")
 
-    assert result.exit_code == 2 and "leave out the p" in " ".join(result.stderr.split())
+    assert result.exit_code == 0 and "leave out the p" in " ".join(result.output.split())
+
+
+@pytest.mark.parametrize(
+    ("events", "shown"),
+    [
+        ("power/energy-pkg/u,cs", ["<not supported>", "counted"]),
+        ("{cycles,instructions:ppp,cs}", ["<not counted>", "<not supported>", "<not counted>"]),
+        (f"{{{CROWD}}}", ["<not counted>"] * 4 + ["<not supported>"] * 2),
+    ],
+)
+def test_a_refused_event_is_not_supported_and_its_group_is_not_counted(events, shown):
+    lines = stat("-C", "0,1", "-x,", "-e", events).stdout.splitlines()
+
+    assert [re.sub(r"^\d+$", "counted", line.split(",")[0]) for line in lines] == shown
 
 
 @pytest.mark.parametrize("events", ["cycles,{}", "{{cycles,{}}}:u"])

@@ -1,6 +1,7 @@
 """perf stat's system calls: a pass over the CPUs for each of open, enable, read, disable, close."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from perfd_client import PerfdError
 
 _THREAD = "perf stat"
 _WRAP = 2**64
+#: perf goes on after these, unless the event leads a group.
+_NOT_SUPPORTED = ("EINVAL", "ENOSYS", "ENOENT", "ENXIO", "EOPNOTSUPP")
 
 
 class Reading(NamedTuple):
@@ -34,6 +37,8 @@ class _OpenGroup(NamedTuple):
     #: Both have the leader first.
     names: list[str]
     counters: Group
+    #: perf discards what it reads from a group that lost a member.
+    is_whole: bool
 
 
 class PerfStat:
@@ -46,6 +51,8 @@ class PerfStat:
         self._cpu = 0
         client.task_create(_THREAD)
         self._serials = count()
+        #: Why each event that is shown as not supported did not open.
+        self.refused: dict[Counter, str] = {}
         self._last: Readings = {counter: {} for counter in plan.counters}
         self._last_read_ns = self._now_ns = 0
         self._open: dict[int, list[_OpenGroup]] = {}
@@ -100,6 +107,10 @@ class PerfStat:
     def _open_group(self, group: Group) -> list[_OpenGroup]:
         names: list[str] = []
         for counter in group:
+            if counter in self.refused:
+                if not names:
+                    return []
+                continue
             name = f"stat{next(self._serials)}"
             role = {"group": names[0]} if names else {"disabled": True}
             try:
@@ -111,9 +122,13 @@ class PerfStat:
                     self._close(names)
                     return [each for member in group for each in self._open_group([member])]
                 problem = f"cannot open {quoted(counter.label)} on CPU {self._cpu}"
-                raise Refusal(refusal.code, f"{problem}: {refusal.message}") from None
-            names.append(name)
-        return [_OpenGroup(names, group)]
+                if refusal.code not in _NOT_SUPPORTED or (not names and len(group) > 1):
+                    raise Refusal(refusal.code, f"{problem}: {refusal.message}") from None
+                self.refused[counter] = f"{refusal.code}: {problem}: {refusal.message}."
+            else:
+                names.append(name)
+        opened = [counter for counter in group if counter not in self.refused]
+        return [_OpenGroup(names, opened, len(opened) == len(group))] if names else []
 
     def _close(self, names: list[str]) -> None:
         for name in names:
@@ -127,12 +142,18 @@ class PerfStat:
         for group in self._visit():
             for counter, now in zip(group.counters, self._read(group), strict=True):
                 before = self._last[counter].get(self._cpu, Reading())
-                self._last[counter][self._cpu] = now = now or before
+                self._last[counter][self._cpu] = now = (group.is_whole and now) or before
                 gains[counter][self._cpu] = Reading(
                     *((new - old) % _WRAP for new, old in zip(now, before, strict=True))
                 )
         length_ns, self._last_read_ns = self._now_ns - self._last_read_ns, self._now_ns
-        return Interval(self._now_ns, length_ns, gains)
+        shown: Readings = {}
+        for counter, by_cpu in gains.items():
+            if counter in self.refused:
+                shown[replace(counter, pmu="")] = dict.fromkeys(sorted(counter.cpus), Reading())
+            else:
+                shown[counter] = by_cpu
+        return Interval(self._now_ns, length_ns, shown)
 
     def _read(self, group: _OpenGroup) -> list[Reading | None]:
         """None for each member of a pinned group that found no room."""

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from perfd.errors import BadInput, Refusal
 from perfd.formats.agent import Agent, PolicyName, Sampler
@@ -15,7 +16,7 @@ from perfd.model.machine.description import Cost, Description, IdleStateDescript
 from perfd.studies.activity import assign_activity
 from perfd.studies.compare.outcome import evaluate
 from perfd.studies.compare.policies import POLICIES, DoesNotApply
-from perfd.studies.compare.question import Options, pose
+from perfd.studies.compare.question import Options, Question, pose
 from perfd.studies.compare.set_up import SetUp
 from perfd.studies.compare.size import check_size
 from perfd.studies.explore.search import explore
@@ -73,19 +74,28 @@ class Point(msgspec.Struct):
         content = msgspec.json.encode(_content(self, with_prose=with_prose))
         return "p" + hashlib.sha256(content).hexdigest()[:KEY_DIGITS]
 
-    def stored_keys(self) -> dict[str, bool]:
-        """Each key that some release gave it, and whether that row had the same input.
+    def stored_keys(self) -> dict[str, "Point"]:
+        """Each key that some release gave it, and what its input was then.
 
         Up to 0.2.0, a key covered prose too.
         """
         return {
-            version._hash(with_prose=with_prose): version.key == self.key
+            version._hash(with_prose=with_prose): version
             for version in self.versions()
             for with_prose in (False, True)
         }
 
+    def changed_since(self, version: "Point") -> set[str]:
+        """The fields that differ in more than prose."""
+        now, then = (_content(each, with_prose=False) for each in (self, version))
+        return {name for name in now if now[name] != then.get(name)}
+
     def versions(self) -> Sequence["Point"]:
         return [self]
+
+    def may_have_given(self, row: Row) -> bool:
+        """Whether a row with its labels may be its own, under a key that cannot be rebuilt."""
+        return False
 
     def row(self, status: Status, detail: str = "", **figures: Any) -> Row:
         detail = " ".join(detail.split())[:_DETAIL_LENGTH_MAX]
@@ -118,11 +128,40 @@ class ComparePoint(Point):
     former_agents: tuple[Agent, ...] = ()
 
     def versions(self) -> Sequence[Point]:
-        return [self, *(msgspec.structs.replace(self, agent=each) for each in self.former_agents)]
+        machines = [self.description]
+        if (pmu := self.description.core_pmu) and (pmu.fewest or pmu.extra_registers is False):
+            # Up to 0.2.0, lscpu's output and captures gave no `core_pmu`.
+            machines.append(replace(self.description, core_pmu=None))
+        return [
+            replace(self, description=machine, agent=agent)
+            for machine in machines
+            for agent in (self.agent, *self.former_agents)
+        ]
+
+    def may_have_given(self, row: Row) -> bool:
+        """Only where the row's release read such a machine's file otherwise, and all that the row
+        records of its input agrees."""
+        machine = self.description
+        is_arm_guest = machine.core_pmu and machine.core_pmu.fewest
+        read_otherwise = {
+            "perfd 0.1.0": True,
+            "perfd 0.2.0": is_arm_guest or (machine.kernel and machine.kernel.nohz_full),
+        }
+        if row.release == RELEASE or not (machine.cpus and read_otherwise.get(row.release)):
+            return False
+        try:
+            question = self._question()
+        except (BadInput, Refusal):
+            return False
+        asked = len(question.online), question.interval_ns, question.span_ns
+        return asked == (row.cpus, row.interval_ns, row.span_ns)
+
+    def _question(self) -> Question:
+        activity = assign_activity(self.description, self.busy, self.guest, self.idle)
+        return pose(self.agent, activity.description, Options(**self.options))
 
     def measure(self) -> Row:
-        activity = assign_activity(self.description, self.busy, self.guest, self.idle)
-        question = pose(self.agent, activity.description, Options(**self.options))
+        question = self._question()
         setting = {
             "cpus": len(question.online),
             "interval_ns": question.interval_ns,

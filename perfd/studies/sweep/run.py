@@ -11,6 +11,7 @@ from perfd.studies.sweep.row import Row
 from perfd.studies.sweep.store import Store
 
 Runner = Callable[[Sequence[Point]], Generator[Row, None, None]]
+_LABELS = ("kind", "machine", "agent", "interval", "policy")
 
 
 class Sweep:
@@ -20,14 +21,7 @@ class Sweep:
         self._store = store
         self._points = {point.key: point for point in points}
         stored = {row.key: row for row in store.read()}
-        outdated = set()
-        if strangers := stored.keys() - self._points.keys():
-            for key, point in self._points.items():
-                for old, is_same in point.stored_keys().items():
-                    if old in strangers and key not in stored:
-                        stored[key] = stored.pop(old)
-                        if not is_same:
-                            outdated.add(key)
+        changed = self._rekey(stored)
         self.pruned = len(stored.keys() - self._points.keys())
         if self.pruned and not prune:
             raise BadInput(
@@ -43,7 +37,32 @@ class Sweep:
         }
         self.reused = self.rows
         #: Rows that were kept, though their shipped agent has changed since.
-        self.outdated = [row for key, row in self._done.items() if key in outdated]
+        self.outdated = [row for key, row in self._done.items() if "agent" in changed.get(key, ())]
+        #: Rows that were kept, though their machine's file is read otherwise now.
+        self.reread = [
+            row for key, row in self._done.items() if "description" in changed.get(key, ())
+        ]
+
+    def _rekey(self, stored: dict[str, Row]) -> dict[str, set[str]]:
+        """File older releases' rows under today's keys, and say what has changed for each."""
+        changed: dict[str, set[str]] = {}
+        if not (strangers := stored.keys() - self._points.keys()):
+            return changed
+        for key, point in self._points.items():
+            for old, version in point.stored_keys().items():
+                if old in strangers and old in stored and key not in stored:
+                    stored[key] = stored.pop(old)
+                    changed[key] = point.changed_since(version)
+        labelled = {
+            tuple(getattr(stored[old], name) for name in _LABELS): old
+            for old in sorted(strangers & stored.keys())
+        }
+        for key, point in self._points.items():
+            old = labelled.get(tuple(map(point.labels.get, _LABELS)), "")
+            if old in stored and key not in stored and point.may_have_given(stored[old]):
+                stored[key] = stored.pop(old)
+                changed[key] = {"description"}
+        return changed
 
     @property
     def rows(self) -> list[Row]:

@@ -54,3 +54,22 @@ def test_perf_stats_agent_counts_stalled_cycles_where_there_are_any():
     sweep("out.csv", "--machine=zen.yaml", "--agent=perf-stat", "--policy=remote")
 
     assert [row.counters for row in Store("out.csv").read()] == [10]
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_rows_outlive_a_new_reading_of_their_machines_file(release, monkeypatch):
+    monkeypatch.setattr("perfd.studies.sweep.points.RELEASE", "perfd 9.0.0")
+    shutil.copytree(ROOT / "tests/stored/sweeps", ".", dirs_exist_ok=True)
+    out = f"{release}-lscpu.csv"
+    before = Store(out).read()
+    grid = ["--machine=guest.txt", "--machine=arm.txt", "--agent=own.yaml", "--policy=remote"]
+
+    result = sweep(out, *grid)
+
+    assert result.exit_code == 0, result.stderr
+    assert Store(out).read() == before
+    assert re.findall(r"release read (\S+)", result.stderr) == ["guest.txt", "arm.txt"]
+    assert "shipped agent" not in result.stdout
+    assert sweep(out, *grid, "--span=99s").exit_code == 2
+    if release == "0.2.0":
+        assert sweep(out, *grid, "--busy=1").exit_code == 2

@@ -1,0 +1,4 @@
+name: mine
+description: Mine.
+interval: 1s
+events: [cycles, instructions]
