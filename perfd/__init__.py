@@ -3,4 +3,4 @@
 The supported Python surface is `perfd.testing` and the `perfd_client` package.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

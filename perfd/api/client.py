@@ -17,6 +17,7 @@ from perfd.api.table import Done, Method, NoArguments
 from perfd.errors import BadInput, Refusal
 from perfd.model.core.catch_up import move_clock, moves_only_the_clock
 from perfd.model.core.timeline import Timeline
+from perfd.model.hardware.ledger import Disturbance
 from perfd.model.machine.checking import check
 from perfd.model.machine.description import Description
 from perfd.model.machine.machine import Machine
@@ -109,6 +110,12 @@ class LocalClient(Methods):
         """Each (topic, notice) since the last time, after `machine_subscribe`."""
         taken, self._notifications = self._notifications, []
         return taken
+
+    def overhear(self, listener: Callable[[Disturbance], None]) -> None:
+        """Tell it of each disturbance. Those that come with time are told late, and in batches."""
+        ledger = self._machine.system.ledger
+        ledger.listeners.append(listener)
+        ledger.patient_listeners += 1
 
     def close(self) -> None:
         """End its events and tasks, as hanging up on a daemon does."""

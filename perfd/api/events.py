@@ -18,6 +18,7 @@ from perfd.model.core.catch_up import look_at
 from perfd.model.core.context import CpuContext
 from perfd.model.core.event import Attr, Event
 from perfd.model.core.operation import CrossCall, Steps
+from perfd.model.core.scheduler import peek_times
 from perfd.model.machine.description import INT64_MAX, Name, Natural, Strict, doc
 from perfd.model.pmus.resolve import Resolved, resolve_numbers
 
@@ -96,6 +97,7 @@ class InfoArguments(EventArguments):
     count: Annotated[
         bool, doc("Also give its own count as of its last read or stop, even if it is in error.")
     ] = False
+    times: Annotated[bool, doc("Also give its own enabled and running time, as of now.")] = False
 
 
 class PauseArguments(EventArguments):
@@ -149,6 +151,8 @@ class EventInfo(Struct, omit_defaults=True):
     oncpu: Annotated[int | None, doc("The CPU that it is counting on.")]
     xcalls: XCalls
     count: Annotated[int | None, doc("If it was asked for.")] = None
+    enabled: Annotated[int | None, doc("If `times` was asked for.")] = None
+    running: Annotated[int | None, doc("Likewise.")] = None
     explanation: Explained = None
 
 
@@ -415,4 +419,5 @@ def info(request: Request, args: InfoArguments) -> EventInfo:
     look_at(event.ctx)
     oncpu = None if event.oncpu is None else event.oncpu.number
     count = event.count & COUNTER_MASK if args.count else None
-    return EventInfo(event.state.name.lower(), oncpu, [], count)  # type: ignore[arg-type]
+    times = peek_times(event, request.machine.system.clock.now) if args.times else ()
+    return EventInfo(event.state.name.lower(), oncpu, [], count, *times)  # type: ignore[arg-type]

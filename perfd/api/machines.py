@@ -117,6 +117,7 @@ class MachineInfo(Struct):
     max_sample_rate: Annotated[int, doc("The highest `freq` that an event may have.")]
     changes: Annotated[dict[str, str], doc("Each kernel change → its form here.")]
     virtualization: Annotated[bool, doc("Whether it can run guests.")]
+    core_only: Annotated[bool, doc("Whether it lacks a kernel around its perf core.")]
 
 
 connection_method(
@@ -236,4 +237,5 @@ def info(request: Request, args: NoArguments) -> MachineInfo:
         system.kernel.max_sample_rate,
         dict(machine.changes),
         machine.description.virtualization is not False,
+        machine.description.kernel is None,
     )

@@ -116,6 +116,12 @@ _KERNEL_OPTIONS = {
         metavar="N",
         help="The most samples a second for each event.",
     ),
+    "counters": click.option(
+        "--counters",
+        type=click.IntRange(1, 16),
+        metavar="N",
+        help="Each CPU's general counters, of which a guest may have few.",
+    ),
     "changes": change_option,
 }
 
@@ -153,7 +159,7 @@ trace_option = click.option("--trace", type=OutputPath(), help="Write a Perfetto
 
 
 def activity_options(command: F) -> F:
-    """What the CPUs are doing: the arguments of `perfd.studies.activity.assign_activity`."""
+    """What the CPUs are doing: the arguments of `perfd.cost.activity.assign_activity`."""
     for state, doing in (("idle", "are idle"), ("guest", "run a guest"), ("busy", "run a task")):
         command = click.option(f"--{state}", metavar="CPUS", help=f"CPUs that {doing}.")(command)
     return command

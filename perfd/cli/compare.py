@@ -4,21 +4,9 @@ from typing import Any
 import click
 
 from perfd.cli.agent_options import agent_options
+from perfd.cli.answer import answer_options, budget_for, give, setting_for
 from perfd.cli.collector import collecting_seldom
-from perfd.cli.common import (
-    CHECK_FAILED,
-    OutputPath,
-    activity_options,
-    already_option,
-    costs_option,
-    isolated_option,
-    json_option,
-    kernel_options,
-    machine_option,
-    print_json,
-    report_option,
-    trace_option,
-)
+from perfd.cli.common import CHECK_FAILED, OutputPath, json_option, machine_option
 from perfd.cli.help import Command
 
 DEFAULT_MACHINE = "skylake-x"
@@ -54,9 +42,7 @@ policy_option = click.option(
     help="The time that counts are given for. By default, 1s or 4 intervals.",
 )
 @machine_option(default=DEFAULT_MACHINE, show_default=True)
-@kernel_options
-@costs_option
-@activity_options
+@answer_options
 @click.option(
     "--containers", type=click.IntRange(1, 10_000), help="Spread N containers over the busy CPUs."
 )
@@ -66,20 +52,12 @@ policy_option = click.option(
     multiple=True,
     help="A container, and the CPUs that it runs on.",
 )
-@already_option
 @click.option(
     "--guest-events",
     metavar="EVENTS",
     multiple=True,
     help="Events that each guest counts for itself.",
 )
-@click.option(
-    "--caller",
-    type=click.IntRange(0),
-    metavar="CPU",
-    help="The CPU that the agent runs on. By default, the first that is not isolated.",
-)
-@isolated_option
 @click.option(
     "--mask",
     metavar="CPUS",
@@ -94,13 +72,6 @@ policy_option = click.option(
     help="The verdict's aim: disturbances, time taken from CPUs, or the length of a sweep.",
 )
 @click.option(
-    "--budget",
-    type=click.FloatRange(0),
-    metavar="N",
-    help="Exit 1 if the agent's own policy, or any --policy, disturbs an isolated CPU more than N "
-    "times a second.",
-)
-@click.option(
     "--full", is_flag=True, help="Run every round of reads, rather than scale up from a few."
 )
 @click.option(
@@ -108,63 +79,52 @@ policy_option = click.option(
     type=OutputPath(),
     help="Write each policy as a scenario for `perfd run`. Implies --full.",
 )
-@report_option
-@trace_option
 @json_option
 def compare(agent: str | None, machine: str, **given: Any) -> None:
     """Run an agent under several read policies, and say which costs least.
 
-    AGENT is a file, or one of those that `perfd list agents` names. -e alone will do too.
+    AGENT is a file, or one of those that `perfd list agents` names. -e alone will do too. A budget
+    is held against the agent's own policy, or each --policy.
     """
+    from perfd.cost.setting import options_in
     from perfd.formats.agent import choose_agent
     from perfd.formats.documents import write_documents
-    from perfd.formats.machine import load_machine
-    from perfd.report import compare as report
+    from perfd.report.compare import as_document, as_json
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
-    from perfd.studies.activity import assign_activity
-    from perfd.studies.compare import comparison
-    from perfd.studies.compare.question import Options, pose
+    from perfd.studies import compare as study
+    from perfd.workloads.agent.policies import POLICIES
+    from perfd.workloads.agent.question import AgentOptions, pose
 
     click.get_current_context().with_resource(collecting_seldom())
-    loaded = load_machine(machine, given["costs"], given["kernel"])
-    activity = assign_activity(loaded.description, given["busy"], given["guest"], given["idle"])
-    options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
-    question = pose(
-        choose_agent(agent, given["events"], given["interval"], given),
-        activity.description,
-        options,
-    )
-    question.assumptions[:0] = [*loaded.assumptions, activity.statement]
+    setting = setting_for(machine, given)
+    budget, named = budget_for(setting, given), list(dict.fromkeys(given["policy"]))
+    chosen = choose_agent(agent, given["events"], given["interval"], given)
+    question = pose(chosen, setting, options_in(given, AgentOptions))
+    gated = named or [question.agent.policy]
 
     with trace_writer(given["trace"]) as writer, progress("Comparing", 1) as advance:
 
         def tracer(policy: str) -> Any:
             if writer is None:
                 return None
-            writer.begin(policy, len(question.cpus))
+            writer.begin(policy, len(setting.cpus))
             return writer.record
 
-        result = comparison.compare(
+        outcomes = study.run_policies(
             question,
-            given["policy"],
-            given["minimize"],
-            budget=given["budget"],
+            named or list(POLICIES),
+            gated if budget.is_set else (),
             in_full=given["full"],
             emit=given["emit_scenario"] is not None,
             tracer=tracer,
             on_progress=lambda share: advance(float(share)),
-        ).with_caveats(machine, loaded)
-    if given["as_json"]:
-        print_json(report.as_json(result))
-    else:
-        report.show_comparison(result)
+        )
+    found = study.compare(
+        question, *outcomes, gated, given["minimize"], budget, in_full=given["full"]
+    )
     if given["emit_scenario"] is not None:
-        write_documents(given["emit_scenario"], [each.scenario for each in result.outcomes])
-    if given["report"] is not None:
-        from perfd.report.html import write_page
-
-        write_page(given["report"], report.as_page(result))
-    report.show_budget(result)
-    if result.breaches:
+        write_documents(given["emit_scenario"], [each.scenario for each in found.outcomes])
+    give(found.answer, lambda: as_document(found), lambda: as_json(found), given)
+    if not found.answer.passes:
         sys.exit(CHECK_FAILED)

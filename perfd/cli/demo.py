@@ -60,7 +60,7 @@ def _show_guests(client: Client, example: Example) -> bool:
     from perfd.report.demo import show_section
     from perfd.report.vpmu import show_failures
     from perfd.studies.demo import designs_of
-    from perfd.studies.vpmu.run import compare_policies
+    from perfd.workloads.guest.run import compare_policies
 
     comparisons = [compare_policies(client, each) for each in load_guests(str(example.path))]
     designs = [design for each in comparisons for design in designs_of(each)]

@@ -9,7 +9,7 @@ from perfd.cli.common import CHECK_FAILED, F, json_option, print_json
 from perfd.cli.help import Command
 
 if TYPE_CHECKING:
-    from perfd.studies.diff.difference import Difference
+    from perfd.cost.diff import Difference
 
 _PERCENT_MAX = 1_000_000
 
@@ -85,9 +85,9 @@ def diff(
 
     BEFORE and AFTER hold the --json of compare, replay or exec; - is standard input.
     """
+    from perfd.cost.diff import compare_results
     from perfd.errors import BadInput
     from perfd.formats.results import load_result
-    from perfd.studies.diff.difference import compare_results
 
     check_one_format(as_json, markdown)
     if before == after == "-":

@@ -1,17 +1,19 @@
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from perfd.cli.answer import (
+    answer_options,
+    budget_for,
+    give_programs,
+    setting_for,
+    target_option,
+    tracing,
+)
 from perfd.cli.collector import collecting_seldom
 from perfd.cli.common import CHECK_FAILED, OutputPath, connect_option, machine_option
 from perfd.cli.help import Command
-from perfd.cli.program import give, program_options, tracing
-
-if TYPE_CHECKING:
-    from perfd.studies.program.stage import Options
 
 _DAEMON_TIMEOUT_S = 30
 
@@ -61,10 +63,8 @@ def _own_failure(error: Exception) -> BaseException:
     metavar="SECONDS",
     help="Stop the program after this long, as Ctrl-C would. That is not a failure.",
 )
-@click.option(
-    "--target", metavar="CPUS", help="Where counted tasks run. By default, the other CPUs."
-)
-@program_options
+@target_option
+@answer_options
 @click.option("--json", "json_file", type=OutputPath(), help="Write the result here, as JSON.")
 def exec_(
     command: tuple[str, ...],
@@ -72,15 +72,13 @@ def exec_(
     connect: str | None,
     use: str | None,
     duration: float | None,
-    target: str | None,
-    options: Options,
-    json_file: str | None,
+    **given: Any,
 ) -> None:
     """Run an unchanged program on a modelled machine, and say what it cost.
 
     The machine is `host` unless you name another. The summary goes to standard error.
 
-    Exit status: the program's if that is not 0, or else 1 if it is over budget. 125 if perfd
+    Exit status: the program's if that is not 0, or else 1 unless it passes its budget. 125 if perfd
     itself fails, 126 if the program cannot be run, and 127 if it is not found.
     """
     from contextlib import ExitStack
@@ -91,28 +89,37 @@ def exec_(
 
     host_architecture()  # What follows cannot even be imported off Linux.
 
-    from perfd.studies.program.answer import conclude
-    from perfd.studies.program.live import run_program
-    from perfd.studies.program.stage import Stage
-    from perfd.studies.replay.run import choose_setting
+    from perfd.cost.setting import Options, daemons_setting, options_in
+    from perfd.studies.answer import programs_answer
+    from perfd.workloads.program.habits import habits_of
+    from perfd.workloads.program.live import run_program
+    from perfd.workloads.program.play import play
+    from perfd.workloads.program.shared import SharedRecorder
+    from perfd.workloads.program.tape import Recorder
+    from perfd_client import Client
 
     if duration is not None and isnan(duration):
         raise click.BadParameter("nan is not a time", param_hint="--duration")
+    name = Path(command[0]).name
     with collecting_seldom(), ExitStack() as stack:
+        on_span = stack.enter_context(tracing(given["trace"], name))
         if connect is None and use is None:
-            stage = Stage(machine or "host", options)
+            setting = setting_for(machine or "host", given)
+            recorder = Recorder(name, setting.build())
         elif machine is not None:
             raise click.UsageError("--machine builds a new machine; name a daemon's with --use")
         else:
-            from perfd_client import Client
-
             daemon = stack.enter_context(Client(connect, timeout=_DAEMON_TIMEOUT_S))
             daemon.machine_use(use or "default")
-            stage = Stage(use or "default", options, daemon)
-        targets = choose_setting(stage, target, {}).targets
-        name = Path(command[0]).name
-        with tracing(stage, name):
-            status, notes = run_program(command, stage, targets, duration)
-            answer = conclude(name, stage, notes)
-        passed = give(answer, stderr=True, json_file=json_file)
-    sys.exit(status or (0 if passed else CHECK_FAILED))
+            setting = daemons_setting(use or "default", daemon, options_in(given, Options))
+            recorder = SharedRecorder(name, daemon, setting, on_span)
+        budget = budget_for(setting, given)
+        run = run_program(command, recorder, setting, duration)
+        habits = habits_of(run, setting)
+        if isinstance(recorder, SharedRecorder):
+            result = recorder.result(habits)
+        else:
+            result = play(run, habits, setting, on_span)
+        answer = programs_answer(run, habits, result, setting, budget)
+    give_programs(answer, run, given, stderr=True)
+    sys.exit(run.status or (0 if answer.passes else CHECK_FAILED))

@@ -6,12 +6,12 @@ from perfd.cli.catalogue import COMMANDS
 
 _SHARED = {
     "The machine and its kernel": (
-        "--machine --hz --nmi-watchdog --nohz-full --max-sample-rate --change --costs"
+        "--machine --hz --nmi-watchdog --nohz-full --max-sample-rate --counters --change --costs"
     ),
     "What the machine is doing": (
         "--busy --guest --idle --containers --container --already --guest-events"
     ),
-    "Output": "--json --markdown --yaml --report --trace --emit-scenario --chart",
+    "Output": "--verbose --json --markdown --yaml --report --trace --emit-scenario --chart",
 }
 _HEADING_OF = {flag: heading for heading, flags in _SHARED.items() for flag in flags.split()}
 _FEW_OPTIONS = 10

@@ -33,6 +33,6 @@ def list_(topics: tuple[str, ...], machine: str | None, kernel: dict[str, Any]) 
     from perfd.report.listing import show_topics
     from perfd.report.machine import say_assumptions
 
-    description, assumptions = load_machine(machine, kernel=kernel)
-    say_assumptions(assumptions)
+    description, notes = load_machine(machine, kernel=kernel)
+    say_assumptions(note.text for note in notes)
     show_topics(topics or ("pmus", "events", "presets", "examples"), description)

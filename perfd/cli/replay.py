@@ -1,17 +1,19 @@
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
+from perfd.cli.answer import (
+    answer_options,
+    budget_for,
+    give_programs,
+    setting_for,
+    target_option,
+    tracing,
+)
 from perfd.cli.common import CHECK_FAILED, json_option, machine_option
 from perfd.cli.help import Command
-from perfd.cli.program import give, program_options, tracing
 from perfd.programs.strace import STRACE_COMMAND
-
-if TYPE_CHECKING:
-    from perfd.studies.program.stage import Options
 
 _RECORDING = STRACE_COMMAND.replace(" -o ", " \\\n  -o ")
 
@@ -29,11 +31,7 @@ def _pmu_types(_: click.Context, __: click.Parameter, given: tuple[str, ...]) ->
 @click.option(
     "--scale-to", metavar="SOURCE", help="Repeat the per-CPU pattern on this machine instead."
 )
-@click.option(
-    "--target",
-    metavar="CPUS",
-    help="Where counted tasks run if the log does not say. By default, the other CPUs.",
-)
+@target_option
 @click.option(
     "--pmu",
     "pmu_types",
@@ -42,16 +40,14 @@ def _pmu_types(_: click.Context, __: click.Parameter, given: tuple[str, ...]) ->
     callback=_pmu_types,
     help="The machine's PMU that a type number in the log means.",
 )
-@program_options
+@answer_options
 @json_option
 def replay(
     logs: tuple[str, ...],
     machine: str,
     scale_to: str | None,
-    target: str | None,
     pmu_types: dict[int, str],
-    options: Options,
-    as_json: bool,
+    **given: Any,
 ) -> None:
     """Predict a real program's cost from its strace log.
 
@@ -60,32 +56,31 @@ def replay(
     from pathlib import Path
 
     from perfd.errors import BadInput
-    from perfd.model.hardware.generic import FIRST_DYNAMIC_TYPE
+    from perfd.notes import Note
     from perfd.report.progress import progress
-    from perfd.studies.program.answer import conclude
-    from perfd.studies.program.stage import Stage
-    from perfd.studies.replay.run import choose_setting, replay_log
+    from perfd.studies.answer import programs_answer
+    from perfd.workloads.program.habits import habits_of
+    from perfd.workloads.program.log import follow_log
+    from perfd.workloads.program.play import play
 
     source = machine if scale_to is None else scale_to
     if source == "-" and "-" in logs:
         raise BadInput("the log and the machine cannot both come from standard input")
-    stage = Stage(source, options)
-    assumptions = stage.assumptions
-    if scale_to is None and stage.description and (captured := stage.description.captured):
-        numbered = {pmu.type: pmu.name for pmu in captured if pmu.type is not None}
-        pmu_types = {n: name for n, name in numbered.items() if n >= FIRST_DYNAMIC_TYPE} | pmu_types
-        assumptions.append("The log's PMU type numbers are taken to be this machine's (--pmu).")
-    setting = choose_setting(stage, target, pmu_types)
-    if scale_to is not None and machine != "host":
-        assumptions.append("--scale-to takes the pattern from the log, so --machine is not used.")
-
+    setting = setting_for(source, given)
+    budget = budget_for(setting, given)
     name = "standard input" if logs[0] == "-" else Path(logs[0]).name
     name += f" and {len(logs) - 1:,} more" if len(logs) > 1 else ""
     passes = 1 if scale_to is None else 2
     are_files = all(Path(log).is_file() for log in logs)
     total_bytes = passes * sum(Path(log).stat().st_size for log in logs) if are_files else None
-    with tracing(stage, name), progress(name, total_bytes) as advance:
-        notes = replay_log(logs, stage, setting, scale=passes == 2, advance=advance)
-        answer = conclude(name, stage, notes)
-    if not give(answer, as_json=as_json):
+    with progress(name, total_bytes) as advance:
+        run = follow_log(name, logs, setting, pmu_types, scale=passes == 2, advance=advance)
+    if scale_to is not None and machine != "host":
+        said = "--scale-to takes the pattern from the log, so --machine is not used."
+        run.notes.append(Note("statement", said))
+    with tracing(given["trace"], name) as on_span:
+        result = play(run, habits := habits_of(run, setting), setting, on_span)
+    answer = programs_answer(run, habits, result, setting, budget)
+    give_programs(answer, run, given, stderr=False)
+    if not answer.passes:
         sys.exit(CHECK_FAILED)

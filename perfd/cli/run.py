@@ -37,6 +37,7 @@ def run(
     Each FILE is YAML, JSON or JSON Lines, gzipped or not; - is standard input. It may also be an
     example's name, such as reads: see `perfd list examples`.
     """
+    from perfd.cost.caveats import about_scenarios, keys_in_words
     from perfd.formats.changes import with_changes
     from perfd.formats.scenario.load import load_scenarios
     from perfd.formats.scenario.model import count_steps
@@ -44,8 +45,7 @@ def run(
     from perfd.report.machine import say_assumptions
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
-    from perfd.studies.caveats import about_scenarios, keys_in_words
-    from perfd.studies.scenario import run_scenario
+    from perfd.workloads.scenario import run_scenario
 
     scenarios = [with_changes(each, changes) for file in files for each in load_scenarios(file)]
     caveats = about_scenarios(scenarios)

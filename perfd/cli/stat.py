@@ -56,13 +56,13 @@ def stat(
 
     from perfd.api.client import LocalClient
     from perfd.api.counters import assumptions_of
+    from perfd.cost.activity import assign_activity
+    from perfd.cost.caveats import about_machine, machine_in_words
     from perfd.errors import BadInput
     from perfd.formats.machine import load_machine
     from perfd.model.hardware.clock import MILLISECOND
     from perfd.report import stat as report
     from perfd.report.terminal import show_caveats
-    from perfd.studies.activity import assign_activity
-    from perfd.studies.caveats import caveats, machine_in_words, the_rest
     from perfd.studies.stat.counting import PerfStat
     from perfd.studies.stat.plan import plan_counters, plan_schedule
 
@@ -84,12 +84,14 @@ def stat(
 
     perf = PerfStat(client, plan)
     intervals = perf.run(schedule)
-    said = caveats(loaded, stand_ins=assumptions_of(plan.counters))
+    about = about_machine(loaded)
+    said = [*(note.text for note in about if note.is_caveat), *assumptions_of(plan.counters)]
     notes = [
         machine_in_words(machine, description),
         *plan.warnings,
         *perf.refused.values(),
-        *the_rest([*loaded.assumptions, statement], said),
+        *(note.text for note in about if not note.is_caveat),
+        statement,
     ]
     if layout.for_programs:
         # They find the cost table at the top of standard error.

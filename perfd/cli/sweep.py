@@ -138,16 +138,10 @@ def _compare_points(given: dict[str, Any], out: str) -> list[Point]:
     """Says first what was assumed about each machine."""
     from perfd.report.terminal import paragraph
     from perfd.studies.sweep import grid
-    from perfd.studies.sweep.caveats import about_grid
 
-    told: list[str] = []
     machines = given["machine"] or [_default_machine(out)]
-    points = grid.compare_points(
-        machines, given["agent"], given["interval"], given["policy"], given, told.append
-    )
-    for sentence in about_grid(points, told):
-        paragraph(sentence, stderr=True)
-    return points
+    axes = machines, given["agent"], given["interval"], given["policy"]
+    return grid.compare_points(*axes, given, lambda said: paragraph(said, stderr=True))
 
 
 def _points(given: dict[str, Any], out: str) -> list[Point]:

@@ -64,9 +64,9 @@ def versus(
     """
     from dataclasses import replace
 
+    from perfd.cost.diff import compare_results
+    from perfd.cost.transcript import STEPS_KEPT_MAX, listening
     from perfd.errors import BadInput
-    from perfd.studies.diff.difference import compare_results
-    from perfd.studies.transcript import STEPS_KEPT_MAX, listening
 
     changed, *forms = change
     inner = ctx.with_resource(_parsed(ctx, name, arguments, changed))

@@ -43,7 +43,7 @@ def vpmu(
     from perfd.report import vpmu as report
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
-    from perfd.studies.vpmu.run import POLICIES, compare_policies
+    from perfd.workloads.guest.run import POLICIES, compare_policies
     from perfd_client import Client
 
     changes = kernel.pop("changes", None)

@@ -60,11 +60,11 @@ def run_service(config: Config, kernel: Mapping[str, object] | None = None) -> N
 
 def _default_machine(config: Config, kernel: Mapping[str, object] | None) -> LoadedMachine:
     """Unless one is named, the declared PMUs, and the drivers that know the generic events."""
-    description, assumptions = load_machine(config.machine, kernel=kernel)
+    description, notes = load_machine(config.machine, kernel=kernel)
     if config.machine is None:
         description = replace(description, pmus=DEFAULT_PMUS, drivers=["cpu", "software"])
     clock = config.clock or description.clock
-    return LoadedMachine(replace(description, clock=clock), assumptions)
+    return LoadedMachine(replace(description, clock=clock), notes)
 
 
 def open_listeners(stack: ExitStack, config: Config, *, has_token: bool) -> Listeners:

@@ -1,25 +1,29 @@
 """From a survey of a real machine to its description, and a sentence for each guess."""
 
 from collections import Counter, defaultdict
-from typing import get_args
+from collections.abc import Mapping
+from typing import Any, get_args
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from perfd.formats.survey import Identity, Survey, numbered
 from perfd.model.hardware.cpu import UNKNOWN, Place
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.machine.captured import UNKNOWN_COUNTERS
-from perfd.model.machine.description import CorePmuDescription, CpuDescription, Description
+from perfd.model.machine.description import CorePmuDescription, CpuDescription, Description, Kernel
 from perfd.model.machine.overview import Overview, folded, overview_of
 from perfd.model.machine.presets import PRESETS
 from perfd.model.pmus import catalogue
 from perfd.model.pmus.catalogue import Module, Processor
 from perfd.model.pmus.identify import by_model, by_name
+from perfd.notes import Note
 
 _DO_BETTER = "A capture would settle it: see `perfd machine --how`."
 #: The general counters of a Graviton guest that has less than a whole socket.
 _ARM_GUESTS_FEWEST = 2
 _GRAVITON_SOCKET_CPUS = 64
+#: Those of a guest whose hypervisor offers only the oldest architectural PMU that it knows.
+_X86_GUESTS_FEWEST = 4
 _UNKNOWN_PMUS = {
     "none": f"to have {UNKNOWN_COUNTERS} counters, which only the CPU in its cpumask can read",
     "hardware": f"to have {UNKNOWN_COUNTERS} counters on each of its CPUs",
@@ -27,16 +31,16 @@ _UNKNOWN_PMUS = {
 }
 
 
-def describe(survey: Survey) -> tuple[Description, list[str]]:
+def describe(survey: Survey) -> tuple[Description, list[Note]]:
     assumptions = list(survey.assumptions)
     if _is_small_graviton(survey):
         survey = survey._replace(identity=survey.identity._replace(is_virtual=True))
-    identity, places = survey.identity, sorted(survey.places)
+    identity, places, is_known = survey.identity, sorted(survey.places), True
     if identity.is_power:
         description = Description(preset="powervm-lpar", running=[])
         choice = "PMUs and costs are taken from the powervm-lpar preset, as the processor is POWER"
     else:
-        processor, choice = _processor(survey)
+        processor, choice, is_known = _processor(survey)
         places = _with_kinds(places, survey, processor, assumptions)
         places = _with_clusters(places, survey, processor, assumptions)
         description = _with_processor(survey, processor, assumptions)
@@ -51,20 +55,24 @@ def describe(survey: Survey) -> tuple[Description, list[str]]:
     )
     overview = overview_of(description)
     counters = "; ".join(f"{name} has {text}" for name, text in overview.counters.items())
+    choice += f": {counters or 'there is no core PMU, so no hardware event opens'}."
+    notes = [Note("statement", choice)]
+    if not is_known:
+        notes = [Note("guessed_machine", choice, about=("hardware", "none"))]
+    # Which CPUs share what, and which shared PMUs there are, matters only to their events.
+    notes += [Note("guessed_machine", each, about=("none",)) for each in assumptions]
     if counters and description.core_pmu and (fewest := description.core_pmu.fewest):
-        assumptions.append(
-            f"The number of general counters is assumed: an Arm guest may have as few as {fewest}. "
-            "`dmesg | grep 'counters available'` gives it, plus one; describe it in `core_pmu`."
+        said = (
+            f"The number of general counters is assumed: a guest may have as few as {fewest}. "
+            "Its dmesg has the number; give that with --counters, or describe it in `core_pmu`."
         )
-    elif counters and identity.is_virtual:
-        assumptions.append("A hypervisor may give fewer counters; if so, describe `core_pmu`.")
+        notes.append(Note("caution", said, about=("counters",)))
     waking = "to poll, and wake without an IPI" if polls else "to halt, and need an IPI to wake"
     return description, [
-        f"{choice}: {counters or 'there is no core PMU, so no hardware event opens'}.",
-        *assumptions,
+        *notes,
         *about_unknown_pmus(overview),
-        *_about_kernel(survey, overview),
-        f"Idle CPUs are taken {waking}, because {why_idle}.",
+        *about_kernel(survey.kernel, overview.kernel),
+        Note("statement", f"Idle CPUs are taken {waking}, because {why_idle}."),
     ]
 
 
@@ -79,14 +87,18 @@ def _core_pmu(survey: Survey, processor: Processor) -> CorePmuDescription | None
     if "arm" in drivers and is_virtual is not False:
         general = _ARM_GUESTS_FEWEST if _is_small_graviton(survey) else None
         return CorePmuDescription(general=general, fewest=_ARM_GUESTS_FEWEST)
-    return CorePmuDescription(extra_registers=False) if is_virtual and "intel" in drivers else None
+    if not is_virtual:
+        return None
+    extra_registers = False if "intel" in drivers else None
+    return CorePmuDescription(fewest=_X86_GUESTS_FEWEST, extra_registers=extra_registers)
 
 
 def _threads_by_core(places: list[Place]) -> Counter[object]:
     return Counter(place.domain("core") for place in places if place.package != UNKNOWN)
 
 
-def _processor(survey: Survey) -> tuple[Processor, str]:
+def _processor(survey: Survey) -> tuple[Processor, str, bool]:
+    """Also why it was chosen, and whether that was more than a guess."""
     identity, places = survey.identity, survey.places
     packages = {place.package for place in places if place.online}
     looks_hybrid = bool(survey.efficient) or (
@@ -102,12 +114,13 @@ def _processor(survey: Survey) -> tuple[Processor, str]:
         what = f"{vendor} family {family} model {model}"
         what = f"Arm implementer {vendor} part {model:#x}" if identity.is_arm else what
         if found is not None and found.by == "model":
-            return found.processor, f"The processor is {found.processor.name} ({what})"
+            return found.processor, f"The processor is {found.processor.name} ({what})", True
         if found is not None:
-            name = found.processor.name
-            return found.processor, f"{what} is not known, so the nearest is taken, {name}"
+            said = f"{what} is not known, so the nearest is taken, {found.processor.name}"
+            return found.processor, said, False
     if found := by_name(identity.names):
-        return found.processor, f"The processor is taken by its name to be {found.processor.name}"
+        said = f"The processor is taken by its name to be {found.processor.name}"
+        return found.processor, said, True
     if identity.is_arm:
         name, why = "neoverse-v1", "This Arm processor is not known"
     elif identity.is_amd:
@@ -117,7 +130,7 @@ def _processor(survey: Survey) -> tuple[Processor, str]:
     else:
         name = "kvm-guest" if identity.is_virtual else "alder-lake" if looks_hybrid else "skylake-x"
         why = "The source does not name a known processor (plain lscpu or a capture would)"
-    return catalogue.processor(name), f"{why}, so the nearest is taken, {name}"
+    return catalogue.processor(name), f"{why}, so the nearest is taken, {name}", False
 
 
 def _with_processor(survey: Survey, processor: Processor, assumptions: list[str]) -> Description:
@@ -218,26 +231,28 @@ def _watchdog(survey: Survey) -> bool | None:
     return False if given is None and survey.identity.is_virtual else given
 
 
-def _about_kernel(survey: Survey, overview: Overview) -> list[str]:
-    taken = overview.kernel
+def about_kernel(given: Kernel, taken: Mapping[str, Any]) -> list[Note]:
+    """The settings that are not `given`, and what was `taken` for them."""
     words = {
         "hz": f"HZ {taken['hz']} (--hz)",
         "nmi_watchdog": "the NMI watchdog on (--no-nmi-watchdog)"
         if taken["nmi_watchdog"]
         else "no NMI watchdog (--nmi-watchdog)",
         "nohz_full": "no nohz_full CPUs (--nohz-full)",
-        "max_sample_rate": f"at most {taken['max_sample_rate']:,} samples a second "
-        "(--max-sample-rate)",
     }
-    given = asdict(survey.kernel)
-    guessed = [text for key, text in words.items() if given[key] is None]
-    return [f"The kernel is assumed to have {', '.join(guessed)}."] if guessed else []
+    guessed = {key: text for key, text in words.items() if getattr(given, key) is None}
+    said = f"The kernel is assumed to have {', '.join(guessed.values())}."
+    return [Note("kernel", said, about=tuple(guessed))] if guessed else []
 
 
-def about_unknown_pmus(overview: Overview) -> list[str]:
+def about_unknown_pmus(overview: Overview) -> list[Note]:
     return [
-        f"perfd has no model of {', '.join(folded(names))}. Each is taken {_UNKNOWN_PMUS[context]},"
-        " and its events count at a made-up rate."
+        Note(
+            "guessed_machine",
+            f"perfd has no model of {', '.join(folded(names))}. Each is taken"
+            f" {_UNKNOWN_PMUS[context]}, and its events count at a made-up rate.",
+            about=tuple(names),
+        )
         for context, names in overview.unknown.items()
     ]
 

@@ -17,10 +17,11 @@ from perfd.formats.lscpu import survey_lscpu
 from perfd.formats.text import read_text
 from perfd.model.machine.checking import check
 from perfd.model.machine.costs import complete_profile, profiles
-from perfd.model.machine.description import Description, Kernel, Profile
+from perfd.model.machine.description import CorePmuDescription, Description, Kernel, Profile
 from perfd.model.machine.machine import Machine
-from perfd.model.machine.overview import kernel_of, overview_of
+from perfd.model.machine.overview import overview_of
 from perfd.model.machine.presets import PRESETS, with_preset
+from perfd.notes import Note, texts
 
 HOST = "host"
 STDIN = "-"
@@ -29,32 +30,43 @@ _DESCRIPTION_KEY = re.compile(rf"^({'|'.join(Description.__struct_fields__)}):\s
 
 class LoadedMachine(NamedTuple):
     description: Description
-    #: Sentences that say what the source left open, and what was taken for it.
-    assumptions: list[str]
+    #: What the source left open, and what was taken for it.
+    notes: list[Note]
+
+    @property
+    def assumptions(self) -> list[str]:
+        return texts(self.notes)
 
 
 def load_machine(
     source: str | None, costs: str | None = None, kernel: Mapping[str, Any] | None = None
 ) -> LoadedMachine:
-    """`costs` is a built-in profile's name or a file, and replaces the machine's own. So does each
-    key of `kernel`, of which `changes` alone leaves a plain machine plain."""
+    """`costs` is a built-in profile's name or a file, and replaces the machine's own.
+
+    So does each key of `kernel`, which may have `changes` and `counters` too.
+    """
     kernel = dict(kernel or {})
-    changes = kernel.pop("changes", None)
-    description, assumptions = _load(source, check(kernel, Kernel))
+    changes, counters = kernel.pop("changes", None), kernel.pop("counters", None)
+    description, notes = _load(source, check(kernel, Kernel))
     if changes:
         description = replace(description, changes={**(description.changes or {}), **changes})
     if kernel:
-        was_plain = with_preset(description).kernel is None
-        description = replace(description, kernel=replace(description.kernel or Kernel(), **kernel))
-        watchdog = kernel_of(description)["nmi_watchdog"]
-        if was_plain and watchdog and "nmi_watchdog" not in kernel:
-            assumptions.append(
-                "A kernel option makes this plain machine real, so the NMI watchdog is taken to "
-                "be on (--no-nmi-watchdog)."
-            )
+        description = with_kernel(description, **kernel)
+    if counters:
+        description = with_counters(description, counters)
+        notes = [note for note in notes if note.about != ("counters",)]
     if costs is not None:
         description = replace(description, costs=load_profile(costs))
-    return LoadedMachine(description, assumptions)
+    return LoadedMachine(description, notes)
+
+
+def with_kernel(description: Description, **settings: Any) -> Description:
+    return replace(description, kernel=replace(description.kernel or Kernel(), **settings))
+
+
+def with_counters(description: Description, general: int) -> Description:
+    core_pmu = with_preset(description).core_pmu or CorePmuDescription()
+    return replace(description, core_pmu=replace(core_pmu, general=general, fewest=None))
 
 
 def load_profile(source: str) -> Profile:
@@ -83,7 +95,7 @@ def relative_to(directory: Path, source: str) -> str:
     return str(directory / source)
 
 
-def _load(source: str | None, kernel: Kernel) -> tuple[Description, list[str]]:
+def _load(source: str | None, kernel: Kernel) -> tuple[Description, list[Note]]:
     if source is None:
         return Description(), []
     if source in PRESETS:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from perfd.model.hardware.clock import MILLISECOND
@@ -16,6 +17,8 @@ from perfd_client.wire import PerfdError
 ENDLESS_PERIOD = 2**62
 #: How the names of a running program begin on a shared machine. Its threads are no residents.
 PROGRAMS_PREFIX = "exec "
+#: How the names of other programs' threads begin. Where they run is an open assumption.
+TARGETS_PREFIX = "target "
 #: A thread that is silent for longer was asleep. Calls in a row are closer, even under strace.
 PAUSE_NS = 5 * MILLISECOND
 _SWITCHES = ("disabled", "inherit", "pinned", "exclusive", "enable_on_exec", "context_switch")
@@ -25,15 +28,14 @@ EXCLUSIONS = ("exclude_user", "exclude_kernel", "exclude_host", "exclude_guest")
 class Link:
     """`prefix` keeps a program's names apart from others'. Refusals are `PerfdError`s.
 
-    The front end sets `time_ns`. The machine's clock follows it, unless `moves_clock` is off.
+    The front end sets `time_ns`. The machine's clock follows it.
     """
 
-    def __init__(self, client: Blocking, prefix: str = "", *, moves_clock: bool = True) -> None:
+    def __init__(self, client: Blocking, prefix: str = "") -> None:
         self._client = client
         self.prefix = prefix
         #: Others use the machine too, and may take a CPU from our threads without our knowing.
         self.is_shared = bool(prefix)
-        self._moves_clock = moves_clock
         #: Since the program started. The machine's time follows only when something happens.
         self.time_ns = self._machine_ns = 0
         info = client.call("machine.info")
@@ -57,6 +59,7 @@ class Link:
         self.tasks: dict[Thread, str] = {}
         #: The machine keeps an exited task until its name is used again, so names are recycled.
         self._spare_names: list[str] = []
+        self._numbers = count()
         self._cpu_of: dict[str, int] = {}
         #: Who would run on each CPU, and whether in a guest. The last one does.
         self._queues: defaultdict[int, dict[str, bool]] = defaultdict(dict)
@@ -85,8 +88,7 @@ class Link:
                 self.call("task.sleep", name=self.tasks[thread])
                 self._leave(self.tasks[thread])
                 self._asleep.add(thread)
-        if self._moves_clock:
-            self._client.call("clock.advance", ns=self.time_ns - self._machine_ns)
+        self._client.call("clock.advance", ns=self.time_ns - self._machine_ns)
         self._machine_ns = self.time_ns
 
     def held_up(self, span_ns: int) -> None:
@@ -171,7 +173,7 @@ class Link:
     def exit(self, thread: Thread) -> None:
         if (name := self.tasks.pop(thread, None)) is not None:
             self.call("task.exit", name=name)
-            self._spare_names.append(name)
+            self._spare_names += [] if thread.is_foreign else [name]
             self._leave(name)
             self._awake.pop(thread, None)
             self._asleep.discard(thread)
@@ -231,11 +233,12 @@ class Link:
         return name
 
     def _create(self, thread: Thread, parent: str | None = None) -> str:
-        name = (
-            self._spare_names.pop()
-            if self._spare_names
-            else f"{self.prefix}thread {len(self.tasks)}"
-        )
+        if thread.is_foreign:
+            name = f"{self.prefix}{TARGETS_PREFIX}{thread.pid}"
+        elif self._spare_names:
+            name = self._spare_names.pop()
+        else:
+            name = f"{self.prefix}thread {next(self._numbers)}"
         self.call("task.create", name=name, parent=parent)
         self.tasks[thread] = name
         return name

@@ -61,6 +61,8 @@ class Thread(Struct, eq=False):
     bequeaths: bool = False
     bequeaths_to_processes: bool = False
     exited: bool = False
+    #: It is another program's, which this one only counts.
+    is_foreign: bool = False
     #: The open events that it made, and how many others count it.
     opened: dict[OpenEvent, None] = {}
     counted_by: int = 0

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from perfd.cost.causes import cause_name
+from perfd.cost.diff import Difference
+from perfd.cost.pair import Pair, Row, Shift
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.report import markdown
 from perfd.report.ledger import figure_name
 from perfd.report.terminal import cell_text, paragraph, say, show_caveats, show_fitted
-from perfd.studies.causes import cause_name
-from perfd.studies.diff.difference import Difference
-from perfd.studies.diff.pair import Pair, Row, Shift
 
 ROWS_MAX = 30
 _PAIRS_IN_FULL_MAX = 4

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
 
+from perfd.cost.causes import cause_name
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.ledger import OWN_WORK
 from perfd.report.terminal import paragraph, say, show_fitted
-from perfd.studies.causes import cause_name
 from perfd_client.shapes import Figures, LedgerView
 
 ALWAYS_SHOWN = ("xcalls", "ipis", "wakeups", "avoided", "locks")

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from perfd.cost.causes import cause_name
+from perfd.report.document import Document, Panel, paragraphs
 from perfd.report.ledger import show_per_cpu
-from perfd.report.page import Page, Panel
 from perfd.report.terminal import paragraph, say
-from perfd.studies.causes import cause_name
-from perfd.studies.scenario import Result
+from perfd.workloads.scenario import Result
 
 _FAILURES_ON_PAGE_MAX = 3
 _NAMES_IN_VERDICT_MAX = 3
@@ -63,7 +63,7 @@ def _with_stand_ins(caveats: Sequence[str], results: Sequence[Result]) -> list[s
 
 def as_page(
     results: Sequence[Result], caveats: Sequence[str] = (), machines: Iterable[str] = ()
-) -> Page:
+) -> Document:
     """`machines` has each scenario's, in words."""
     named = list(dict.fromkeys(machines))
     panels = [
@@ -77,14 +77,14 @@ def as_page(
     if ended := [each.name for each in results if each.cpus is None]:
         verdict.append(f"Not shown, since the machine was destroyed: {_some(ended)}.")
     files = list(dict.fromkeys(each.file for each in results))
-    return Page(
+    verdict.append(
+        " ".join(named[:_MACHINES_NAMED_MAX]) + " And more." * bool(named[_MACHINES_NAMED_MAX:])
+    )
+    return Document(
         f"perfd run {_some(files)}",
-        verdict,
+        [*paragraphs(verdict), *paragraphs(_with_stand_ins(caveats, results), "caveat")],
+        paragraphs(["Figures start at a scenario's last stats.reset, if it has one."]),
         panels,
-        assumptions=["Figures start at a scenario's last stats.reset, if it has one."],
-        caveats=_with_stand_ins(caveats, results),
-        machine=" ".join(named[:_MACHINES_NAMED_MAX])
-        + " And more." * bool(named[_MACHINES_NAMED_MAX:]),
     )
 
 

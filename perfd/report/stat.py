@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from perfd.cost.causes import cause_name
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND
 from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name
 from perfd.report.terminal import console, paragraph, printable, say, show_fitted
-from perfd.studies.causes import cause_name
 from perfd.studies.stat.counting import Interval
 from perfd.studies.stat.plan import is_supported
 from perfd.studies.stat.rows import Metric, Row, rows_of

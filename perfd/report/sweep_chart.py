@@ -14,8 +14,8 @@ from matplotlib.lines import Line2D
 
 from perfd.formats.outputs import write_whole
 from perfd.report.terminal import printable
-from perfd.studies.compare.policies import POLICIES
 from perfd.studies.sweep.curves import COST_NAMES, Cost, Crossover, Curves
+from perfd.workloads.agent.policies import POLICIES
 
 PANELS_MAX = 24
 _SETTINGS: Any = {

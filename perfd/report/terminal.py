@@ -52,11 +52,15 @@ def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
     )
 
 
-def paragraph(text: str, style: str = "", *, stderr: bool = False, mark: str = "") -> None:
+def lines_of(text: str, *, stderr: bool = False, mark: str = "") -> list[str]:
     """Wrapped between words. The lines hang from `mark`, as in a list."""
     room = _room(stderr=stderr)
     width = room if stderr else min(room, _PROSE_WIDTH)
-    for line in _wrapped(mark + printable(" ".join(text.split())), width, " " * len(mark)):
+    return _wrapped(mark + printable(" ".join(text.split())), width, " " * len(mark))
+
+
+def paragraph(text: str, style: str = "", *, stderr: bool = False, mark: str = "") -> None:
+    for line in lines_of(text, stderr=stderr, mark=mark):
         say(line, style, stderr=stderr)
 
 

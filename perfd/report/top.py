@@ -10,10 +10,10 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from perfd.cost.causes import cause_name
 from perfd.model.hardware.ledger import FIGURES
 from perfd.report.ledger import as_counts
 from perfd.report.terminal import cell_text, console, printable, table
-from perfd.studies.causes import cause_name
 from perfd_client import Client, PerfdError
 from perfd_client.shapes import CpuInfo, LedgerView, MachineInfo
 

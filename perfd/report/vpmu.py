@@ -6,7 +6,7 @@ from typing import Any
 
 from perfd.model.hardware.duration import format_duration
 from perfd.report.terminal import paragraph, say, show_caveats, show_fitted, show_table
-from perfd.studies.vpmu.outcome import Comparison, Failure, HostCount, Outcome
+from perfd.workloads.guest.outcome import Comparison, Failure, HostCount, Outcome
 
 _ROWS = {
     "creations": "host events created",

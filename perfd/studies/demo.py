@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from perfd.formats.scenario.model import Scenario
-from perfd.studies.scenario import Result, run_scenario
-from perfd.studies.vpmu.outcome import Comparison
+from perfd.workloads.guest.outcome import Comparison
+from perfd.workloads.scenario import Result, run_scenario
 from perfd_client import Client, PerfdError
 from perfd_client.wire import Reply
 

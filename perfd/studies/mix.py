@@ -40,8 +40,9 @@ def load_own(machine: str | None, scenario: str | None, kernel: Mapping[str, Any
         keys = {key: value for key, value in first.machine.items() if key != "name"}
         own = Own(keys, _steps(first), tuple(said))
     if machine is not None:
-        description, assumptions = load_machine(machine, kernel=kernel)
-        own = Own(msgspec.to_builtins(description), own.steps, (*own.assumptions, *assumptions))
+        loaded = load_machine(machine, kernel=kernel)
+        assumptions = (*own.assumptions, *loaded.assumptions)
+        own = Own(msgspec.to_builtins(loaded.description), own.steps, assumptions)
     return own
 
 

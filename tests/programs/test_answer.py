@@ -4,10 +4,10 @@ import json
 from collections import Counter
 
 import pytest
-
 from perfd.studies.program import phases
 from perfd.studies.program.answer import Notes, conclude
 from perfd.studies.program.stage import Options, Stage
+
 from tests.programs.logs import CLOCK, by, close, ioctl, opened, pin, read
 from tests.support import perfd
 

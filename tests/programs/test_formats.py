@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from perfd.programs.strace import STRACE_COMMAND
-from perfd.studies.replay.logfile import LINE_LENGTH_MAX
+from perfd.workloads.program.logfile import LINE_LENGTH_MAX
 from tests.programs.logs import by, caused, close, ioctl, noted, opened, pin, read, replay
 from tests.support import MS, perfd
 

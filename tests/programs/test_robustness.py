@@ -14,7 +14,7 @@ from perfd.errors import BadInput
 from perfd.programs.strace import threads
 from perfd.programs.strace.calls import LoggedProgram
 from perfd.programs.strace.lenient import LenientLink, Setting
-from perfd.studies.replay.logfile import read_lines
+from perfd.workloads.program.logfile import read_lines
 from tests.programs import logs
 from tests.programs.logs import EXEC, EXIT, FORK, THREAD, by, close, opened, pin, read
 

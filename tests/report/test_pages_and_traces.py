@@ -5,12 +5,12 @@ import threading
 from html.parser import HTMLParser
 
 import pytest
+from perfd.report.page import Page, Panel
 from rich.console import Console
 
 from perfd.report import progress, top
 from perfd.report.html import view, write_page
 from perfd.report.html.heat import SHADES, Scale
-from perfd.report.page import Page, Panel
 from perfd.report.perfetto import trace_writer
 from perfd.testing import embedded_daemon
 from perfd_client import wire

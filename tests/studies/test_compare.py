@@ -8,7 +8,7 @@ import pytest
 
 from perfd.cli.compare import POLICY_NAMES
 from perfd.formats.agent import shipped_agents
-from perfd.studies.compare.policies import POLICIES
+from perfd.workloads.agent.policies import POLICIES
 from tests.support import ROOT, perfd, perfd_json
 
 QUESTIONS = [

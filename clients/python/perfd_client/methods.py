@@ -158,10 +158,11 @@ class Methods:
         *,
         explain: bool | None = None,
         count: bool | None = None,
+        times: bool | None = None,
         caller: int | None = None,
     ) -> Arguments:
         """Look at an event's state, without disturbing anything."""
-        return {"name": name, "explain": explain, "count": count, "caller": caller}
+        return {"name": name, "explain": explain, "count": count, "times": times, "caller": caller}
 
     @remote("event.list", EventList)
     def event_list(self, *, start: int | None = None, limit: int | None = None) -> Arguments:

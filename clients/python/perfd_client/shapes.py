@@ -132,6 +132,8 @@ class EventInfo(TypedDict):
     oncpu: int | None
     xcalls: list[int]
     count: NotRequired[int | None]
+    enabled: NotRequired[int | None]
+    running: NotRequired[int | None]
     explanation: NotRequired[Explanation | None]
 
 
@@ -227,6 +229,7 @@ class MachineInfo(TypedDict):
     max_sample_rate: int
     changes: dict[str, str]
     virtualization: bool
+    core_only: bool
 
 
 class MachineNames(TypedDict):

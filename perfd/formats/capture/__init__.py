@@ -19,6 +19,7 @@ from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.machine.changes import in_linux, version_of
 from perfd.model.machine.checking import check
 from perfd.model.machine.description import Description, Kernel
+from perfd.notes import Note
 
 # How PMUs' names show a vendor, where /proc/cpuinfo is missing.
 _HINTS = {"AMD": r"amd_|ibs_", "Intel": r"uncore_|intel_|cstate_|cpu_core", "aarch64": r"arm"}
@@ -29,7 +30,7 @@ _TICKLESS = re.compile(
 _BARE_METAL = ("uncore_", "arm_cmn", "arm_ccn", "arm_dsu", "arm_dmc", "hisi_")
 
 
-def describe_capture(files: Files, given: Kernel) -> tuple[Description, list[str]]:
+def describe_capture(files: Files, given: Kernel) -> tuple[Description, list[Note]]:
     """`given` has the settings that override the capture's."""
     survey = read_topology(files)
     cpu_count = max(survey.places).cpu + 1
@@ -53,7 +54,6 @@ def describe_capture(files: Files, given: Kernel) -> tuple[Description, list[str
         files.number(f"{SYSCTL}/perf_event_max_sample_rate", least=1),
         in_linux(release := files.text(f"{SYSCTL}/osrelease")) or None,
     )
-    survey.assumptions.append(_about_release(release))
     overrides = {key: value for key, value in asdict(given).items() if value is not None}
     data = {"captured": pmus if pmus or files.is_whole else None}
     survey = survey._replace(
@@ -62,7 +62,9 @@ def describe_capture(files: Files, given: Kernel) -> tuple[Description, list[str
         kernel=replace(kernel, **overrides),
     )
     with blaming(files.source, 1, data):
-        return describe(survey._replace(pmus=check(data, Description, "key").captured))
+        survey = survey._replace(pmus=check(data, Description, "key").captured)
+        description, notes = describe(survey)
+    return description, [*notes, Note("statement", _about_release(release))]
 
 
 def _about_release(release: str) -> str:

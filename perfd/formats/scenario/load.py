@@ -71,7 +71,8 @@ class _Reader(StepReader[Scenario]):
             written = header.machine
             if isinstance(written, str):
                 source = relative_to(Path(self.source).parent, written)
-                description, assumptions = load_machine(source)
+                description, notes = load_machine(source)
+                assumptions = [note.text for note in notes]
                 written = msgspec.to_builtins(description)
             machine = check({} if written is None else written, CreateArguments, "key")
             self._online = [cpu.online for cpu in Machine(machine).system.cpus]

@@ -37,7 +37,7 @@ def moves_only_the_clock(system: System, ns: int) -> bool:
     return (
         0 <= ns <= TIME_MAX_NS - system.clock.now
         and system.static_keys.sched_off_due is None
-        and not (system.ledger.listeners or system.overflow_listeners)
+        and not (system.ledger.is_watched or system.overflow_listeners)
     )
 
 
@@ -108,5 +108,5 @@ def look_at_everything(system: System, *, counts_too: bool = True) -> Steps[None
 
 def tell_listeners(system: System) -> Steps[None]:
     """Whoever waits for notifications is looking at every CPU."""
-    if system.ledger.listeners or system.overflow_listeners:
-        yield from look_at_everything(system, counts_too=bool(system.ledger.listeners))
+    if system.ledger.is_watched or system.overflow_listeners:
+        yield from look_at_everything(system, counts_too=system.ledger.is_watched)

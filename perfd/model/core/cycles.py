@@ -293,7 +293,7 @@ def rotate_until(cpu: CpuContext, end_ns: int) -> Steps[None]:
     """Fire every armed timer at each multiple of its interval after `cpu.now`, up to `end_ns`."""
     start_ns, armed = cpu.now, cpu.schedule.armed
     for pmus in _rotations(cpu):
-        interval_ns = pmus[0].interval_ns
+        interval_ns, together = pmus[0].interval_ns, len(pmus)
         tick, last, interrupts = start_ns // interval_ns + 1, end_ns // interval_ns, 0
         stamps = scheduler.clock_stamps(cpu) if len(armed) > 1 or cpu.now != start_ns else None
         while tick <= last and (pmus := [pmu for pmu in pmus if pmu in armed]):
@@ -310,7 +310,7 @@ def rotate_until(cpu: CpuContext, end_ns: int) -> Steps[None]:
             interrupts += ticks * len(pmus)
             yield MAY_PAUSE
         if interrupts:
-            cpu.system.ledger.timer(cpu, "rotation", interrupts, interval_ns, cpu.now)
+            cpu.system.ledger.timer(cpu, "rotation", interrupts, interval_ns, cpu.now, together)
         if stamps is not None:
             # PMUs share these clocks, and this one may have stopped before an earlier one did.
             scheduler.keep_clocks_from_going_back(stamps)

@@ -138,10 +138,10 @@ class Timeline:
     def _placed(self, disturbance: Disturbance) -> Span:
         if disturbance.kind in KINDS_OF_TIME:
             at_ns = max(0, self.frontier_ns - (self._clock.now - disturbance.now))
-            return Span(*disturbance, at_ns, at_ns)
+            return Span(*disturbance[:-1], at_ns, at_ns)
         lead_ns = max(0, disturbance.waited_ns - disturbance.taken_ns)
         at_ns = self._sender_ns + (lead_ns // 2 if disturbance.kind == "ipi" else lead_ns)
-        return Span(*disturbance, at_ns, self._sender_ns)
+        return Span(*disturbance[:-1], at_ns, self._sender_ns)
 
     def _tell(
         self,

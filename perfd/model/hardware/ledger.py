@@ -83,6 +83,8 @@ class Disturbance(NamedTuple):
     taken_ns: int
     #: How long the source waited.
     waited_ns: int
+    #: For interrupts that come with time, about how far apart they were.
+    every_ns: int = 0
 
 
 class Effect(NamedTuple):
@@ -107,12 +109,19 @@ class Ledger:
             lambda: defaultdict(Tally)
         )
         self.listeners: list[Callable[[Disturbance], None]] = []
+        #: How many of them can wait until a CPU catches up by itself.
+        self.patient_listeners = 0
         #: Work outside system calls, with its cause and time, that the timeline has yet to take.
         self.untimed: list[tuple[Cpu, Work, str, int]] = []
         #: Whether VM entry's list of MSRs is worked out only when it has changed.
         self.lists_ahead = False
         #: Whether a caller's own exit counts, and the entry after any exit. Old journals lack both.
         self.counts_round_trips = True
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether somebody must hear of each disturbance as soon as the clock has passed it."""
+        return len(self.listeners) > self.patient_listeners
 
     def _disturb(self, cpu: Cpu, tally: Tally, times: int, slept_ns: int) -> int:
         """Count interruptions, and return what each spends getting the CPU's attention."""
@@ -254,10 +263,13 @@ class Ledger:
             self._stream("ipi", target, source, cause, rounds, taken_ns, waited_ns)
         return waited_ns
 
-    def timer(self, cpu: Cpu, cause: str, count: int, interval_ns: int, last_ns: int) -> None:
+    def timer(
+        self, cpu: Cpu, cause: str, count: int, interval_ns: int, last_ns: int, together: int = 1
+    ) -> None:
+        """Record interrupts that come `together` so many at a time."""
         self.tallies[cause][cpu.number].timers += count
         cpu.idle_since = max(cpu.idle_since, last_ns)
-        self._interrupts("timer", cpu, cause, count, interval_ns)
+        self._interrupts("timer", cpu, cause, count, interval_ns, together)
 
     def forced_ticks(self, cpu: Cpu, count: int, interval_ns: int) -> None:
         self.tallies["forced_tick"][cpu.number].ticks += count
@@ -267,12 +279,14 @@ class Ledger:
         self.tallies[cause][cpu.number].overflows += count
         self._interrupts("overflow", cpu, cause, count, interval_ns)
 
-    def _interrupts(self, kind: Kind, cpu: Cpu, cause: str, count: int, interval_ns: int) -> None:
+    def _interrupts(
+        self, kind: Kind, cpu: Cpu, cause: str, count: int, interval_ns: int, together: int = 1
+    ) -> None:
         tally = self.tallies[cause][cpu.number]
         taken_ns = count * (self._disturb(cpu, tally, count, interval_ns) + self.costs.interrupt_ns)
         tally.taken_ns += taken_ns
         if self.listeners:
-            self._stream(kind, cpu, None, cause, count, taken_ns, 0)
+            self._stream(kind, cpu, None, cause, count, taken_ns, 0, interval_ns // together)
 
     def thread_arrives(self, cpu: Cpu, source: Cpu | None, cause: str, *, by_ipi: bool) -> int:
         """Record a thread that migrates from `source`, or wakes here, and estimate its delay."""

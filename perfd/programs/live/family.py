@@ -167,7 +167,7 @@ class Family:
             process = Process(status.pid, pidfd, is_outsider, thread, thread)
             self._by_pid[status.pid] = self._by_pidfd[pidfd] = process
             self.endings.register(pidfd, select.EPOLLIN)
-        process.threads[tid] = thread
+        process.threads[tid], thread.is_foreign = thread, process.is_outsider
         self._by_tid[tid] = process
         if parent is not None and not process.is_outsider:
             self._tell(self._calls.clone, parent, thread, flags)

@@ -130,6 +130,7 @@ class LoggedProgram:
             cgroup = self._others.cgroup(thread, pid, arguments.shown_cgroup(record.arguments))
             pid = -1
         elif pid > 0 and (target := self._threads.named(pid)) not in self._link.tasks:
+            target.is_foreign = target not in self._threads.traced and target.affinity is None
             self._link.place(target)
         if group_fd < 0 or flags & abi.PERF_FLAG_FD_NO_GROUP:
             group_fd = -1

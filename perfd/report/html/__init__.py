@@ -2,18 +2,18 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from perfd.cost.causes import cause_name
 from perfd.formats.outputs import write_whole
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.duration import format_duration
+from perfd.report.document import Document
 from perfd.report.html.numbers import abbreviated, share
 from perfd.report.html.view import view_of
 from perfd.report.ledger import figure_name
-from perfd.report.page import Page
 from perfd.report.terminal import cell_text, printable
-from perfd.studies.causes import cause_name
 
 
-def write_page(path: str, page: Page) -> None:
+def write_page(path: str, page: Document) -> None:
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,

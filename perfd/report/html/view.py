@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from perfd.report.document import Document, Panel
 from perfd.report.html.heat import Package, Scale, lay_out
 from perfd.report.ledger import as_counts, columns_for
-from perfd.report.page import Page, Panel
 
 #: Past this many panels, the rest are folded away.
 PANELS_OPEN_MAX = 12
@@ -51,7 +51,7 @@ class View(NamedTuple):
     any_offline: bool
 
 
-def view_of(page: Page) -> View:
+def view_of(page: Document) -> View:
     panels = list(page.panels)
     if len(panels) > PANELS_OPEN_MAX:
         panels.sort(key=lambda each: (not each.warnings, -each.ledger["total"]["disturbances"]))

@@ -6,12 +6,12 @@ from perfd.api import find_method
 from perfd.api.client import LocalClient, outcome_of
 from perfd.api.interleaving import Chooser, LaneCall, Move
 from perfd.api.lost_updates import LostUpdates
+from perfd.cost.caveats import described_by
 from perfd.errors import BadInput, Refusal
 from perfd.formats.scenario.model import Scenario, Step, unfold
 from perfd.model.hardware.span import OnSpan
 from perfd.model.machine.checking import check
-from perfd.studies.caveats import described_by
-from perfd.studies.scenario import assumed_in, judge
+from perfd.workloads.scenario import assumed_in, judge
 
 
 @dataclass

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from perfd.api.interleaving import Move
+from perfd.cost.caveats import about_scenarios
 from perfd.errors import BadInput
 from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.span import OnSpan
-from perfd.studies.caveats import about_scenarios
 from perfd.studies.explore.play import Player, Run
 from perfd.studies.explore.size import check_bound
 

@@ -9,7 +9,7 @@ from perfd.api.counters import Counter, assumptions_of, behind_slots
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
 from perfd.model.hardware.cpulist import parse_cpu_list
-from perfd.studies.effort import check_calls, check_events
+from perfd.workloads.effort import check_calls, check_events
 from perfd_client.shapes import CpuInfo, PmuInfo
 
 DEFAULT_EVENTS = (

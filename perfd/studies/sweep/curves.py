@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import Literal, NamedTuple
 
+from perfd.cost.result import Collected
 from perfd.model.hardware.clock import MICROSECOND, SECOND
-from perfd.studies.compare.verdict import Collected
 from perfd.studies.sweep.row import Row
 
 Axis = Literal["machine", "interval", "agent"]
@@ -80,7 +80,7 @@ def _curves(rows: list[Row], cost: Cost, axis: Axis, title: str) -> Curves:
     for place, rivals in enumerate(by_place.values()):
         fullest = max(map(_collected, rivals))
         for row in rivals:
-            less = _collected(row).is_less_than(fullest)
+            less = bool(_collected(row).lacks(fullest))
             samples[row.policy][place] = Sample(_cost(row, cost), less)
     return Curves(axis, title, list(by_place), samples)
 

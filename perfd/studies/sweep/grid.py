@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from perfd.errors import BadInput, quoted
+from perfd.errors import BadInput, Refusal, quoted
 from perfd.formats.agent import PolicyName, choose_agent, shipped_agents
 from perfd.formats.changes import with_changes
 from perfd.formats.examples import find_file
@@ -14,9 +15,9 @@ from perfd.formats.machine import load_machine
 from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Step, unfold
 from perfd.model.hardware.duration import parse_duration
-from perfd.studies.compare.policies import default_policies
-from perfd.studies.compare.question import Options
 from perfd.studies.sweep.points import ComparePoint, ExplorePoint, Point, SoakPoint
+from perfd.workloads.agent.policies import POLICIES
+from perfd.workloads.agent.question import AgentOptions
 
 POINTS_MAX = 100_000
 
@@ -48,13 +49,9 @@ def compare_points(
         parse_duration(interval, option="--interval")
     if situation["span"] is not None:
         parse_duration(situation["span"], option="--span")
-    descriptions = {}
-    for name in machines:
-        descriptions[name], assumptions = load_machine(
-            name, situation["costs"], situation.get("kernel")
-        )
-        for assumption in assumptions:
-            tell(f"{name}: {assumption}")
+    described = {
+        name: load_machine(name, situation["costs"], situation.get("kernel")) for name in machines
+    }
     loaded = {name: choose_agent(name, events, None, situation) for name in agents} or {
         ",".join(events): choose_agent(None, events, None, situation)
     }
@@ -64,16 +61,14 @@ def compare_points(
     }
     options = {
         name: situation[name]
-        for name in sorted(Options.__dataclass_fields__)
+        for name in sorted(["already", "caller", "isolated", *AgentOptions.__annotations__])
         if situation.get(name) not in (None, ())
     }
     intervals = intervals or [""]
-    chosen = {
-        (machine, name): policies or default_policies(descriptions[machine], loaded[name].policy)
-        for machine, name in product(descriptions, loaded)
-    }
-    _check_size(len(intervals) * sum(map(len, chosen.values())))
-    return [
+    grid = list(product(described, loaded))
+    each_pair = list(product(intervals, policies or POLICIES))
+    _check_size(len(grid) * len(each_pair))
+    points = [
         ComparePoint(
             {
                 "kind": "compare",
@@ -82,16 +77,25 @@ def compare_points(
                 "interval": interval,
                 "policy": policy,
             },
-            descriptions[machine],
+            described[machine].description,
             loaded[name].every(interval),
             policy,
             options,
             **{option: situation[option] for option in ("busy", "guest", "idle", "full")},
             former_agents=tuple(agent.every(interval) for agent in former.get(name, ())),
         )
-        for (machine, name), each in chosen.items()
-        for interval, policy in product(intervals, each)
+        for (machine, name), (interval, policy) in product(grid, each_pair)
     ]
+    said = []
+    for (machine, _), point in zip(grid, points[:: len(each_pair)], strict=True):
+        notes = described[machine].notes
+        # If it cannot be posed, its rows will say why.
+        with suppress(BadInput, Refusal):
+            notes = [*(note for note in point.question(notes).notes if note.is_caveat), *notes]
+        said += [f"{machine}: {note.text}" for note in notes]
+    for sentence in dict.fromkeys(said):
+        tell(sentence)
+    return list(points)
 
 
 def _former_files(agent: str) -> list[Path]:

@@ -8,17 +8,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from perfd.cost.setting import Options, options_in, setting_of
 from perfd.errors import BadInput, Refusal
 from perfd.formats.agent import Agent, PolicyName, Sampler
+from perfd.formats.machine import LoadedMachine
 from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.clock import SECOND
 from perfd.model.machine.description import Cost, Description, IdleStateDescription, Profile
-from perfd.studies.activity import assign_activity
-from perfd.studies.compare.outcome import evaluate
-from perfd.studies.compare.policies import POLICIES, DoesNotApply
-from perfd.studies.compare.question import Options, Question, pose
-from perfd.studies.compare.set_up import SetUp
-from perfd.studies.compare.size import check_size
+from perfd.notes import Note, texts
 from perfd.studies.explore.search import explore
 from perfd.studies.sweep.row import (
     ASSUMED,
@@ -29,6 +26,11 @@ from perfd.studies.sweep.row import (
     Row,
     Status,
 )
+from perfd.workloads.agent.outcome import evaluate
+from perfd.workloads.agent.policies import POLICIES, DoesNotApply
+from perfd.workloads.agent.question import AgentOptions, Question, pose
+from perfd.workloads.agent.set_up import SetUp
+from perfd.workloads.agent.size import check_size
 
 _DETAIL_LENGTH_MAX = 2000
 _COUNTS = ("disturbances", "xcalls", "ipis", "wakeups", "migrations", "thread_wakeups", "exits")
@@ -118,7 +120,7 @@ class ComparePoint(Point):
     description: Description
     agent: Agent
     policy: PolicyName
-    #: Those fields of `Options` that were given.
+    #: Those of compare's options that were given, and have no field here.
     options: dict[str, Any]
     busy: str | None = None
     guest: str | None = None
@@ -150,20 +152,22 @@ class ComparePoint(Point):
         if row.release == RELEASE or not (machine.cpus and read_otherwise.get(row.release)):
             return False
         try:
-            question = self._question()
+            question = self.question()
         except (BadInput, Refusal):
             return False
-        asked = len(question.online), question.interval_ns, question.span_ns
+        asked = len(question.setting.online), question.interval_ns, question.span_ns
         return asked == (row.cpus, row.interval_ns, row.span_ns)
 
-    def _question(self) -> Question:
-        activity = assign_activity(self.description, self.busy, self.guest, self.idle)
-        return pose(self.agent, activity.description, Options(**self.options))
+    def question(self, notes: Sequence[Note] = ()) -> Question:
+        given = self.options | {"busy": self.busy, "guest": self.guest, "idle": self.idle}
+        machine = LoadedMachine(self.description, list(notes))
+        setting = setting_of(self.labels["machine"], machine, options_in(given, Options))
+        return pose(self.agent, setting, options_in(given, AgentOptions))
 
     def measure(self) -> Row:
-        question = self._question()
+        question = self.question()
         setting = {
-            "cpus": len(question.online),
+            "cpus": len(question.setting.online),
             "interval_ns": question.interval_ns,
             "span_ns": question.span_ns,
         }
@@ -174,20 +178,23 @@ class ComparePoint(Point):
         check_size(question, [plan], in_full=self.full, emit=False)
         set_up = SetUp(question, plan, keep_steps=False)
         outcome = evaluate(question, self.policy, plan, set_up, in_full=self.full)
-        by_cpu = outcome.disturbances()
-        on_isolated = sum(by_cpu[cpu].total() for cpu in question.isolated)
-        assumed = [ASSUMED + " ".join(outcome.assumptions)] if outcome.assumptions else []
+        isolated, collected = set(question.setting.isolated), outcome.result.collected
+        entries = (each for each in outcome.ledger["entries"] if each["cpu"] in isolated)
+        on_isolated = sum(each["figures"]["disturbances"] for each in entries)
+        stand_ins = texts(note for note in question.notes if note.code == "stand_in")
+        own = texts(note for note in outcome.result.notes if note not in question.notes)
+        assumed = [ASSUMED + " ".join(own)] if own and not outcome.never_counted else []
         return self.row(
             "ok",
-            "; ".join([*outcome.given_up(), *question.stand_ins, *assumed]),
+            "; ".join([*outcome.given_up(), *stand_ins, *assumed]),
             **setting,
             **{name: n for name, n in outcome.ledger["total"].items() if name in _COUNTS},
-            isolated_disturbances=on_isolated if question.isolated else None,
+            isolated_disturbances=on_isolated if isolated else None,
             taken_ns=outcome.taken_ns,
             sweep_ns=outcome.sweep_ns,
             skew_ns=outcome.skew_ns,
-            counters=outcome.series,
-            counted_ppm=round(outcome.counted_share * 1_000_000),
+            counters=collected.counters,
+            counted_ppm=round((collected.counted_share or 0) * 1_000_000),
         )
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from perfd.formats.scenario.load import load_scenarios
-from perfd.studies.scenario import run_scenario
+from perfd.workloads.scenario import run_scenario
 from tests.support import RECORDINGS
 
 FILES = sorted(RECORDINGS.glob("*.jsonl*"))

@@ -1,0 +1,1 @@
+"""What a workload cost: its setting, its result, the gate and the diff."""

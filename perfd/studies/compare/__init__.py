@@ -1,1 +1,0 @@
-"""One agent on one machine, under several read policies."""

@@ -1,1 +1,0 @@
-"""What differs between two results: saved ones, or one run under two kernels."""

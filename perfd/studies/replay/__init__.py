@@ -1,1 +1,0 @@
-"""What a real program costs, from a log of its system calls."""

@@ -1,0 +1,1 @@
+"""What runs in a setting: an agent, a program, a guest or a scenario."""

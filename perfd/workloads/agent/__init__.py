@@ -1,0 +1,1 @@
+"""A described agent under one read policy."""

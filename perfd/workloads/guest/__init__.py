@@ -1,0 +1,1 @@
+"""A guest under each kind of vPMU."""

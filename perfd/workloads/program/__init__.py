@@ -1,0 +1,1 @@
+"""A real program, run or replayed from its log."""
