@@ -20,7 +20,7 @@ from perfd.notes import Note
 
 _DO_BETTER = "A capture would settle it: see `perfd machine --how`."
 #: The general counters of a Graviton guest that has less than a whole socket.
-_ARM_GUESTS_FEWEST = 2
+ARM_GUESTS_FEWEST = 2
 _GRAVITON_SOCKET_CPUS = 64
 #: Those of a guest whose hypervisor offers only the oldest architectural PMU that it knows.
 _X86_GUESTS_FEWEST = 4
@@ -85,8 +85,8 @@ def _core_pmu(survey: Survey, processor: Processor) -> CorePmuDescription | None
     """What a hypervisor takes away, or on Arm may have."""
     drivers, is_virtual = {pmu.driver for pmu in processor.pmus}, survey.identity.is_virtual
     if "arm" in drivers and is_virtual is not False:
-        general = _ARM_GUESTS_FEWEST if _is_small_graviton(survey) else None
-        return CorePmuDescription(general=general, fewest=_ARM_GUESTS_FEWEST)
+        general = ARM_GUESTS_FEWEST if _is_small_graviton(survey) else None
+        return CorePmuDescription(general=general, fewest=ARM_GUESTS_FEWEST)
     if not is_virtual:
         return None
     extra_registers = False if "intel" in drivers else None

@@ -19,6 +19,10 @@ from perfd.studies.answer import Answer
 from perfd.studies.cures.trying import Cure
 from perfd_client.shapes import LedgerView
 
+_GUESSED_RATE = Note(
+    "assumed_rate", "Samples by period follow how often their event occurs, which is assumed."
+)
+
 
 def worst_cpu(setting: Setting) -> str:
     return f"worst {'isolated' if setting.isolated else 'other'} CPU"
@@ -91,7 +95,8 @@ def context(answer: Answer, title: str) -> list[Block]:
 
 def _notes(answer: Answer) -> list[Note]:
     ruled = [*answer.ruling.doubts, *answer.ruling.accepted] if answer.ruling else []
-    return list(dict.fromkeys([*ruled, *answer.result.notes]))
+    guessed = [_GUESSED_RATE] * bool(answer.result.samples_max and not answer.ruling)
+    return list(dict.fromkeys([*ruled, *answer.result.notes, *guessed]))
 
 
 def _caveats(answer: Answer) -> list[Note]:

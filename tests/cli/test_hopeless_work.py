@@ -6,7 +6,7 @@ import click
 import pytest
 
 from perfd.cli import main
-from perfd.studies import effort
+from perfd.workloads import effort
 from tests.programs.logs import close, opened, read
 from tests.support import ROOT, perfd
 

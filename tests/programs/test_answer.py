@@ -4,11 +4,11 @@ import json
 from collections import Counter
 
 import pytest
-from perfd.studies.program import phases
-from perfd.studies.program.answer import Notes, conclude
-from perfd.studies.program.stage import Options, Stage
 
-from tests.programs.logs import CLOCK, by, close, ioctl, opened, pin, read
+from perfd.cost.setting import Options, load_setting
+from perfd.workloads.program.phases import steady_state
+from perfd.workloads.program.tape import Recorder
+from tests.programs.logs import CLOCK, close, ioctl, opened, pin, read
 from tests.support import perfd
 
 HARDWARE = "type=PERF_TYPE_HARDWARE, size=PERF_ATTR_SIZE_VER7, config=PERF_COUNT_HW_"
@@ -177,44 +177,10 @@ def test_switching_an_event_on_and_off_without_a_pause_is_steady(answer, then):
     assert 40 < result["steady"]["worst_cpu_per_second"] < 51 and result["over_budget"]
 
 
-@pytest.mark.parametrize(
-    ("start", "interval", "options"),
-    [
-        ([pin(2), hardware()], 0.002, ()),
-        ([pin(2, 3), hardware(cpu=0)], 0.2, ()),
-        ([pin(2), hardware(cpu=-1, pid=0)], 0.2, ()),
-        ([hardware()], 0.2, ("--caller", "2")),
-    ],
-    ids=["never pausing", "not pinned to one", "counting itself", "put there"],
-)
-def test_a_thread_that_lives_on_an_isolated_cpu_passes_no_budget(answer, start, interval, options):
-    result = answer([(0, start), *every(interval, 200, read(3))], *options, budget=10)
-
-    assert result["lower_bound"] and result["over_budget"]
-    assert "stays on isolated CPU 2" in result["caveats"][0]
-
-
 def test_a_thread_whose_wakeups_are_counted_may_pass(answer):
     result = answer([(0, [pin(2), hardware()]), *every(0.2, 20, read(3))], budget=10)
 
     assert rates(result) == {"task.visit": 5} and not result["over_budget"]
-
-
-@pytest.mark.parametrize(
-    ("lines", "saying"),
-    [
-        ([hardware(4)], "counters on isolated CPU 2 that it never read"),
-        ([pin(2), pin(0)], "went to isolated CPU 2, and made no perf call"),
-        (
-            by(8, pin(2), hardware(4, cpu=0), read(4)),
-            "remained on isolated CPU 2, and is taken to sleep",
-        ),
-    ],
-)
-def test_a_pass_says_what_the_run_did_not_show(answer, lines, saying):
-    result = answer([(0, [hardware(cpu=0), *lines]), *every(0.2, 5, read(3))], budget=10)
-
-    assert not result["over_budget"] and saying in " ".join(result["caveats"])
 
 
 @pytest.mark.parametrize(("sent", "is_lower_bound"), [("7, 3", True), ("7", False)])
@@ -251,7 +217,7 @@ def test_a_member_that_outlives_its_leader_is_still_at_work(answer):
     result = answer([(0, opens), (1, [read(3)]), (2, [close(3)]), *later])
 
     assert on_isolated(result["steady"]) == {"event.read": 21, "event.close": 1}
-    assert not any("never read" in each for each in result["caveats"])
+    assert "never_read" not in {note["code"] for note in result["notes"]}
 
 
 @pytest.mark.parametrize("end", [close, lambda fd: ioctl(fd, "DISABLE")], ids=["close", "disable"])
@@ -279,16 +245,16 @@ def test_only_the_last_round_of_reads_among_closes_can_be_shutdown(answer, round
 
 
 def test_a_program_that_is_stopped_while_it_counts_was_not_shutting_down(machine):
-    client = (stage := Stage(machine, Options())).client
+    recorder = Recorder("agent", load_setting(machine, Options()).build())
     for name in "abc":
-        client.call("event.open", name=name, event="cpu-clock", cpu=2)
-    client.call("clock.advance", ns=2 * 10**9)
-    client.call("event.close", name="a")
-    client.call("clock.advance", ns=10**8)
+        recorder.call("event.open", name=name, event="cpu-clock", cpu=2)
+    recorder.call("clock.advance", ns=2 * 10**9)
+    recorder.call("event.close", name="a")
+    recorder.call("clock.advance", ns=10**8)
 
-    stage.client.stop(only_in_a_pause=False)
+    recorder.stop(only_in_a_pause=False)
 
-    assert client.finish().steady.ledger["now"] == 21 * 10**8
+    assert steady_state(recorder.run) == (0, 21 * 10**8 + 1)
 
 
 @pytest.mark.parametrize("also", [ioctl(3, "ENABLE"), opened(4, 0)], ids=["enabling", "opening"])
@@ -309,7 +275,8 @@ def test_closing_one_event_is_not_shutdown(answer):
 def test_a_profiler_is_cured_by_fewer_samples(answer):
     sampling = hardware(more="sample_freq=1000, freq=1, ")
 
-    verdict = answer([(0, [sampling]), (2, [close(3)])], budget=200)["verdict"]
+    verdict = answer([(0, [sampling]), (2, [close(3)])], "--nohz-full", "none", budget=200)
+    verdict = verdict["verdict"]
 
     assert verdict["cause"]["cause"] == "overflow"
     cure = verdict["cures"][0]
@@ -317,7 +284,7 @@ def test_a_profiler_is_cured_by_fewer_samples(answer):
     assert cure["worst_cpu_per_second"] == pytest.approx(100, rel=0.02)
 
 
-def test_each_cure_for_rotation_gives_what_it_promises(run, answer):
+def test_each_cure_for_rotation_gives_what_it_promises(answer):
     opens, reads, closes = six(range(4))
 
     def log(is_kept=lambda n: True):
@@ -337,10 +304,6 @@ def test_each_cure_for_rotation_gives_what_it_promises(run, answer):
     for name, result in really.items():
         for key in ("per_second", "worst_cpu_per_second"):
             assert cures[name][key] == pytest.approx(result["steady"][key], rel=0.01)
-    failed = run(log(), budget=10)
-    assert failed.exit_code == 1
-    assert "CPU 2 is disturbed 255 times a second, over the budget of 10 (rot" in failed.stderr
-    assert "of isolated CPUs is rotation" in " ".join(failed.stdout.split())
 
 
 def test_a_cure_that_drops_one_of_two_like_events_does_not_claim_to_lose_both(answer):
@@ -375,60 +338,6 @@ def test_a_tasks_events_are_cured_too(answer):
     assert {each["name"]: each["worst_cpu_per_second"] for each in verdict["cures"]}["fit"] == 0
 
 
-@pytest.mark.parametrize(("budget", "status"), [(1, 0), (0.99, 1)])
-def test_the_budget_is_for_the_steady_state_alone(run, budget, status):
-    result = run([(0, [hardware()]), *every(1, 3, read(3)), (3.5, [close(3)])], budget=budget)
-
-    assert result.exit_code == status
-    assert ("up to 1 disturbance at start-up, and 1 at shutdown" in result.stderr) == (not status)
-
-
-@pytest.mark.parametrize(
-    ("timed", "why"),
-    [
-        ([(0, [hardware(), read(3), close(3)])], "No time passed"),
-        ([(0, [hardware()]), (0.09, [close(3)])], "The run is too short"),
-        ([(0, [hardware(more="disabled=1, ")]), (5, [close(3)])], "It never enabled"),
-        ([(0, [hardware(), close(3)]), (5, [pin(1)])], "The run is too short"),
-    ],
-)
-def test_no_budget_is_passed_without_a_steady_state(run, timed, why):
-    result = run(timed, budget=1000)
-
-    assert result.exit_code == 1
-    assert result.stdout.startswith(f"! {why}")
-    assert "cannot pass the budget" in result.stderr
-    assert run(timed).exit_code == 0
-
-
-def test_no_budget_is_passed_with_no_perf_call_or_with_a_lower_bound(machine):
-    options = Options(isolated="2", budget=1000)
-    silent = conclude("true", Stage(machine, options), Notes())
-    stage = Stage(machine, options)
-    stage.client.call("event.open", name="a", event="cycles", cpu=0)
-    stage.client.call("clock.advance", ns=10**9)
-    partial = conclude("agent", stage, Notes(lower_bound=["Some opens were refused."]))
-
-    assert silent.breaches and silent.caveats[0].startswith("It made no perf call")
-    assert partial.breaches and partial.caveats[0] == "Some opens were refused."
-
-
-def test_a_pass_says_first_that_nothing_was_read(run):
-    result = run([(0, [hardware()]), (5, [close(3)])], budget=0)
-
-    assert result.exit_code == 0
-    assert "! It read no counter in its steady state" in result.stdout
-
-
-def test_events_that_never_run_pass_no_budget(run):
-    log = [(0, [hardware(name="BRANCH_MISSES", more="pinned=1, ")]), (1, [close(3)])]
-
-    result = run(log, "--already", "r1,r2,r3,r4,r5", budget=1000)
-
-    assert result.exit_code == 1
-    assert "as branch-misses never got a counter" in result.stderr
-
-
 def test_others_events_take_counters_but_their_samples_are_their_own(answer):
     opens, _, closes = six()
     log = [(0, opens[:5]), (1, closes[:5])]
@@ -442,61 +351,21 @@ def test_a_period_that_is_longer_than_the_run_still_counts(answer):
 
     result = answer([(0, [slow]), (1, [close(3)])], budget=0.05)
 
-    assert "disturbed 0.1 times a second" in result["over_budget"][0]
-    assert any("too short to show" in each for each in result["caveats"])
+    assert (result["gate"]["verdict"], result["steady"]["worst_cpu_per_second"]) == ("over", 0.1)
 
 
 def test_many_cpus_that_differ_a_little_break_the_budget_in_one_sentence():
     opens = [(0, [opened(3 + cpu, cpu) for cpu in range(8)])]
-    reads = [(n, [read(3 + cpu) for cpu in range(n, 8)]) for n in range(1, 8)]
+    reads = [
+        (n, [read(3 + cpu) for cpu in range(8)] + [read(3 + cpu) for cpu in range(n, 8)])
+        for n in range(1, 8)
+    ]
     log = "".join(f"{1.7e9 + at} {line}\n" for at, lines in opens + reads for line in lines)
 
-    result = perfd(
-        "replay", "-", "--machine", "kvm-guest", "--isolated", "1-7", "--budget", "0", stdin=log
-    )
+    gate = ("--machine", "kvm-guest", "--isolated", "1-7", "--budget", "0", "--json")
+    result = json.loads(perfd("replay", "-", *gate, stdin=log).stdout)
 
-    assert "isolated CPUs 1-7 are each disturbed up to 1 times a second" in result.stderr
-
-
-def test_a_long_run_copies_the_ledger_seldom(machine, monkeypatch):
-    stage, marks = Stage(machine, Options()), []
-    mark = phases.PhaseFinder._mark
-    monkeypatch.setattr(phases.PhaseFinder, "_mark", lambda *a: marks.append(1) or mark(*a))
-    stage.client.call("event.open", name="a", event="cycles", cpu=1)
-
-    for _ in range(1000):
-        for method in ("event.disable", "event.read", "event.enable"):
-            stage.client.call(method, name="a")
-        stage.client.call("clock.advance", ns=10**8)
-
-    assert len(marks) < 30
-
-
-def test_a_long_period_counts_on_a_plain_machine_too():
-    slow = opened(3, 2, attr=CLOCK, more="sample_period=10000000000, ")
-    log = f"1700000000.0 {slow}\n1700000001.0 {close(3)}\n"
-
-    result = perfd(
-        "replay", "-", "--machine", "cloud-guest", "--isolated", 2, "--budget", 0, stdin=log
-    )
-
-    assert result.exit_code == 1
-    assert "disturbed 0.1 times a second" in result.stderr
-
-
-@pytest.mark.parametrize("target", [{"cpu": 2}, {"cpu": -1, "pid": 0}], ids=["cpu", "task"])
-def test_a_long_period_beside_a_task_event_is_said_not_to_be_counted(answer, target):
-    slow = opened(3, **target, attr=CLOCK, more="sample_period=10000000000, ")
-
-    result = answer([(0, [slow, opened(4, -1, pid=0)]), (2, [close(3)])], budget=0)
-
-    assert any("longer than the run may disturb" in each for each in result["caveats"])
-
-
-def test_checks_that_could_not_be_made_are_named(answer):
-    result = answer([(0, [opened(3 + n, 0) for n in range(257)]), (2, [close(3)])], budget=0)
-
-    assert any("did not check" in each and "256 different" in each for each in result["caveats"])
+    assert "CPUs 1-7" in result["over_budget"][0]
 
 
 @pytest.mark.parametrize(

@@ -131,14 +131,15 @@ def test_bad_input_names_its_cause(line, options, message):
     assert message in result.stderr
 
 
-def test_the_caveats_and_the_answer_come_first_and_the_files_are_written(tmp_path):
+def test_verbose_gives_the_whole_answer_and_the_files_are_written(tmp_path):
     (log := tmp_path / "<b>agent.log").write_text(f"{opened(3)}\n{ioctl(3, 'ID', '[5]')}\n")
     page, trace = tmp_path / "page.html", tmp_path / "trace.pftrace"
-    result = perfd("replay", log, "--machine", "intel-server", "--report", page, "--trace", trace)
+    result = perfd(
+        "replay", log, "--machine", "intel-server", "-v", "--report", page, "--trace", trace
+    )
 
     text = " ".join(result.stdout.split())
-    assert text.startswith("! This is a plain machine")
-    assert "its cost left out. <b>agent.log on 64 CPUs" in text
+    assert "<b>agent.log on 64 CPUs" in text and "[core_only]" in text
     assert "1 perf call made 1 cross-call to 1 CPU, with 1 IPI." in text
     assert "PERF_EVENT_IOC_ID, which is not modelled" in text
     assert "CPUs 0-63 are busy" in text

@@ -130,10 +130,10 @@ def reading_at(times):
 
 @pytest.mark.parametrize("good_runs", [0, 1])
 def test_a_cure_that_cannot_be_worked_out_leaves_the_answer(monkeypatch, good_runs):
-    from perfd.studies.compare import cures
+    from perfd.workloads.agent import quick
 
-    runs = [cures.evaluate] * good_runs
-    monkeypatch.setattr(cures, "evaluate", lambda *arguments: runs.pop()(*arguments))
+    runs = [quick.evaluate] * good_runs
+    monkeypatch.setattr(quick, "evaluate", lambda *arguments: runs.pop()(*arguments))
     status, answer = judged(reading_at([n / 10 for n in range(1, 31)]), "--budget", "5")
 
     assert (status, answer["verdict"]["cures"]) == (1, [])

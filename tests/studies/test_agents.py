@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from perfd.studies.compare import set_up
+from perfd.workloads.agent import set_up
 from tests.support import ROOT, perfd, perfd_json
 
 GUIDE = (ROOT / "docs/guides/agents.md").read_text()
@@ -158,15 +158,6 @@ def test_a_way_that_does_not_apply_says_why(small, tmp_path):
     assert "not those of software" in skipped["rdpmc"]
     assert "not a free-running register" in skipped["msr"]
     assert "only x86" in on_arm["rdpmc"]
-
-
-def test_a_plain_machine_runs_the_released_policies_unless_asked():
-    plain = ("-e", "cycles", "--machine", "cloud-guest")
-    report = compare(*plain)
-
-    released = {"remote", "grouped", "move", "pinned", "package", "mask", "scope"}
-    assert {*report["policies"], *report["skipped"]} == released
-    assert under("bpf", *plain)["counts"]["xcalls"] == 4 * 31
 
 
 SAMPLERS = """

@@ -17,7 +17,7 @@ QUESTIONS = [
         r"### \d\..*?```sh\n(.*?)```", (ROOT / "docs/guides/compare.md").read_text(), re.S
     )
 ]
-ISOLATED = ("-e", "cycles,instructions", "--interval", "10ms", "--machine", "cloud-guest")
+ISOLATED = ("-e", "cycles,instructions", "--interval", "10ms", "--machine", "kvm-guest")
 ISOLATED += ("--isolated", "2-31")
 
 
@@ -46,7 +46,7 @@ def test_1_what_an_agent_does_to_isolated_cpus():
     assert [rates[each] for each in ("remote", "grouped", "pinned", "mask")] == [200, 100, 100, 0]
     assert rates["move"] == 200
     assert (report["verdict"]["winner"], report["verdict"]["best_complete"]) == ("mask", "grouped")
-    assert "collects less: 4 of 64 counters" in report["verdict"]["sentences"][1]
+    assert "4 of 64 counters" in report["verdict"]["sentences"][1]
 
 
 def test_2_one_reader_or_one_per_cpu():
@@ -180,10 +180,9 @@ def test_the_aim_picks_the_winner(small):
 def test_an_interrupt_too_rare_for_the_sweeps_that_were_run_still_counts():
     rare = ("-e", "cycles/period=2000000000/", *ISOLATED[2:], "--policy", "pinned")
 
-    result = perfd("compare", *rare, "--budget", 100)
+    report = perfd_json("compare", *rare, "--budget", 100, status=1)
 
-    assert result.exit_code == 1
-    assert "overflow 1" in result.stderr
+    assert "overflow 1" in report["over_budget"][0]
 
 
 def test_groups_are_packed_for_the_counters_that_others_leave(small):
@@ -201,7 +200,8 @@ def test_a_masked_agent_still_collects_a_package_counter_where_it_lives(small):
 
 def test_an_agent_is_gated_on_the_policy_that_it_uses_on_that_machine():
     def status(machine):
-        return perfd("compare", "rezolus", "--machine", machine, "--isolated", 5, "--budget", 450)
+        gate = ("--isolated", 5, "--budget", 450, "--accept", "core_only")
+        return perfd("compare", "rezolus", "--machine", machine, *gate)
 
     assert [status(each).exit_code for each in ("cloud-guest", "intel-server")] == [0, 1]
 

@@ -120,7 +120,7 @@ def test_a_stand_in_is_stated_wherever_the_answer_is_given(small, tmp_path, monk
 
     assert "stand-in" in perfd("stat", "--machine", machine, "-e", UNKNOWN).stdout
     assert "stand-in" in compare(machine, "-e", UNKNOWN)["assumptions"][0]
-    assert "stand-in" in compare(machine, "-e", "cs", "--already", UNKNOWN)["assumptions"][0]
+    assert "stand-in" in compare(machine, "-e", "cs", "--already", UNKNOWN)["caveats"][0]
     assert "stand-in" in perfd("run", scenario).stderr
 
 

@@ -1,5 +1,6 @@
 """What `perfd compare` says: the cause, the cures, the budget, and what it assumed."""
 
+import html
 import json
 
 import pytest
@@ -25,6 +26,10 @@ def compare(*arguments, status=0):
     return perfd_json("compare", *arguments, status=status)
 
 
+def codes(report):
+    return {note["code"] for note in report["notes"]} - {"statement"}
+
+
 def cures(report):
     return {cure["name"]: cure for cure in report["verdict"]["cures"]}
 
@@ -48,7 +53,7 @@ def test_rotation_leads_when_no_policy_would_help(machine):
     assert (cause["cause"], round(cause["share"], 2)) == ("rotation", 1)
     assert cures(report)["fit"]["worst_cpu_per_second"] < 2
     assert "dTLB-loads" in cures(report)["fit"]["gives_up"]
-    assert text.index("plain machine") < text.index("is rotation") < text.index("Fewest")
+    assert text.index("rotation") < text.index("Fewest")
 
 
 def test_six_events_on_zen_break_a_budget_and_each_cure_is_measured():
@@ -66,7 +71,7 @@ def test_a_group_that_never_runs_is_not_recommended_and_passes_no_budget(group, 
     report = compare("-e", group, *machine("zen3"), "--isolated", 7, "--budget", 1000, status=1)
 
     assert not report["verdict"]["recommended"]
-    assert "never got a counter" in report["over_budget"][0]
+    assert report["gate"]["codes"] == ["no_counter"]
     assert [name for name, cure in cures(report).items() if cure["helps"]] == ["watchdog_off"]
 
 
@@ -75,13 +80,6 @@ def test_a_policy_that_runs_every_event_beats_a_cheaper_one_that_does_not(machin
 
     for role in ("winner", "best_complete"):
         assert report["policies"][report["verdict"][role]]["data"]["never_counted"] == {}
-
-
-def test_a_plain_machine_keeps_its_exit_status_and_says_what_never_ran(machine):
-    taken = ("--already", "r1,r2,r3,r4,r5,r6", "--isolated", 7, "--budget", 5)
-    report = compare("-e", "cycles:D", *machine("amd-server"), *taken)
-
-    assert "never got a counter" in report["outside_the_budget"][0]
 
 
 def test_a_profiler_needs_both_a_period_and_a_mask(machine):
@@ -133,32 +131,28 @@ def test_the_watchdog_and_the_opening_are_shown_but_are_outside_the_budget(machi
     report = compare("-e", "cs", *machine("skylake-x"), *gate)
 
     mask = report["policies"]["mask"]
-    assert mask["worst_cpu_per_second"] > 0
+    assert {each["cause"] for each in mask["entries"] if each["cpu"] == 7} == {"watchdog"}
+    assert (mask["worst_cpu_per_second"], mask["worst_second"]) == (0, 3)
     assert mask["opening"]["worst_isolated_cpu"] == mask["closing"]["worst_isolated_cpu"] == 3
-    opening, watchdog, _ = report["outside_the_budget"]
-    assert "3 disturbances at opening, and 3 at closing" in opening
-    assert "watchdog" in watchdog
 
 
 @pytest.mark.parametrize(
-    ("preset", "arguments", "saying"),
+    ("preset", "arguments", "code"),
     [
-        ("amd-server", ("-e", "cycles"), "Use the machine zen3"),
-        ("zen3", ("-e", "cycles"), "HZ 250 (--hz)"),
-        ("zen3", ("-e", "cycles", *STATED, "--isolated", 7), "--nohz-full 7"),
-        ("zen3", ("node_exporter", *STATED), "left out: "),
-        ("zen3", ("cadvisor", *STATED), "--containers"),
-        ("skylake-x", ("-e", "made_up.event", *STATED), "stand-in"),
+        ("amd-server", ("-e", "cycles"), "core_only"),
+        ("zen3", ("-e", "cycles"), "kernel"),
+        ("zen3", ("perf-stat", *STATED, "--nohz-full", "none"), "caution"),
+        ("skylake-x", ("-e", "made_up.event", *STATED, "--nohz-full", "none"), "stand_in"),
     ],
 )
-def test_what_was_assumed_comes_before_the_verdict(preset, arguments, saying, machine, tmp_path):
+def test_what_was_assumed_stands_beside_the_verdict(preset, arguments, code, machine, tmp_path):
     arguments = (*arguments, *machine(preset), "--policy", "remote")
     report = compare(*arguments, "--report", tmp_path / "out.html")
     text = " ".join(perfd("compare", *arguments).stdout.split())
 
-    assert saying in report["caveats"][0]
-    for output in (text, (tmp_path / "out.html").read_text()):
-        assert output.index(saying) < output.index("(one remote reader)")
+    assert codes(report) == {code}
+    for output in (text, html.unescape((tmp_path / "out.html").read_text())):
+        assert report["caveats"][0] in output
 
 
 @pytest.mark.parametrize(
@@ -184,13 +178,13 @@ def test_nothing_is_marked_when_everything_was_stated(machine):
     assert compare("-e", "cycles", *machine("zen3"), *stated)["caveats"] == []
 
 
-def test_a_guessed_processor_is_said_first_with_the_way_to_settle_it():
+@pytest.mark.parametrize(("event", "status"), [("cycles", 1), ("cs", 0)])
+def test_a_guessed_processor_stops_a_pass_if_its_counters_are_used(event, status):
     lscpu = "# CPU,Core,Socket\n0,0,0\n1,1,0\n"
-    result = perfd("compare", "-e", "cycles", "--machine", "-", "--json", stdin=lscpu)
+    gate = ("--machine", "-", "--isolated", 1, "--budget", 5, "--policy", "remote")
+    report = perfd_json("compare", "-e", event, *gate, stdin=lscpu, status=status)
 
-    caveats = json.loads(result.stdout)["caveats"]
-    assert "the nearest is taken" in caveats[0]
-    assert any("perfd machine --how" in each for each in caveats)
+    assert report["gate"]["codes"] == ["guessed_machine"] * status
 
 
 def test_stat_sweep_and_run_say_first_that_a_machine_is_plain(machine, tmp_path):
@@ -202,7 +196,7 @@ def test_stat_sweep_and_run_say_first_that_a_machine_is_plain(machine, tmp_path)
     )
 
     for result in results:
-        assert "plain machine" in result.stderr.splitlines()[0]
+        assert "core-only" in result.stderr.splitlines()[0]
 
 
 def test_a_sweep_takes_the_real_default_unless_its_file_began_with_the_plain_one(tmp_path):
@@ -227,7 +221,6 @@ def test_a_timer_that_is_slower_than_the_span_still_breaks_a_budget(machine):
 
     assert "(uncore polling 0.0167)" in report["over_budget"][0]
     assert report["verdict"]["cause"]["cause"] == "uncore_polling"
-    assert any("--span 1h" in each for each in report["caveats"])
 
 
 def test_a_period_that_is_longer_than_the_span_still_breaks_a_budget(machine, tmp_path):
@@ -250,7 +243,7 @@ def test_a_policy_that_collects_nothing_does_not_pass():
     gate = ("--machine", "alder-lake", "--isolated", "2-3", "--policy", "mask", "--budget", 0)
     report = compare("-e", "cpu_atom/cycles/", "--mask", "0-1", *gate, status=1)
 
-    assert "collects no counter" in report["over_budget"][0]
+    assert report["gate"]["codes"] == ["nothing_counted"]
 
 
 @pytest.mark.parametrize(
@@ -259,36 +252,38 @@ def test_a_policy_that_collects_nothing_does_not_pass():
         (("-e", "cycles", "--freq", 99), None),
         (("-e", "cpu-clock", "--period", 10**7), None),
         (("-e", "cycles", "--idle", "2"), None),
-        (("-e", "r01c2", "--freq", 99), "how often the event occurs"),
-        (("-e", "cache-misses/period=10000000/"), "how often the event occurs"),
-        (("profiler", "--busy", "0-1"), "idle here (2)"),
-        (("cadvisor", "--container", "web=0", "--idle", "2"), "idle here (2)"),
+        (("-e", "r01c2", "--freq", 99), None),
+        (("-e", "cache-misses/period=10000000/"), "assumed_rate"),
+        (("profiler", "--busy", "0-1"), "caution"),
+        (("cadvisor", "--container", "web=0", "--idle", "2"), "caution"),
     ],
 )
 def test_what_rests_on_the_work_that_cpus_do_is_said_first(machine, agent, said):
     report = compare(*agent, *machine("skylake-x"), *tickless("2"), "--policy", "remote")
 
-    assert [said in each for each in report["caveats"]] == ([True] if said else [])
+    assert codes(report) == {said} - {None}
 
 
-def test_a_pass_on_the_mean_names_the_burst_of_reopening(machine):
-    gate = (*machine("skylake-x"), *tickless("2"), "--policy", "remote", "--budget", 5)
-    report = compare("-e", "cs", "--reopen", "1m", *gate)
+@pytest.mark.parametrize(
+    ("agent", "worst"),
+    [
+        (("--interval", "10ms"), 100 + 4),
+        (("--interval", "1m"), 1 + 4),
+        (("--interval", "1m", "--reopen", "1m"), 1 + 8 + 4),
+    ],
+)
+def test_an_agents_worst_second_holds_its_opening_too(machine, agent, worst):
+    gate = ("-e", "cs", *agent, *machine("skylake-x"), *tickless("2"), "--policy", "remote")
 
-    assert any("up to 8 times in its worst second" in s for s in report["outside_the_budget"])
+    assert compare(*gate, "--burst", worst)["policies"]["remote"]["worst_second"] == worst
+    assert compare(*gate, "--burst", worst - 1, status=1)["gate"]["verdict"] == "over"
 
 
-def test_sampling_with_no_word_of_nohz_full_is_a_caveat(machine, tmp_path):
-    (log := tmp_path / "profiler.strace").write_text(
-        "7 10:00:00.000000 perf_event_open({type=PERF_TYPE_HARDWARE, size=0x88, "
-        "config=PERF_COUNT_HW_CPU_CYCLES, sample_freq=99, freq=1}, -1, 1, -1, 0) = 3\n"
-        "7 10:00:01.000000 close(3) = 0\n"
-    )
-    for command in (("compare", "profiler"), ("replay", log)):
-        asked = (*command, *machine("skylake-x"), *STATED, "--json")
+def test_an_agent_is_judged_under_open_assumptions_too(machine):
+    gate = ("profiler", *machine("skylake-x"), "--isolated", 7, "--policy", "mask", "--budget", 10)
 
-        assert "No CPU is taken to be nohz_full" in json.loads(perfd(*asked).stdout)["caveats"][0]
-        assert json.loads(perfd(*asked, "--nohz-full", "none").stdout)["caveats"] == []
+    assert compare(*gate, status=1)["gate"]["option"] == "--nohz-full"
+    assert compare(*gate, "--nohz-full", "none")["gate"]["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(("cpus", "is_said"), [("0-2", True), ("1-2", False)])

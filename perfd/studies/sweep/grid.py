@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from perfd.cost.caveats import about_machine
 from perfd.errors import BadInput, Refusal, quoted
 from perfd.formats.agent import PolicyName, choose_agent, shipped_agents
 from perfd.formats.changes import with_changes
@@ -88,10 +89,17 @@ def compare_points(
     ]
     said = []
     for (machine, _), point in zip(grid, points[:: len(each_pair)], strict=True):
-        notes = described[machine].notes
+        notes = about_machine(described[machine])
         # If it cannot be posed, its rows will say why.
         with suppress(BadInput, Refusal):
-            notes = [*(note for note in point.question(notes).notes if note.is_caveat), *notes]
+            notes = [
+                *(
+                    note
+                    for note in point.question(described[machine].notes).notes
+                    if note.is_caveat
+                ),
+                *notes,
+            ]
         said += [f"{machine}: {note.text}" for note in notes]
     for sentence in dict.fromkeys(said):
         tell(sentence)

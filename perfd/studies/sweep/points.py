@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from perfd.cost.setting import Options, options_in, setting_of
 from perfd.errors import BadInput, Refusal
 from perfd.formats.agent import Agent, PolicyName, Sampler
+from perfd.formats.describe import ARM_GUESTS_FEWEST
 from perfd.formats.machine import LoadedMachine
 from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.clock import SECOND
@@ -144,7 +145,7 @@ class ComparePoint(Point):
         """Only where the row's release read such a machine's file otherwise, and all that the row
         records of its input agrees."""
         machine = self.description
-        is_arm_guest = machine.core_pmu and machine.core_pmu.fewest
+        is_arm_guest = machine.core_pmu and machine.core_pmu.fewest == ARM_GUESTS_FEWEST
         read_otherwise = {
             "perfd 0.1.0": True,
             "perfd 0.2.0": is_arm_guest or (machine.kernel and machine.kernel.nohz_full),

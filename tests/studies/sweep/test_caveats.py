@@ -23,11 +23,11 @@ def test_a_bad_point_does_not_silence_its_machines_caveats(sweep, intervals):
 
     said, _ = sweep(grid.format(*intervals))
 
-    assert "plain machine" in said
+    assert "core-only" in said
 
 
 def test_what_a_policy_assumed_is_said_and_stored(sweep):
     said, stored = sweep("-e cycles/period=30000000000/ --isolated 4-5 --policy switch")
 
-    assert "The span is too short" in said
-    assert "The span is too short" in stored
+    assert "--switch-rate" in said
+    assert "--switch-rate" in stored
