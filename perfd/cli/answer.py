@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -137,9 +138,11 @@ def give(
 
     if given.get("as_json"):
         print_json(as_json())
-        show(Document("", headline(answer)), stderr=True)
     else:
         show(document(), verbose=given["verbose"], stderr=stderr)
+    if given.get("as_json") or not (stderr or answer.passes or sys.stdout.isatty()):
+        # The answer went to a file or a program, and whoever sees the failure wants its cause.
+        show(Document("", headline(answer)), stderr=True)
     if given.get("json_file") is not None:
         write_whole(given["json_file"], [json.dumps(as_json()).encode(), b"\n"])
     if given["report"] is not None:

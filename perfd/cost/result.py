@@ -34,7 +34,7 @@ class Collected(NamedTuple):
         if starved := sorted({*self.never_counted} - {*other.never_counted}):
             return f"{', '.join(starved)} never got a counter"
         for own, theirs, margin, words in (
-            (self.counters, other.counters, 0, "it has {:,.0f} of {:,.0f} counters"),
+            (self.counters, other.counters, 0, "{:,.0f} of {:,.0f} counters"),
             (
                 self.counted_share,
                 other.counted_share,

@@ -23,7 +23,8 @@ def show(document: Document, *, verbose: bool = False, stderr: bool = False) -> 
     """Without `verbose`, only as much of its lead as fits in `LINES_MAX`."""
     blocks = [*document.lead, *document.detail]
     if not verbose:
-        whole, blocks, room = blocks, [], LINES_MAX - 1
+        # One line is for the hint, and one for a failure that is repeated on standard error.
+        whole, blocks, room = blocks, [], LINES_MAX - 2
         for block in map(_shortened, document.lead):
             if (room := room - _height(block, stderr)) < 0:
                 break

@@ -46,7 +46,7 @@ def test_1_what_an_agent_does_to_isolated_cpus():
     assert [rates[each] for each in ("remote", "grouped", "pinned", "mask")] == [200, 100, 100, 0]
     assert rates["move"] == 200
     assert (report["verdict"]["winner"], report["verdict"]["best_complete"]) == ("mask", "grouped")
-    assert "4 of 64 counters" in report["verdict"]["sentences"][1]
+    assert "collects less: 4 of 64 counters" in report["verdict"]["sentences"][1]
 
 
 def test_2_one_reader_or_one_per_cpu():

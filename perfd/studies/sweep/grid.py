@@ -92,14 +92,8 @@ def compare_points(
         notes = about_machine(described[machine])
         # If it cannot be posed, its rows will say why.
         with suppress(BadInput, Refusal):
-            notes = [
-                *(
-                    note
-                    for note in point.question(described[machine].notes).notes
-                    if note.is_caveat
-                ),
-                *notes,
-            ]
+            posed = point.question(described[machine].notes)
+            notes = [*(note for note in posed.notes if note.is_caveat), *notes]
         said += [f"{machine}: {note.text}" for note in notes]
     for sentence in dict.fromkeys(said):
         tell(sentence)
