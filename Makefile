@@ -38,6 +38,8 @@ bench: .venv/.installed-dev
 	$(BIN)/python -m compileall -q perfd clients/python
 	$(BIN)/python -m bench.speed
 	$(BIN)/python -m bench.bystander
+	PERFD_QUIET_HOST=1 $(BIN)/pytest -k the_running_kernel_takes \
+		tests/studies/test_verify.py tests/programs/test_real_kernel.py tests/real_programs/test_raw_abi.py
 
 # Rewrites the schema, the method reference and the client's typed methods from perfd/api.
 proto: .venv/.installed-dev

@@ -1,9 +1,13 @@
 """What many tests share."""
 
+import ctypes
 import json
 import os
+import platform
 import shutil
 import socket
+import struct
+import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -73,6 +77,36 @@ def missing(what):
     if os.environ.get("PERFD_TESTS_NEED_TOOLS"):
         pytest.fail(f"{what} is missing")
     pytest.skip(f"{what} is missing")
+
+
+def host_lacks(what):
+    """Skip for want of a right, or of something else that no package gives. CI may lack it too."""
+    pytest.skip(f"this host lacks {what}")
+
+
+def need_events(*, on_cpus=False):
+    """Ask the kernel itself, so that a fault of perfd's cannot pass for a missing right."""
+    number = {"x86_64": 298, "aarch64": 241}.get(platform.machine())
+    if sys.platform != "linux" or number is None:
+        host_lacks("Linux on x86-64 or arm64")
+    # cpu-clock. Any user's own events must leave out the kernel and the hypervisor.
+    attr = struct.pack("IIQ24xQ16x", 1, 64, 0, 0 if on_cpus else 0b110_0000)
+    target = (-1, min(os.sched_getaffinity(0))) if on_cpus else (0, -1)
+    descriptor = ctypes.CDLL(None).syscall(number, attr, *target, -1, 0)
+    if descriptor < 0:
+        host_lacks(f"the right to open perf events on {'a CPU' if on_cpus else 'a task'}")
+    os.close(descriptor)
+
+
+def need_to_count_interrupts():
+    """Gives two CPUs: one to call from, and one to be called."""
+    need_events(on_cpus=True)
+    if len(cpus := sorted(os.sched_getaffinity(0))) < 2:
+        host_lacks("a second CPU")
+    table = Path("/proc/interrupts")
+    if not (os.access(table, os.R_OK) and "Function call interrupts" in table.read_text()):
+        host_lacks("the right to read /proc/interrupts")
+    return cpus[:2]
 
 
 def tool(name):

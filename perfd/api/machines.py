@@ -237,5 +237,5 @@ def info(request: Request, args: NoArguments) -> MachineInfo:
         system.kernel.max_sample_rate,
         dict(machine.changes),
         machine.description.virtualization is not False,
-        machine.description.kernel is None,
+        system.kernel.core_only,
     )

@@ -21,7 +21,7 @@ _PASSES_FOR = {"intel": "skylake-x", "amd": "zen3", _GUEST: "sapphire-rapids"}
 class ProcessorInfo(Struct):
     """A processor, as /proc/cpuinfo shows it."""
 
-    name: Annotated[str, doc("perfd's name for it, or for a plain machine's platform.")]
+    name: Annotated[str, doc("perfd's name for it, or for a core-only machine's platform.")]
     vendor: Annotated[str, doc("CPUID's; on Arm the implementer, as `0x41`; on POWER, `IBM`.")]
     family: Annotated[int, doc("CPUID's; otherwise 0.")] = 0
     model: Annotated[int, doc("The first of its models, or on Arm of its parts.")] = 0

@@ -14,7 +14,7 @@ from perfd.cli.help import Command
 @json_option
 def journal(file: BinaryIO, trace: str | None, as_json: bool) -> None:
     """Replay a journal from `perfd serve --journal`, and check that every reply is the same."""
-    from perfd.api.journal import replay_journal
+    from perfd.formats.journal import replay_journal
     from perfd.formats.outputs import check_input
     from perfd.report import journal as report
     from perfd.report.perfetto import trace_writer

@@ -29,7 +29,6 @@ from perfd.cli.help import Command
 @machine_option(default="skylake-x", show_default=True)
 @kernel_options
 @activity_options
-@click.option("--as-posted", is_flag=True, help="Run the PT and VPA patches as posted.")
 def stat(
     command: tuple[str, ...],
     events: tuple[str, ...],
@@ -46,14 +45,11 @@ def stat(
     busy: str | None,
     guest: str | None,
     idle: str | None,
-    as_posted: bool,
 ) -> None:
     """Count events as perf stat does, and show what that cost.
 
     Time is the machine's. Unless told otherwise, a run lasts 1 s, or 5 intervals with -I.
     """
-    from msgspec import structs
-
     from perfd.api.client import LocalClient
     from perfd.api.counters import assumptions_of
     from perfd.cost.activity import assign_activity
@@ -79,7 +75,7 @@ def stat(
     schedule = plan_schedule(_span_ns(command, duration), interval_ns, interval_count)
     loaded = load_machine(machine, kernel=kernel)
     description, statement = assign_activity(loaded.description, busy, guest, idle)
-    client = LocalClient(structs.replace(description, as_posted=as_posted or description.as_posted))
+    client = LocalClient(description)
     plan = plan_counters(client, events, cpu_list)
 
     perf = PerfStat(client, plan)

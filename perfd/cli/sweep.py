@@ -9,6 +9,7 @@ from perfd.cli.agent_options import AGENT_OPTION_NAMES
 from perfd.cli.common import CHECK_FAILED, OutputPath, kernel_options, machine_option
 from perfd.cli.compare import DEFAULT_MACHINE, compare, policy_option
 from perfd.cli.help import Command
+from perfd.errors import BadInput
 
 if TYPE_CHECKING:
     from perfd.studies.sweep.points import Point
@@ -74,7 +75,6 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
     Repeat --machine, --agent, --interval and --policy to make the grid. The same command resumes
     an interrupted sweep. Most other options are those of `perfd compare`.
     """
-    from perfd.errors import BadInput
     from perfd.report.progress import progress
     from perfd.report.sweep import show_crossovers, show_sweep
     from perfd.studies.sweep.curves import trace_curves
@@ -82,14 +82,15 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
     from perfd.studies.sweep.store import Store
 
     runner = _runner(given["scheduler"], given["jobs"])
-    points = _points(given, out)
+    points = _points(given)
     if chart is not None:
         _check_chart(chart, points)
     if given["cost"] == "isolated" and given["isolated"] is None:
         raise BadInput("--cost isolated needs --isolated, to say which CPUs")
     store = Store(out)
     with store.locked():
-        job = Sweep(points, store, prune=given["prune"], retry=given["retry_failed"])
+        prune, retry, named = given["prune"], given["retry_failed"], bool(given["machine"])
+        job = Sweep(points, store, prune=prune, retry=retry, names_machines=named)
         with progress("Sweeping", len(job.remaining)) as advance:
             job.run(runner, advance)
     show_sweep(job, out)
@@ -122,30 +123,9 @@ def _notify(message: str) -> None:
     say(message, stderr=True)
 
 
-def _default_machine(out: str) -> str:
-    """A file that was begun under the earlier default goes on with it."""
-    from perfd.studies.sweep.store import Store
-
-    stored = {row.machine for row in Store(out).read()}
-    return (
-        "intel-server"
-        if "intel-server" in stored and DEFAULT_MACHINE not in stored
-        else DEFAULT_MACHINE
-    )
-
-
-def _compare_points(given: dict[str, Any], out: str) -> list[Point]:
+def _points(given: dict[str, Any]) -> list[Point]:
     """Says first what was assumed about each machine."""
     from perfd.report.terminal import paragraph
-    from perfd.studies.sweep import grid
-
-    machines = given["machine"] or [_default_machine(out)]
-    axes = machines, given["agent"], given["interval"], given["policy"]
-    return grid.compare_points(*axes, given, lambda said: paragraph(said, stderr=True))
-
-
-def _points(given: dict[str, Any], out: str) -> list[Point]:
-    from perfd.errors import BadInput
     from perfd.studies.sweep import grid
 
     if given["seeds"] is not None and not given["explore"]:
@@ -157,7 +137,9 @@ def _points(given: dict[str, Any], out: str) -> list[Point]:
     if for_compare or has_caller or any(given[name] for name in (*_COMPARE_AXES, *_FROM_COMPARE)):
         if not (given["agent"] or given["events"]):
             raise BadInput("a comparison needs --agent (see `perfd list agents`), or -e")
-        points += _compare_points(given, out)
+        machines = given["machine"] or [DEFAULT_MACHINE]
+        axes = machines, given["agent"], given["interval"], given["policy"]
+        points += grid.compare_points(*axes, given, lambda said: paragraph(said, stderr=True))
     for file in given["explore"]:
         seeds = [1] if given["seeds"] is None else grid.parse_seeds(given["seeds"])
         points += grid.explore_points(file, seeds, given["bound"], given["kernel"].get("changes"))
@@ -172,7 +154,6 @@ def _runner(scheduler: str | None, jobs: int | None) -> Runner:
     import os
     from functools import partial
 
-    from perfd.errors import BadInput
     from perfd.studies.sweep.pool import run_locally
 
     if scheduler is None:
@@ -187,8 +168,6 @@ def _runner(scheduler: str | None, jobs: int | None) -> Runner:
 
 
 def _check_chart(path: str, points: list[Point]) -> None:
-    from perfd.errors import BadInput
-
     if not path.lower().endswith((".png", ".svg")):
         raise BadInput.at(path, None, "a chart's name must end in .png or .svg")
     if not any(point.labels["kind"] == "compare" for point in points):
@@ -198,8 +177,6 @@ def _check_chart(path: str, points: list[Point]) -> None:
 
 def _require(package: str, option: str, extra: str) -> None:
     from importlib import import_module
-
-    from perfd.errors import BadInput
 
     try:
         import_module(package)

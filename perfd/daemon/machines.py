@@ -10,12 +10,12 @@ from pathlib import Path
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from perfd.api.journal import JournalWriter
 from perfd.daemon.logs import sink_of
 from perfd.daemon.memory import MemoryGauge
 from perfd.daemon.smp.running import RunningMachine
 from perfd.daemon.smp.timeslice import PASSES_SAT_OUT, TimeSlice
 from perfd.errors import Refusal, no_such, quoted
+from perfd.formats.journal import JournalWriter
 from perfd.model.machine.description import Description
 from perfd.model.machine.layout import count_cpus
 from perfd.model.machine.machine import Machine

@@ -14,6 +14,7 @@ from perfd.formats.capture.files import host_files, saved_files
 from perfd.formats.describe import about_unknown_pmus, describe
 from perfd.formats.documents import load_document
 from perfd.formats.lscpu import survey_lscpu
+from perfd.formats.migrations import migrate_machine
 from perfd.formats.text import read_text
 from perfd.model.machine.checking import check
 from perfd.model.machine.costs import complete_profile, profiles
@@ -117,7 +118,7 @@ def _load(source: str | None, kernel: Kernel) -> tuple[Description, list[Note]]:
 def _described(data: object) -> Description:
     if not isinstance(data, dict):
         raise BadInput("this is neither a machine description, a capture nor lscpu output")
-    description = check(data, Description, "key")
+    description = check(migrate_machine(data), Description, "key")
     Machine(description)
     return description
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from perfd.api.journal import Replay, look
+from perfd.formats.journal import Replay, look
 from perfd.report.ledger import show_per_cpu
 from perfd.report.terminal import say
 

@@ -76,7 +76,7 @@ def show_topics(topics: Iterable[str], description: Description) -> None:
 def _show_changes(forms: Mapping[str, str]) -> None:
     for name, change in CHANGES.items():
         usual = "" if forms[name] == change.default else f"; by default {change.default}"
-        usual += " on a plain one" if usual and change.only_if_asked else ""
+        usual += " on a core-only one" if usual and change.only_if_asked else ""
         say(f"{name} ({forms[name]} on this machine{usual})", "bold")
         paragraph(change.meaning, mark="  ")
         paragraph(f"As posted: {change.fault or 'The same as corrected.'}", mark="  ")

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from msgspec import inspect
 
 from perfd.api import METHODS
-from perfd.api.journal import replay_journal
 from perfd.daemon.framing import Framer
 from perfd.errors import BadInput
+from perfd.formats.journal import replay_journal
 from perfd.model.hardware.clock import TIME_MAX_NS
 from perfd.model.hardware.duration import format_duration, parse_duration
 from perfd_client import PerfdError
@@ -85,8 +85,8 @@ def values_of(kind):
         case inspect.StructType():
             special = {"event": EVENT_STRINGS, "method": st.sampled_from(sorted(METHODS))}
             fields = {f.name: special.get(f.name, values_of(f.type)) for f in kind.fields}
-            # A machine as posted breaks the invariants on purpose.
-            fields.pop("as_posted", None)
+            # A change as posted breaks the invariants on purpose.
+            fields.pop("changes", None)
             required = {f.name: fields.pop(f.name) for f in kind.fields if f.required}
             return st.fixed_dictionaries(required, optional=fields)
         case inspect.ListType():

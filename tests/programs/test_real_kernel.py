@@ -7,31 +7,23 @@ from pathlib import Path
 
 import pytest
 
-from perfd.errors import BadInput
 from perfd.programs.strace import TRACED
 from perfd.studies.verify import placement
 from tests.programs.interrupts import assert_is_counted
-from tests.support import perfd
+from tests.support import host_lacks, need_to_count_interrupts, perfd, tool
 
 
 def output_of(*command):
-    try:
-        done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
-    except FileNotFoundError:
-        pytest.skip(f"{command[0]} is missing")
-    if "BadInput" in done.stderr or done.stderr.startswith("strace: "):
-        pytest.skip(done.stderr.splitlines()[-1])
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 @pytest.mark.parametrize(("program", "size"), [("agent.py", 300), ("churn.py", 4000)])
-def test_the_prediction_is_within_two_percent_of_the_real_interrupts(tmp_path, program, size):
-    try:
-        caller, target = placement.choose_cpus(None, None)
-    except BadInput as error:
-        pytest.skip(str(error))
+def test_the_running_kernel_takes_the_predicted_interrupts(tmp_path, program, size):
+    caller, target = need_to_count_interrupts()
+    if subprocess.run([tool("strace"), "true"], capture_output=True).returncode:
+        host_lacks("the right to trace a child")
     agent = (sys.executable, Path(__file__).with_name(program), caller, target, size)
     log = tmp_path / "log"
     output_of("strace", "-f", "-ttt", "-e", TRACED, "-o", log, *agent)

@@ -8,8 +8,9 @@ import json
 import pytest
 
 from perfd import __version__
-from tests.promises.surface import STORED
-from tests.support import perfd
+from tests.support import ROOT, perfd
+
+STORED = ROOT / "tests/stored"
 
 
 @pytest.mark.parametrize(

@@ -53,11 +53,12 @@ def test_node_exporter_counts_on_every_cpu_and_its_rotation_fails_a_budget(user)
 
 @pytest.mark.parametrize("preset", ["skylake-x", "zen3"])
 def test_papi_knows_the_processor(user, preset):
-    events = ("PAPI_TOT_CYC", "PAPI_TOT_INS", "perf::cycles")
+    events = ("PAPI_TOT_CYC", "PAPI_TOT_INS", "PAPI_BR_MSP", "perf::cycles")
     output = user.exec(preset, tool("papi_command_line"), *events).stdout
 
     cycles, instructions = map(int, re.findall(r"^PAPI_TOT_\w+ :\s+(\d+)", output, re.M))
     assert 1.1 < instructions / cycles < 1.3
+    assert re.search(r"^PAPI_BR_MSP :\s+[1-9]", output, re.M)
     assert re.search(r"^perf::cycles :\s+[1-9]", output, re.M)
 
 

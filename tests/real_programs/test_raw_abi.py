@@ -15,6 +15,7 @@ import pytest
 
 from tests.programs.interrupts import assert_is_counted
 from tests.real_programs.conftest import IS_ROOT
+from tests.support import host_lacks, need_events
 
 STEPS = 4000
 SPIN = "import os; os.sched_setaffinity(0, {1}); print(flush=True)\nwhile True: pass"
@@ -30,9 +31,10 @@ def runs(request, user):
     """For a seed: a function that runs it natively, its lines under exec, and the answer."""
     as_root = request.param == "root"
     if as_root and not IS_ROOT:
-        pytest.skip("events on a CPU need root")
+        host_lacks("root, which events on a CPU need")
     if not as_root and int(PARANOID.read_text()) > 2:
-        pytest.skip("this kernel gives users no events")
+        host_lacks("the right of users to open perf events")
+    need_events(on_cpus=as_root)
     who = {"user": None, "group": None, "extra_groups": None} if as_root else {}
     source = shutil.copy(Path(__file__).with_name("raw_abi.py"), user.folder)
 
@@ -59,7 +61,7 @@ def test_each_call_gets_the_kernel_s_errno_or_reply_size(runs, seed):
         assert predicted == real, f"step {step}"
 
 
-def test_the_prediction_is_within_two_percent_of_the_real_interrupts(runs):
+def test_the_running_kernel_takes_the_predicted_interrupts(runs):
     natively, _, answer = runs(seed=3)
     predicted = answer["cpus"][1]["ipis"]
     assert predicted > STEPS / 20

@@ -11,7 +11,7 @@ import pytest
 
 from perfd.errors import BadInput
 from perfd.model.hardware.duration import parse_duration
-from tests.support import perfd, tool
+from tests.support import host_lacks, need_events, perfd, tool
 
 VPA = ("--machine", "powervm-lpar", "-e", "vpa_pmu/l1_to_l2_lat/", "-a", "-I", 1000)
 # Six events for four general counters.
@@ -42,7 +42,7 @@ def cost(*arguments):
 def test_vpa_intervals_are_steady_and_grow_as_posted():
     steady = [int(row[1]) for row in rows(*VPA)]
     assert steady[0] > 0 and steady == [steady[0]] * 5
-    growing = [int(row[1]) for row in rows(*VPA, "--as-posted")]
+    growing = [int(row[1]) for row in rows(*VPA, "--change", "vpa_pmu=as_posted")]
     assert growing == [steady[0] * n for n in range(1, 6)]
 
 
@@ -62,13 +62,12 @@ def shape(text, *, aligned):
 
 def real_perf(*arguments):
     command = [tool("perf"), "stat", *arguments]
+    if not subprocess.check_output([command[0], "--version"]).startswith(b"perf version 6.1."):
+        host_lacks("perf 6.1, whose layouts these are")
+    need_events(on_cpus=True)
     environment = {**os.environ, "LC_ALL": "C"}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=60)
-    if done.returncode or "<not " in done.stderr:
-        pytest.skip(f"perf cannot count here: {' '.join(done.stderr.split())[:200]}")
-    version = subprocess.check_output([command[0], "--version"], text=True).strip()
-    if not version.startswith("perf version 6.1."):
-        pytest.skip(f"the layouts are perf 6.1's, and this is {version}")
+    assert done.returncode == 0, done.stderr
     return done.stderr
 
 

@@ -16,9 +16,10 @@ from perfd.errors import BadInput
 from perfd.formats.machine import load_profile
 from perfd.studies.verify import compare, interrupts, linux, placement, profile
 from perfd.studies.verify.measure import Measurement, typical
-from perfd.studies.verify.operations import OPERATIONS
+from perfd.studies.verify.operations import OPERATIONS, Counted
 from perfd.studies.verify.predict import predict
-from tests.support import ROOT, eventually, perfd
+from tests.programs.interrupts import IS_QUIET
+from tests.support import ROOT, eventually, need_to_count_interrupts, perfd
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 RUNS_MAX = 5
@@ -327,16 +328,20 @@ def test_a_child_ends_with_a_parent_that_never_cleans_up(program):
 
 @on_linux
 def test_the_running_kernel_takes_the_known_interrupts(nothing_left_behind):
-    # Short rounds mostly fit in one time slice, so other tests spoil few of them. A row that they
-    # do spoil gets another run.
-    differing = set(LINUX_INTERRUPTS)
+    # Short rounds mostly fit in one time slice, so other work spoils few of them. A row that it
+    # does spoil gets another run.
+    need_to_count_interrupts()
+    calls = {each.name for each in OPERATIONS if each.counted is Counted.CALLS}
+    differing = set(LINUX_INTERRUPTS) if IS_QUIET else calls
     for _ in range(RUNS_MAX):
         result = perfd("verify", "--json", "--count", 100)
-        if result.exit_code == 2:
-            pytest.skip(result.stderr.strip())
+        assert result.exit_code != 2, result.stderr
         operations = json.loads(result.stdout)["operations"]
         differing &= {
-            each["name"] for each in operations if not (each["agrees"] or each["known_difference"])
+            each["name"]
+            for each in operations
+            if not (each["agrees"] or each["known_difference"])
+            and (IS_QUIET or each["measured"] < each["predicted"])
         }
         if not differing:
             break
@@ -371,11 +376,9 @@ def test_it_writes_a_profile_that_other_commands_take(pretend, monkeypatch, tmp_
 @on_linux
 def test_the_other_times_of_a_profile_are_measured(monkeypatch, nothing_left_behind):
     monkeypatch.setattr(profile, "_MOVES", 5)
-    try:
-        caller, target = placement.choose_cpus(None, None)
-        times = profile.time_the_rest(Mock(caller=caller, target=target))
-    except BadInput as error:
-        pytest.skip(str(error))
+    caller, target = need_to_count_interrupts()
+
+    times = profile.time_the_rest(Mock(caller=caller, target=target))
 
     assert times.keys() == {"open", "close", "queued_move"}
     assert min(times.values()) > 0

@@ -24,7 +24,6 @@ from msgspec import Struct
 from perfd.api import Method
 from perfd.api.footprint import MAKE_EVENTS, events_made
 from perfd.api.internal import CATCH_UP, END_HOLDS, KEEP_PACE
-from perfd.api.journal import JournalWriter
 from perfd.api.machines import SubscribeArguments, subscribe
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
@@ -33,6 +32,7 @@ from perfd.daemon.smp.deadlock import find_deadlock
 from perfd.daemon.smp.doorbell import Doorbell
 from perfd.daemon.smp.timeslice import TimeSlice
 from perfd.errors import Refusal
+from perfd.formats.journal import JournalWriter
 from perfd.model.core.catch_up import move_clock
 from perfd.model.core.context import CpuContext
 from perfd.model.core.system import System

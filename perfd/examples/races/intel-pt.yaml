@@ -2,7 +2,7 @@
 # `perfd explore` knows by itself that an event stays off until somebody enables it.
 
 name: as posted
-machine: {preset: intel-server, packages: 1, cores: 2, as_posted: true}
+machine: {preset: intel-server, packages: 1, cores: 2, changes: {pt_local: as_posted, vpa_pmu: as_posted}}
 steps:
   - task.create: {name: vcpu}
   - task.run: {name: vcpu, cpu: 2}

@@ -2,7 +2,7 @@
 # `perfd explore` knows by itself that the flag must be set while anybody uses it.
 
 name: as posted
-machine: {preset: powervm-lpar, cores: 1, threads: 4, as_posted: true}
+machine: {preset: powervm-lpar, cores: 1, threads: 4, changes: {pt_local: as_posted, vpa_pmu: as_posted}}
 steps:
   - parallel:
       - - tracepoint.enable: {name: kvmppc_vcpu_stats}

@@ -153,7 +153,7 @@ class Guest(NamedTuple):
     traced_on: Shape | None = None
 
     def with_kernel(self, settings: Mapping[str, Any]) -> Guest:
-        """Any setting makes a plain host real."""
+        """Any setting gives a core-only host a kernel."""
         kernel = {**(self.machine.get("kernel") or {}), **settings}
         return self._replace(machine={**self.machine, "kernel": kernel}) if settings else self
 

@@ -22,6 +22,7 @@ from perfd.formats.guest.model import (
     count_steps,
 )
 from perfd.formats.guest.numbers import parse_msr, parse_number, vendor_of
+from perfd.formats.migrations import migrate_machine
 from perfd.formats.steps import Header, StepReader, check_keys
 from perfd.model.machine.checking import DEPTH_MAX, Invalid, check
 from perfd.model.machine.description import Description, Natural, Strict
@@ -62,7 +63,7 @@ class ProgramReader(StepReader[Guest]):
     def read(self, data: Any) -> Guest:
         header = self.header(data, _Header)
         with self.blaming(data, "machine", label="machine: "):
-            machine = self._description(header.machine)
+            machine = self._description(migrate_machine(header.machine))
             self._machine = Machine(machine)
         with self.blaming(data):
             self._vcpus = self._vcpus_of(header)

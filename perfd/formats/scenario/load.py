@@ -15,6 +15,7 @@ from perfd.errors import BadInput, no_such
 from perfd.formats.examples import find_file
 from perfd.formats.located import Located
 from perfd.formats.machine import load_machine, relative_to
+from perfd.formats.migrations import migrate_machine
 from perfd.formats.scenario.model import (
     Bindings,
     Loop,
@@ -68,7 +69,7 @@ class _Reader(StepReader[Scenario]):
         header = self.header(data, Header)
         assumptions: list[str] = []
         with self.blaming(data, "machine"):
-            written = header.machine
+            written = migrate_machine(header.machine)
             if isinstance(written, str):
                 source = relative_to(Path(self.source).parent, written)
                 description, notes = load_machine(source)
@@ -147,6 +148,8 @@ class _Reader(StepReader[Scenario]):
                     raise Invalid([key], "expected a map")
             arguments, expect = check([arguments, expect], list[dict[str, Any]])
             outcomes = _outcomes(expect)
+        if name == "machine.create":
+            migrate_machine(arguments)
         for outcome in (each for each in outcomes if "error" not in each):
             with self.blaming(data, name, label=label):
                 method = find_method(name)

@@ -8,7 +8,7 @@ from perfd.model.core.operation import Operation
 def account(op: Operation, event: Event, change: int, *, of_task: bool) -> None:
     """`change` is 1 as a user's event is made, and -1 as it is freed."""
     system = op.cpu.system
-    if not system.kernel.is_real:
+    if system.kernel.core_only:
         return
     system.timeline.turn_to(op)
     system.static_keys.count(op, event, change, of_task=of_task)

@@ -59,7 +59,7 @@ class Context:
         if (
             event.pmu.spec.poll_interval_ms
             and self.cpu is not None
-            and self.cpu.system.kernel.is_real
+            and not self.cpu.system.kernel.core_only
         ):
             self.cpu.polled[event.pmu] = None
 
@@ -78,7 +78,7 @@ class Task:
         self.cgroup = cgroup
         self.ctx = Context(task=self)
         self.exited = False
-        self.workload = REAL_WORKLOAD if cpu.system.kernel.is_real else TYPICAL_WORKLOAD
+        self.workload = TYPICAL_WORKLOAD if cpu.system.kernel.core_only else REAL_WORKLOAD
         #: What each driver keeps for this task's guest, from one entry or exit to the next.
         self.guest_state: dict[Pmu, Any] = {}
 

@@ -14,7 +14,7 @@ from perfd.errors import Refusal
 from perfd.model.core.event import READ_ACTIVE_PKG, READ_ANY_CPU, READ_ON_CPUS, SOFTWARE
 from perfd.model.hardware.clock import MILLISECOND
 from perfd.model.hardware.cpulist import parse_cpu_list
-from perfd.model.hardware.workload import NOTHING, occurrences
+from perfd.model.hardware.workload import NOTHING, OTHER_EVENTS, Rates, occurrences
 
 if TYPE_CHECKING:
     from perfd.model.core.context import CpuContext, Task
@@ -163,7 +163,14 @@ class Pmu:
 
     def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
         """Occurrences per millisecond in user and kernel mode, before `modes` filters them."""
-        return cpu.rates.get(self.signal(event) or "", NOTHING)
+        rates = cpu.rates.get(self.signal(event) or "", NOTHING)
+        if rates is NOTHING and OTHER_EVENTS in cpu.rates and self.system.guesses_rates:
+            return self.guess_rates(event, cpu.rates)
+        return rates
+
+    def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
+        """The rates of an event that the assumed workload does not name."""
+        return NOTHING
 
     def growth(self, event: Event, cpu: CpuContext, start_ns: int, end_ns: int) -> int:
         """What an event counted over a span on a counter."""

@@ -23,14 +23,14 @@ SCOPES: tuple[Scope, ...] = get_args(Scope)
 
 
 class KernelSettings(NamedTuple):
-    """By default those of a plain machine, which is the perf core alone."""
+    """By default those of a core-only machine, which has no kernel around its perf core."""
 
     hz: int = 250
     nmi_watchdog: bool = False
     nohz_full: frozenset[int] = frozenset()
     max_sample_rate: int = 100_000
-    #: Whether it has more than the perf core: code patching, ticks and the scheduler's IPIs.
-    is_real: bool = False
+    #: Whether it lacks code patching, forced ticks and the scheduler's IPIs.
+    core_only: bool = True
     ipis_per_patch: int = 0
     rules: Rules = Rules()
 
@@ -69,6 +69,8 @@ class System:
         self.timeline = Timeline(self.clock, self.ledger)
         self.dispatcher = Dispatcher(self.cpus, self.ledger, self.timeline)
         self.static_keys = StaticKeys()
+        #: Off only to replay a journal from before any rate was guessed.
+        self.guesses_rates = True
         self.live_events = self.frequency_events = 0
         #: The tasks whose guests have a mediated vPMU.
         self.mediated: dict[Task, None] = {}

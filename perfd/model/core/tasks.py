@@ -70,11 +70,11 @@ def visit(op: Operation, task: Task, cpu: CpuContext, *, wakes_itself: bool = Fa
         return
     catch_up(cpu)
     source = task.cpu if task.running else None
-    ledger, is_real = op.dispatcher.ledger, cpu.system.kernel.is_real
-    by_ipi = is_real and not (wakes_itself and source is None)
+    ledger, has_scheduler = op.dispatcher.ledger, not cpu.system.kernel.core_only
+    by_ipi = has_scheduler and not (wakes_itself and source is None)
     op.dispatcher.timeline.turn_to(op)
     op.elapsed_ns += ledger.thread_arrives(cpu, source, op.cause, by_ipi=by_ipi)
-    if is_real and source is not None:
+    if has_scheduler and source is not None:
         catch_up(source)
         ledger.stopper_runs(source)
     sleep(task)

@@ -81,6 +81,9 @@ class PmuSpec(Struct, kw_only=True, forbid_unknown_fields=True):
     name_with_dies: str | None = None
     #: For its driver alone.
     options: dict[str, Any] = {}
+    #: A core's event, or its umask and event, in hex → the generic event that it is assumed to
+    #: follow, and what percentage of that it counts.
+    kin: dict[str, tuple[str, int]] = {}
 
     def decode(self) -> tuple[dict[str, Bits], dict[str, int]]:
         """Each term's bits, and each event's config."""

@@ -11,6 +11,8 @@ Rates = Mapping[str, tuple[int, int]]
 
 NOTHING = (0, 0)
 IDLE: Rates = {}
+#: A workload that has this signal is only assumed, so what it leaves out is guessed, and is not 0.
+OTHER_EVENTS = "other events"
 
 
 class Workload(NamedTuple):
@@ -51,8 +53,9 @@ _NESTED: Rates = {
     "l2_runtime_agg": (0, 511_360),
 }
 TYPICAL_WORKLOAD = Workload(host=_TYPICAL, guest={**_TYPICAL, **_NESTED})
-# The rest of perf's generic events, which count nothing on a plain machine.
+# The rest of perf's generic events, which count nothing on a core-only machine.
 _OTHER_GENERIC: Rates = {
+    OTHER_EVENTS: (4_000, 1_000),
     "bus-cycles": (20_000, 5_000),
     "stalled-cycles-frontend": (400_000, 150_000),
     "stalled-cycles-backend": (900_000, 200_000),

@@ -42,19 +42,19 @@ def build_system(description: Description) -> System:
 
 def kernel_settings(description: Description, cpu_count: int) -> KernelSettings:
     """Of a description whose preset is filled in, and without the rules that changes make."""
-    plain = KernelSettings()
+    defaults = KernelSettings()
     if (written := description.kernel) is None:
-        return plain
+        return defaults
     return KernelSettings(
-        written.hz or plain.hz,
+        written.hz or defaults.hz,
         written.nmi_watchdog is not False,
         frozenset(
             ()
             if written.nohz_full in (None, "none")
             else listed_cpus("kernel.nohz_full", str(written.nohz_full), cpu_count)
         ),
-        written.max_sample_rate or plain.max_sample_rate,
-        is_real=True,
+        written.max_sample_rate or defaults.max_sample_rate,
+        core_only=False,
         ipis_per_patch=catalogue.ipis_per_patch(description.processor, description.platform),
     )
 

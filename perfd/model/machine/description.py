@@ -30,7 +30,7 @@ class Strict(Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class PmuDescription(Strict):
-    """A plain PMU: any event fits any counter, and counts at a fixed rate."""
+    """A simple PMU: any event fits any counter, and counts at a fixed rate."""
 
     name: Annotated[Name, doc("The `hw` of `hw/a/`.")]
     events: Annotated[dict[Name, Natural], doc("Name → occurrences per nanosecond.")]
@@ -96,11 +96,11 @@ class CorePmuDescription(Strict):
     ] = None
     general: Annotated[
         Annotated[int, Meta(ge=1, le=16)] | None,
-        doc("General counters: on a plain machine 4 on Intel, 2 on version 1, and 6 on AMD."),
+        doc("General counters: if core-only, 4 on Intel, 2 on version 1, and 6 on AMD."),
     ] = None
     fixed: Annotated[
         Annotated[int, Meta(ge=0, le=7)] | None,
-        doc("Fixed counters, from Intel version 2: on a plain machine 3."),
+        doc("Fixed counters, from Intel version 2: if core-only, 3."),
     ] = None
     fewest: Annotated[
         Annotated[int, Meta(ge=1, le=16)] | None,
@@ -116,7 +116,7 @@ Changes = Annotated[dict[Name, Form], Meta(max_length=64)]
 
 
 class Kernel(Strict):
-    """Settings of the kernel. A machine that has them is real, and one without them is plain."""
+    """Settings of the kernel. A machine with none, and with no `processor`, is core-only."""
 
     hz: Annotated[
         Annotated[int, Meta(ge=1, le=1000)] | None, doc("`CONFIG_HZ`; by default 250.")
@@ -236,7 +236,6 @@ class Description(Strict):
     read_anywhere: Annotated[
         list[Name] | None, doc("Shared PMUs to give `READ_ANY_CPU`, to see what that would save.")
     ] = None
-    as_posted: Annotated[bool, doc("Run the PT and VPA patches as posted, bugs and all.")] = False
     clock: Annotated[
         Literal["manual", "real"],
         doc("`manual` moves only on `clock.advance`; `real` follows the daemon's wall clock."),
@@ -256,7 +255,7 @@ class Description(Strict):
         doc("The PMUs that the machine really has, instead of all of its processor's."),
     ] = None
     changes: Annotated[
-        Changes | None, doc("Overrides `kernel.changes`, and leaves a plain machine plain.")
+        Changes | None, doc("Overrides `kernel.changes`, and gives a core-only machine no kernel.")
     ] = None
     plugins: Annotated[
         Annotated[list[Name], Meta(max_length=PMUS_MAX)] | None,

@@ -39,8 +39,7 @@ class Machine:
         self.events = Registry[Event]("event", EVENTS_MAX)
         self.tasks = Registry[Task]("task", TASKS_MAX)
         self.cgroups = Registry[Cgroup]("cgroup", CGROUPS_MAX)
-        real = (self.description.kernel, self.description.processor) != (None, None)
-        self.names = EventNames(self.system.pmus, real=real)
+        self.names = EventNames(self.system.pmus, real=not self.system.kernel.core_only)
         # Agents repeat a few strings many times.
         self._resolve_cached = lru_cache(1024)(partial(resolve_events, names=self.names))
         self._resolve_long = lru_cache(2)(partial(resolve_events, names=self.names))

@@ -6,66 +6,17 @@ from msgspec import Struct, convert, structs
 
 from perfd.errors import Refusal, no_such
 from perfd.model.hardware.sysfs import NOT_EVENTS
-from perfd.model.machine.description import (
-    LAYOUT_KEYS,
-    CorePmuDescription,
-    Description,
-    Kernel,
-    Running,
-)
+from perfd.model.machine.description import LAYOUT_KEYS, Description, Kernel
 from perfd.model.pmus import catalogue
 from perfd.model.pmus.installed import installed
 
 S = TypeVar("S", bound=Struct)
 
-# These are plain. The real ones are in their processors' files.
+SUMMARIES: dict[str, str] = {name: keys["summary"] for name, keys in catalogue.presets().items()}
 PRESETS = {
-    "intel-server": Description(
-        packages=2,
-        cores=16,
-        threads=2,
-        platform="intel",
-        drivers=["cpu", "software", "msr", "uncore", "power", "cstate", "intel_pt"],
-        idle="polling",
-        costs="skylake-x",
-    ),
-    "amd-server": Description(
-        packages=2,
-        cores=64,
-        threads=2,
-        platform="amd",
-        drivers=["cpu", "software", "msr", "uncore", "power"],
-        costs="zen",
-    ),
-    "powervm-lpar": Description(
-        packages=1,
-        cores=2,
-        threads=8,
-        platform="powervm",
-        drivers=["cpu", "software", "vpa_pmu"],
-        running=[Running("l2-vcpu", "all", guest=True)],
-        costs="power9",
-    ),
-    "cloud-guest": Description(
-        packages=1,
-        cores=16,
-        threads=2,
-        platform="intel",
-        drivers=["cpu", "software", "msr"],
-        core_pmu=CorePmuDescription(general=4, fixed=3),
-        virtualization=False,
-        costs="kvm-guest",
-    ),
+    name: convert({key: keys[key] for key in keys if key != "summary"}, Description)
+    for name, keys in catalogue.presets().items()
 }
-SUMMARIES = {
-    "intel-server": "two Skylake-class sockets, with uncore, RAPL, C-state and PT",
-    "amd-server": "two Zen sockets, with six counters a CPU",
-    "powervm-lpar": "a POWER partition that runs a nested guest on every CPU",
-    "cloud-guest": "a virtual machine with a virtual PMU, and no shared counters",
-}
-for _name, (_summary, _keys) in catalogue.presets().items():
-    PRESETS[_name] = convert({"processor": _name, "kernel": {}, **_keys}, Description)
-    SUMMARIES[_name] = _summary
 _GIVEN_BY_A_PROCESSOR = ("platform", "drivers", "core_pmu", "costs", "idle")
 # Given a kernel, these still have no watchdog unless it is asked for.
 GUESTS = ("powervm-lpar", "cloud-guest", "kvm-guest")

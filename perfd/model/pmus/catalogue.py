@@ -110,8 +110,8 @@ def processor(name: str) -> Processor:
 
 @cache
 def platform(name: str) -> list[PmuSpec]:
-    """The PMUs of a plain machine."""
-    return convert(_specs(f"plain/{name}"), list[PmuSpec])
+    """The PMUs of a core-only machine."""
+    return convert(_specs(f"core-only/{name}"), list[PmuSpec])
 
 
 @cache
@@ -120,17 +120,21 @@ def if_captured() -> list[PmuSpec]:
     return convert(_specs("parts/if-captured"), list[PmuSpec])
 
 
-def ipis_per_patch(name: str | None, plain_platform: str | None) -> int:
+def ipis_per_patch(name: str | None, platform: str | None) -> int:
     """POWER patches without any."""
     if name is not None:
         return processor(name).ipis_per_patch
-    return 3 if plain_platform in (None, "intel", "amd") else 0
+    return 3 if platform in (None, "intel", "amd") else 0
 
 
-def presets() -> dict[str, tuple[str, dict[str, Any]]]:
-    """The summary and the description's keys of each processor that has a `[preset]`."""
+def presets() -> dict[str, dict[str, Any]]:
+    """Each one's `summary`, and the keys of its description. A processor's is its `[preset]`."""
     files = {name: _file(name) for name in processor_names()}
-    return {name: (own["summary"], own["preset"]) for name, own in files.items() if "preset" in own}
+    return _file("core-only/presets") | {
+        name: {"summary": own["summary"], "processor": name, "kernel": {}, **own["preset"]}
+        for name, own in files.items()
+        if "preset" in own
+    }
 
 
 def declared(name: str, rates: Mapping[str, int], **facts: Any) -> PmuSpec:

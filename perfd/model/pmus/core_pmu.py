@@ -6,7 +6,10 @@ from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Event
 from perfd.model.hardware.sysfs import PmuSpec
+from perfd.model.hardware.workload import OTHER_EVENTS, Rates
 
+# Bits 32 to 35 are the top of AMD's event number.
+_EVENT, _EVENT_AND_UMASK = 0xF_0000_00FF, 0xF_0000_FFFF
 _ALIASES = {
     "cpu-cycles": "cycles",
     "branch-instructions": "branches",
@@ -32,6 +35,13 @@ class CorePmu(Pmu):
 
     def signal(self, event: Event) -> str:
         return self._signal_of(event.attr.config)
+
+    def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
+        code, kin = event.attr.config, self.spec.kin
+        found = kin.get(f"{code & _EVENT_AND_UMASK:04x}") or kin.get(f"{code & _EVENT:02x}")
+        signal, percent = found or (OTHER_EVENTS, 100)
+        user, kernel = assumed[signal]
+        return user * percent // 100, kernel * percent // 100
 
     def signal_named(self, name: str) -> str | None:
         if name in self.events:

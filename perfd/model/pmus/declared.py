@@ -1,4 +1,4 @@
-"""A plain PMU from a machine description: any event fits any counter, and counts at a set rate."""
+"""A PMU that a description declares: any event fits any counter, and counts at a set rate."""
 
 from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu

@@ -17,7 +17,7 @@ _USE_A_PRESET = "a preset has one, and so has a machine from its lscpu output"
 
 
 class EventNames:
-    """A plain machine has only the names that its PMUs list, in perf's spellings."""
+    """A core-only machine has only the names that its PMUs list, in perf's spellings."""
 
     def __init__(self, pmus: Mapping[str, Pmu], *, real: bool) -> None:
         self.pmus = pmus

@@ -8,7 +8,6 @@ from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu, SwitchedMsr
 from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
-from perfd.model.hardware.workload import NOTHING
 from perfd.model.pmus import topdown
 from perfd.model.pmus.intel_events import ANY, IntelEvents
 from perfd.model.pmus.placement import FIXED, METRICS
@@ -34,7 +33,7 @@ class _IntelPmu(IntelEvents):
         signal = self.signal(event)
         if signal in topdown.SIGNALS and signal not in cpu.rates:
             return topdown.rates_of(signal, cpu.rates, self.facts.slots_per_cycle)
-        return cpu.rates.get(signal, NOTHING)
+        return super().rates(event, cpu)
 
     def modes(self, event: Event, cpu: CpuContext) -> tuple[bool, bool]:
         # A metric is a share of its leader's slots, so has its leader's filters.

@@ -7,7 +7,7 @@ from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.model.hardware.sysfs import PmuSpec
-from perfd.model.hardware.workload import NOTHING
+from perfd.model.hardware.workload import NOTHING, Rates
 
 _CLOCKS = ("cpu-clock", "task-clock")
 # The rest have no place in the kernel's code to patch.
@@ -44,6 +44,10 @@ class SoftwarePmu(Pmu):
             return MILLISECOND, 0
         # A guest's faults are its own kernel's business.
         return NOTHING if cpu.in_guest else super().rates(event, cpu)
+
+    def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
+        """The assumed faults are all minor. Switches and migrations are counted as they happen."""
+        return assumed["page-faults"] if self.signal(event) == "minor-faults" else NOTHING
 
     def modes(self, event: Event, cpu: CpuContext) -> tuple[bool, bool]:
         # A clock's exclusions filter its samples, not its count.

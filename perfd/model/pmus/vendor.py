@@ -221,6 +221,5 @@ def _stand_in(name: str, core: Pmu) -> Code:
     return Code(
         _STAND_IN | digest & 0xFF00FF00,
         f"{quoted(name)} is not known on {core.name} ({reason}), so a stand-in takes any general"
-        " counter, and counts only what a workload gives it."
-        " The real event may fit fewer counters.",
+        " counter, and counts at a guessed rate. The real event may fit fewer counters.",
     )

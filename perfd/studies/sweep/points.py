@@ -13,6 +13,7 @@ from perfd.errors import BadInput, Refusal
 from perfd.formats.agent import Agent, PolicyName, Sampler
 from perfd.formats.describe import ARM_GUESTS_FEWEST
 from perfd.formats.machine import LoadedMachine
+from perfd.formats.migrations import before_migration
 from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.clock import SECOND
 from perfd.model.machine.description import Cost, Description, IdleStateDescription, Profile
@@ -65,27 +66,35 @@ def _content(value: Any, *, with_prose: bool) -> Any:
     }
 
 
+def _unmigrated(content: dict[str, Any]) -> dict[str, Any]:
+    if scenario := content.get("scenario"):
+        return content | {"scenario": scenario._replace(machine=before_migration(scenario.machine))}
+    machine = content.get("description")
+    return content | {"description": before_migration(machine)} if machine else content
+
+
+def _hash(content: dict[str, Any]) -> str:
+    return "p" + hashlib.sha256(msgspec.json.encode(content)).hexdigest()[:KEY_DIGITS]
+
+
 class Point(msgspec.Struct):
     #: The columns that name it.
     labels: dict[str, Any]
 
     @property
     def key(self) -> str:
-        return self._hash(with_prose=False)
-
-    def _hash(self, *, with_prose: bool) -> str:
-        content = msgspec.json.encode(_content(self, with_prose=with_prose))
-        return "p" + hashlib.sha256(content).hexdigest()[:KEY_DIGITS]
+        return _hash(_content(self, with_prose=False))
 
     def stored_keys(self) -> dict[str, "Point"]:
         """Each key that some release gave it, and what its input was then.
 
-        Up to 0.2.0, a key covered prose too.
+        Up to 0.2.0, a key covered prose too, and a machine could have `as_posted`.
         """
         return {
-            version._hash(with_prose=with_prose): version
+            _hash(content): version
             for version in self.versions()
-            for with_prose in (False, True)
+            for now in (_content(version, with_prose=each) for each in (False, True))
+            for content in (now, _unmigrated(now))
         }
 
     def changed_since(self, version: "Point") -> set[str]:

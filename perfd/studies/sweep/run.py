@@ -1,5 +1,6 @@
 """A sweep: which points the file already has, and running the rest."""
 
+import shlex
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 
@@ -16,13 +17,28 @@ _LABELS = ("kind", "machine", "agent", "interval", "policy")
 
 class Sweep:
     def __init__(
-        self, points: Iterable[Point], store: Store, *, prune: bool = False, retry: bool = False
+        self,
+        points: Iterable[Point],
+        store: Store,
+        *,
+        prune: bool = False,
+        retry: bool = False,
+        names_machines: bool = True,
     ) -> None:
+        """A machine's rows are never pruned just because another machine is the default."""
         self._store = store
         self._points = {point.key: point for point in points}
         stored = {row.key: row for row in store.read()}
         changed = self._rekey(stored)
         self.pruned = len(stored.keys() - self._points.keys())
+        machines = dict.fromkeys(row.machine for row in stored.values() if row.machine)
+        asked = {p.labels["machine"] for p in self._points.values() if "machine" in p.labels}
+        if asked and machines.keys() - asked and not (prune and names_machines):
+            options = shlex.join(word for name in machines for word in ("--machine", name))
+            raise BadInput(
+                f"{store.name} has rows from another grid: resume it with {options}, name another"
+                " file with --out, or give --machine and drop the other machines' rows with --prune"
+            )
         if self.pruned and not prune:
             raise BadInput(
                 f"{store.name}: {self.pruned:,} of its {len(stored):,} rows are from another grid, "

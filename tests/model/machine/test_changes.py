@@ -25,13 +25,11 @@ def server(**changes):
 
 def test_the_most_particular_way_to_give_a_form_wins():
     sim = Sim(
-        as_posted=True,
         kernel={"changes": {"pt_local": "absent", "pause": "absent"}},
         changes={"pause": "as_posted"},
     )
 
     assert sim.machine_info()["changes"] == {n: c.default for n, c in CHANGES.items()} | {
-        "vpa_pmu": "as_posted",
         "pt_local": "absent",
         "pause": "as_posted",
     }

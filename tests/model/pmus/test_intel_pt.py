@@ -7,7 +7,8 @@ BASE, MASK, CTL = 0x560, 0x561, 0x570
 
 def tracing(as_posted=False, **target):
     """CPU 2 runs a vCPU, and is traced at a byte a nanosecond."""
-    sim = Sim(preset="intel-server", cores=2, as_posted=as_posted)
+    changes = {"pt_local": "as_posted" if as_posted else "corrected"}
+    sim = Sim(preset="intel-server", cores=2, changes=changes)
     sim.busy("vcpu", 2)
     sim.task_workload("vcpu", host_kernel={"branches": 4}, guest_user={"branches": 4})
     sim.event_open("trace", "intel_pt//", **(target or {"cpu": 2}))

@@ -9,7 +9,9 @@ EVENT = "vpa_pmu/l1_to_l2_lat/"
 
 
 def lpar(as_posted=False):
-    return Sim(preset="powervm-lpar", as_posted=as_posted)
+    return Sim(
+        preset="powervm-lpar", changes={"vpa_pmu": "as_posted" if as_posted else "corrected"}
+    )
 
 
 def spend(sim, ticks, vcpu="l2-vcpu0"):

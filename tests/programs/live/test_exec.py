@@ -11,7 +11,7 @@ import pytest
 from perfd.programs.live import procfs
 from perfd.programs.live.numbers import ARCHITECTURES
 from perfd.testing import embedded_daemon
-from tests.support import eventually, perfd
+from tests.support import eventually, host_lacks, need_events, perfd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="exec needs Linux")
 
@@ -44,8 +44,7 @@ def started(*arguments):
 
 
 def test_the_checks_of_descriptors_and_tasks_pass_on_the_real_kernel():
-    if subprocess.run([*GUEST, "event"], capture_output=True).returncode:
-        pytest.skip("this host refuses perf_event_open")
+    need_events()
     subprocess.run([*GUEST, "as_on_linux"], check=True, timeout=60)
 
 
@@ -255,7 +254,7 @@ def test_a_sampler_on_a_daemon_is_told_what_its_rate_rests_on():
 )
 def test_the_numbers_of_calls_are_those_in_the_kernels_headers(machine, header):
     if not (path := Path("/usr/include", header)).exists():
-        pytest.skip(f"{path} is missing")
+        host_lacks(path)
     defined = {}
     for line in path.read_text().replace("__NR3264_", "__NR_").splitlines():
         with suppress(ValueError):

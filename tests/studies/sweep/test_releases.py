@@ -22,7 +22,6 @@ GRIDS = {
     [
         ("0.1.0", "agents", set(AGENTS) - {"telegraf"}),
         ("0.2.0", "agents", {"perf-stat"}),
-        ("0.1.0", "plain", set()),
         ("0.2.0", "plain", set()),
     ],
 )
@@ -73,3 +72,18 @@ def test_rows_outlive_a_new_reading_of_their_machines_file(release, monkeypatch)
     assert sweep(out, *grid, "--span=99s").exit_code == 2
     if release == "0.2.0":
         assert sweep(out, *grid, "--busy=1").exit_code == 2
+
+
+@pytest.mark.parametrize("more", [[], ["--prune"]])
+def test_rows_of_the_former_default_machine_stay_and_the_refusal_says_how_to_resume(more):
+    stored = ROOT / "tests/stored/sweeps/0.1.0-plain.csv"
+    shutil.copy(stored, "out.csv")
+    grid = [*GRIDS["plain"], "--policy=remote", *more]
+
+    refused = sweep("out.csv", *grid)
+
+    assert refused.exit_code == 2
+    assert "--machine intel-server" in " ".join(refused.stderr.split())
+    assert Path("out.csv").read_bytes() == stored.read_bytes()
+    assert sweep("out.csv", *grid, "--machine=intel-server").exit_code == 0
+    assert Store("out.csv").read() == Store(str(stored)).read()

@@ -115,19 +115,18 @@ CHANGES = {
 }
 #: Method → the change that adds it.
 ADDED_BY = {method: name for name, change in CHANGES.items() for method in change.methods}
-_OLD_AS_POSTED: dict[str, Form] = {"pt_local": "as_posted", "vpa_pmu": "as_posted"}
 
 
-def default_forms(*, is_real: bool) -> dict[str, Form]:
+def _default_forms(description: Description) -> dict[str, Form]:
     return {
-        name: "absent" if is_real and change.only_if_asked else change.default
+        name: "absent" if change.only_if_asked and description.kernel else change.default
         for name, change in CHANGES.items()
     }
 
 
 def asked_forms(description: Description) -> dict[str, Form]:
-    """Those that a description gives. Of the three ways to give one, the later ones here win."""
-    forms = dict(_OLD_AS_POSTED) if description.as_posted else {}
+    """Those that a description gives. Its own `changes` win over its kernel's."""
+    forms = {}
     in_kernel = description.kernel.changes if description.kernel else None
     for key, given in (("kernel.changes", in_kernel), ("changes", description.changes)):
         for name, form in (given or {}).items():
@@ -139,12 +138,12 @@ def asked_forms(description: Description) -> dict[str, Form]:
 
 def forms_of(description: Description) -> dict[str, Form]:
     """Every change's form, for a description whose preset is filled in."""
-    return default_forms(is_real=description.kernel is not None) | asked_forms(description)
+    return _default_forms(description) | asked_forms(description)
 
 
 def unusual_forms(description: Description) -> list[str]:
     """A sentence for each that is not the default of a description whose preset is filled in."""
-    usual = default_forms(is_real=description.kernel is not None)
+    usual = _default_forms(description)
     return [
         f"The kernel change {name} is {form.replace('_', ' ')}."
         for name, form in forms_of(description).items()

@@ -17,11 +17,11 @@ import msgspec
 from perfd import __version__
 from perfd.api import METHODS
 from perfd.api.internal import INTERNAL_METHODS
-from perfd.api.journal_migration import MODEL, machine_as_recorded
 from perfd.api.recorded import Judge
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
 from perfd.errors import BadInput, Refusal, no_such
+from perfd.formats.migrations import MODEL, machine_as_recorded, migrate_machine
 from perfd.model.core.operation import Operation
 from perfd.model.hardware.span import OnSpan
 from perfd.model.machine.checking import check
@@ -191,6 +191,7 @@ def _begin(data: Any) -> Replay:
         raise Refusal("EINVAL", "this is not a journal, which `perfd serve --journal` writes")
     if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise Refusal("EINVAL", f"this perfd reads only journals of version {FORMAT_VERSION}")
+    migrate_machine(data.get("machine"))
     header = check(data, _Header, "key")
     machine = machine_as_recorded(header.machine, header.model)
     judge = Judge(
