@@ -1,15 +1,17 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from perfd.cli.answer import accept_option, verbose_option
 from perfd.cli.common import CHECK_FAILED, F, json_option, print_json
 from perfd.cli.help import Command
 
 if TYPE_CHECKING:
-    from perfd.cost.diff import Difference
+    from perfd.report.diff import Report
 
 _PERCENT_MAX = 1_000_000
 
@@ -27,6 +29,8 @@ def difference_options(command: F) -> F:
     """How `diff` and `versus` judge and print."""
     for option in (
         json_option,
+        verbose_option,
+        accept_option,
         click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request."),
         click.option(
             "--tolerance",
@@ -44,24 +48,24 @@ def difference_options(command: F) -> F:
     return command
 
 
-def check_one_format(as_json: bool, markdown: bool) -> None:
-    if as_json and markdown:
+def check_one_format(given: Mapping[str, Any]) -> None:
+    if given["as_json"] and given["markdown"]:
         raise click.UsageError("give --json or --markdown, but not both")
 
 
-def give_difference(
-    difference: Difference, *, as_json: bool, markdown: bool, fails: bool, every_figure: bool
-) -> None:
-    from perfd.report import diff as report
+def give_difference(report: Report, given: Mapping[str, Any]) -> None:
+    from perfd.report.diff import as_document, as_json
+    from perfd.report.markdown import as_markdown
+    from perfd.report.text import show
 
-    if as_json:
-        print_json(report.as_json(difference))
-    elif markdown:
+    if given["as_json"]:
+        print_json(as_json(report))
+    elif given["markdown"]:
         # As bytes, since a comment is UTF-8 whatever the runner's locale.
-        click.echo(report.as_markdown(difference, every_figure=every_figure).encode())
+        click.echo(as_markdown(as_document(report)).encode())
     else:
-        report.show_difference(difference, every_figure=every_figure)
-    if fails and not difference.passes:
+        show(as_document(report), verbose=given["verbose"])
+    if given["fail_if_worse"] and report.difference.verdict in ("worse", "unknown"):
         sys.exit(CHECK_FAILED)
 
 
@@ -72,29 +76,20 @@ def give_difference(
     "--isolated", metavar="CPUS", help="Judge these CPUs. By default, those that the results name."
 )
 @difference_options
-def diff(
-    before: str,
-    after: str,
-    isolated: str | None,
-    fail_if_worse: bool,
-    tolerance: float,
-    markdown: bool,
-    as_json: bool,
-) -> None:
+def diff(before: str, after: str, isolated: str | None, **given: Any) -> None:
     """Compare two saved results by cause and CPU.
 
     BEFORE and AFTER hold the --json of compare, replay or exec; - is standard input.
     """
-    from perfd.cost.diff import compare_results
+    from perfd.cost import diff
+    from perfd.cost.saved import load_side
     from perfd.errors import BadInput
-    from perfd.formats.results import load_result
+    from perfd.report.diff import Report
 
-    check_one_format(as_json, markdown)
+    check_one_format(given)
     if before == after == "-":
         raise BadInput("only one of the two results can come from standard input")
-    difference = compare_results(
-        load_result(before), load_result(after), isolated=isolated, tolerance=tolerance
-    )
-    give_difference(
-        difference, as_json=as_json, markdown=markdown, fails=fail_if_worse, every_figure=False
-    )
+    judging = {"isolated": isolated, "tolerance": given["tolerance"], "accept": given["accept"]}
+    difference = diff.diff(load_side(before), load_side(after), **judging)
+    names = ["standard input" if each == "-" else each for each in (before, after)]
+    give_difference(Report(difference, names), given)

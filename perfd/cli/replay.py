@@ -1,5 +1,8 @@
+from __future__ import annotations
+
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,6 +17,10 @@ from perfd.cli.answer import (
 from perfd.cli.common import CHECK_FAILED, json_option, machine_option
 from perfd.cli.help import Command
 from perfd.programs.strace import STRACE_COMMAND
+
+if TYPE_CHECKING:
+    from perfd.cost.setting import Setting
+    from perfd.workloads.program.tape import Run
 
 _RECORDING = STRACE_COMMAND.replace(" -o ", " \\\n  -o ")
 
@@ -53,34 +60,46 @@ def replay(
 
     LOG may be gzipped; - is standard input. The files of strace -ff are merged by time.
     """
-    from pathlib import Path
-
-    from perfd.errors import BadInput
     from perfd.notes import Note
-    from perfd.report.progress import progress
     from perfd.studies.answer import programs_answer
     from perfd.workloads.program.habits import habits_of
-    from perfd.workloads.program.log import follow_log
     from perfd.workloads.program.play import play
 
-    source = machine if scale_to is None else scale_to
-    if source == "-" and "-" in logs:
-        raise BadInput("the log and the machine cannot both come from standard input")
-    setting = setting_for(source, given)
+    setting = setting_for(machine_for(logs, machine, scale_to), given)
     budget = budget_for(setting, given)
-    name = "standard input" if logs[0] == "-" else Path(logs[0]).name
-    name += f" and {len(logs) - 1:,} more" if len(logs) > 1 else ""
-    passes = 1 if scale_to is None else 2
-    are_files = all(Path(log).is_file() for log in logs)
-    total_bytes = passes * sum(Path(log).stat().st_size for log in logs) if are_files else None
-    with progress(name, total_bytes) as advance:
-        run = follow_log(name, logs, setting, pmu_types, scale=passes == 2, advance=advance)
+    run = read_logs(logs, setting, pmu_types, scale=scale_to is not None)
     if scale_to is not None and machine != "host":
         said = "--scale-to takes the pattern from the log, so --machine is not used."
         run.notes.append(Note("statement", said))
-    with tracing(given["trace"], name) as on_span:
+    with tracing(given["trace"], run.name) as on_span:
         result = play(run, habits := habits_of(run, setting), setting, on_span)
     answer = programs_answer(run, habits, result, setting, budget)
     give_programs(answer, run, given, stderr=False)
     if not answer.passes:
         sys.exit(CHECK_FAILED)
+
+
+def machine_for(logs: Sequence[str], machine: str, scale_to: str | None) -> str:
+    from perfd.errors import BadInput
+
+    source = machine if scale_to is None else scale_to
+    if source == "-" and "-" in logs:
+        raise BadInput("the log and the machine cannot both come from standard input")
+    return source
+
+
+def read_logs(
+    logs: Sequence[str], setting: Setting, pmu_types: dict[int, str], *, scale: bool
+) -> Run:
+    from pathlib import Path
+
+    from perfd.report.progress import progress
+    from perfd.workloads.program.log import follow_log
+
+    name = "standard input" if logs[0] == "-" else Path(logs[0]).name
+    name += f" and {len(logs) - 1:,} more" if len(logs) > 1 else ""
+    passes = 2 if scale else 1
+    are_files = all(Path(log).is_file() for log in logs)
+    total_bytes = passes * sum(Path(log).stat().st_size for log in logs) if are_files else None
+    with progress(name, total_bytes) as advance:
+        return follow_log(name, logs, setting, pmu_types, scale=scale, advance=advance)

@@ -42,9 +42,11 @@ def run(
     from perfd.formats.scenario.load import load_scenarios
     from perfd.formats.scenario.model import count_steps
     from perfd.report import scenarios as output
+    from perfd.report.document import tally
     from perfd.report.machine import say_assumptions
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
+    from perfd.report.text import show_blocks
     from perfd.workloads.scenario import run_scenario
 
     scenarios = [with_changes(each, changes) for file in files for each in load_scenarios(file)]
@@ -66,7 +68,7 @@ def run(
     if as_json:
         print_json(output.as_json(results, caveats))
     else:
-        output.show_summary(results)
+        show_blocks([tally([not each.failed_steps for each in results])])
     if report is not None:
         from perfd.report.html import write_page
 

@@ -1,24 +1,27 @@
-"""`perfd versus` runs another command twice, in this process, and diffs what it prints."""
+"""`perfd versus` has a subcommand for each workload, with the options of that workload's own."""
 
 from __future__ import annotations
 
-import io
 import os
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from perfd.cli.common import OutputPath
+from perfd.cli import compare, replay, run, vpmu
+from perfd.cli.collector import collecting_seldom
+from perfd.cli.common import OutputPath, connected, kernel_options
 from perfd.cli.diff import check_one_format, difference_options, give_difference
+from perfd.cli.exec import exec_
 from perfd.cli.help import Command
 
 if TYPE_CHECKING:
-    from perfd.formats.results import Result
-
-COMMANDS = ("run", "vpmu", "compare", "replay", "exec")
+    from perfd.cost.diff import Side
+    from perfd.cost.setting import Setting
+    from perfd.cost.transcript import Listener
+    from perfd.studies.versus import Changes, Workload
+    from perfd.workloads.program.tape import Run
 
 
 def _two_forms(ctx: click.Context, param: click.Parameter, text: str) -> tuple[str, str, str]:
@@ -40,127 +43,182 @@ def _two_forms(ctx: click.Context, param: click.Parameter, text: str) -> tuple[s
     return name, before, after
 
 
-@click.command(cls=Command, context_settings={"allow_interspersed_args": False})
+class _Group(Command, click.Group):
+    pass
+
+
+@click.group(cls=_Group, no_args_is_help=False)
 @click.argument("change", callback=_two_forms)
-@click.argument("name", type=click.Choice(COMMANDS), metavar="COMMAND")
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[ARGS]...")
 @difference_options
-@click.pass_context
-def versus(
-    ctx: click.Context,
-    change: tuple[str, str, str],
-    name: str,
-    arguments: tuple[str, ...],
-    fail_if_worse: bool,
-    tolerance: float,
-    markdown: bool,
-    as_json: bool,
-) -> None:
+def versus(**_: Any) -> None:
     """Run something without and with a kernel change, side by side.
 
     CHANGE is a name from `perfd list changes`, which sets absent beside corrected. NAME=FORM sets
     absent beside that form, and NAME=FORM,FORM names both. COMMAND is run, vpmu, compare, replay or
     exec, with its own arguments.
     """
-    from dataclasses import replace
-
-    from perfd.cost.diff import compare_results
-    from perfd.cost.transcript import STEPS_KEPT_MAX, listening
-    from perfd.errors import BadInput
-
-    changed, *forms = change
-    inner = ctx.with_resource(_parsed(ctx, name, arguments, changed))
-    as_json |= inner.params.get("as_json", False)
-    check_one_format(as_json, markdown)
-    piped = sys.stdin.buffer.read() if name != "exec" and _reads_standard_input(arguments) else None
-    with listening() as transcript:
-        before = _result(inner, changed, forms[0], piped)
-        transcript.rewind()
-        after = _result(inner, changed, forms[1], piped)
-    if before.failure and after.failure:
-        raise BadInput(after.failure)
-    # Their summaries differ by the change that was asked for, which needs no warning.
-    after = replace(after, machine=before.machine)
-    difference = compare_results(
-        before, after, tolerance=tolerance, labels=(forms[0], forms[1]), judges_all=True
-    )
-    if not transcript.is_whole:
-        difference.caveats.append(f"Only the first {STEPS_KEPT_MAX:,} steps' answers are compared.")
-    difference = replace(difference, steps=list(transcript.disagreements.values()))
-    give_difference(
-        difference, as_json=as_json, markdown=markdown, fails=fail_if_worse, every_figure=True
-    )
 
 
-def _reads_standard_input(arguments: Sequence[str]) -> bool:
-    return any(each.rpartition("=")[2] == "-" for each in arguments)
+def _like(command: click.Command) -> Callable[[Callable[..., Workload]], None]:
+    """The function gets that command's options, reads its input once, and returns its workload."""
+
+    def add(prepare: Callable[..., Workload]) -> None:
+        @click.pass_context
+        def both(ctx: click.Context, /, **own: Any) -> None:
+            from perfd.report.diff import Report
+            from perfd.studies import versus as study
+
+            assert ctx.parent is not None
+            given = dict(ctx.parent.params)
+            given["accept"] |= own.get("accept", frozenset())
+            given |= {key: True for key in ("as_json", "verbose") if own.get(key)}
+            change, *forms = given["change"]
+            check_one_format(given)
+            _check(command, own, change)
+            judging = {"tolerance": given["tolerance"], "accept": given["accept"]}
+            workload = prepare(change=given["change"], **own)
+            found, steps = study.versus(workload, change, forms, own["changes"] or {}, **judging)
+            names = [f"{change}={form}" for form in forms]
+            give_difference(Report(found, names, forms, steps), given)
+
+        settings = command.context_settings
+        versus.add_command(Command(command.name, settings, both, command.params, command.help))
+
+    return add
 
 
-def _parsed(ctx: click.Context, name: str, arguments: Sequence[str], changed: str) -> click.Context:
-    root = ctx.find_root()
-    assert isinstance(root.command, click.Group)
-    command = root.command.commands[name]
-    inner = command.make_context(name, list(arguments), parent=root)
+def _check(command: click.Command, own: dict[str, Any], change: str) -> None:
+    alone = f"run `perfd {command.name} --change {change}=FORM`"
     for param in command.params:
-        if isinstance(param.type, OutputPath) and inner.params[str(param.name)] is not None:
-            raise click.UsageError(
-                f"both runs would write {param.opts[0]}'s file; for each form's own, run"
-                f" `perfd {name} --change {changed}=FORM`"
-            )
-    if inner.params.get("budget") is not None:
-        raise click.UsageError(
-            f"versus judges no --budget; for that, run `perfd {name} --change {changed}=FORM`"
-        )
-    if changed in (inner.params["changes"] or {}):
-        raise click.UsageError(f"versus chooses the form of {changed}, so leave out its --change")
-    return inner
+        if own[str(param.name)] is None:
+            continue
+        if isinstance(param.type, OutputPath):
+            raise click.UsageError(f"both runs would write {param.opts[0]}'s file; {alone}")
+        if param.name in ("budget", "burst"):
+            raise click.UsageError(f"versus judges no {param.opts[0]}; {alone}")
+    if change in (own["changes"] or {}):
+        raise click.UsageError(f"versus chooses the form of {change}, so leave out its --change")
 
 
-def _result(inner: click.Context, changed: str, form: str, piped: bytes | None) -> Result:
-    """A command that cannot run under this form gives a result that says why."""
-    from dataclasses import replace
-    from pathlib import Path
-    from tempfile import TemporaryDirectory
+def _settings(machine: str, given: dict[str, Any]) -> Callable[[Changes], Setting]:
+    from perfd.cost.setting import Options, options_in
+    from perfd.studies.versus import settings_of
 
-    from perfd.errors import BadInput, Refusal
-    from perfd.formats.results import Result, parse_result
-    from perfd_client import PerfdError
-
-    label, printed, complaints = f"{changed}={form}", io.StringIO(), io.StringIO()
-    run = click.Context(inner.command, inner.parent, inner.info_name)
-    run.params = {**inner.params, "changes": {**(inner.params["changes"] or {}), changed: form}}
-    with ExitStack() as stack:
-        saved = None
-        if "json_file" in run.params:
-            saved = Path(stack.enter_context(TemporaryDirectory())) / "result.json"
-            run.params["json_file"] = str(saved)
-            click.echo(f"With {label}:", err=True)
-            stack.enter_context(_program_prints_to_standard_error())
-        else:
-            run.params["as_json"] = True
-        stack.enter_context(_standard_input(piped))
-        status: Any = 0
-        try:
-            with redirect_stdout(printed), redirect_stderr(complaints), run:
-                inner.command.invoke(run)
-        except SystemExit as error:
-            status = error.code
-        except (BadInput, Refusal, PerfdError) as error:
-            return Result(label, "", {}, failure=str(error))
-        text = saved.read_text() if saved and saved.exists() else printed.getvalue()
-    if not text:
-        return Result(label, "", {}, failure=complaints.getvalue().strip().removeprefix("perfd: "))
-    return replace(parse_result(label, text), status=status if saved else 0)
+    click.get_current_context().with_resource(collecting_seldom())
+    return settings_of(machine, options_in(given, Options))
 
 
-@contextmanager
-def _standard_input(data: bytes | None) -> Iterator[None]:
-    own = sys.stdin
-    sys.stdin = own if data is None else io.TextIOWrapper(io.BytesIO(data))
+@_like(run.run)
+def _scenarios(files: tuple[str, ...], connect: str | None, **_: Any) -> Workload:
+    from perfd.cost.caveats import about_scenarios
+    from perfd.formats.changes import with_changes
+    from perfd.formats.scenario.load import load_scenarios
+    from perfd.studies.versus import scenarios_side
+    from perfd.workloads.scenario import run_scenario
+
+    scenarios = [each for file in files for each in load_scenarios(file)]
+
+    def workload(changes: Changes, hear: Listener) -> Side:
+        with connected(connect) as client:
+            runs = [run_scenario(client, with_changes(s, changes), hear=hear) for s in scenarios]
+        return scenarios_side(runs, about_scenarios(scenarios))
+
+    return workload
+
+
+@_like(vpmu.vpmu)
+@kernel_options
+def _guests(connect: str | None, **given: Any) -> Workload:
+    from perfd.api.client import LocalClient
+    from perfd.formats.changes import with_changes
+    from perfd.studies.versus import guests_side
+    from perfd.workloads.guest.run import compare_policies
+    from perfd_client import Client
+
+    guests = vpmu.guests_in(given["files"], given["machine"], given["kernel"])
+
+    def workload(changes: Changes, hear: Listener) -> Side:
+        with LocalClient() if connect is None else Client(connect) as client:
+            changed = (with_changes(each, changes) for each in guests)
+            return guests_side(compare_policies(client, each, hear=hear) for each in changed)
+
+    return workload
+
+
+@_like(compare.compare)
+@kernel_options
+def _agent(agent: str | None, machine: str, **given: Any) -> Workload:
+    from perfd.cost.diff import Side
+    from perfd.cost.setting import options_in
+    from perfd.formats.agent import choose_agent
+    from perfd.studies.compare import run_policies
+    from perfd.workloads.agent.policies import POLICIES
+    from perfd.workloads.agent.question import AgentOptions, pose
+
+    setting_with = _settings(machine, given)
+    chosen = choose_agent(agent, given["events"], given["interval"], given)
+    policies = list(dict.fromkeys(given["policy"] or POLICIES))
+
+    def workload(changes: Changes, _: Listener) -> Side:
+        question = pose(chosen, setting := setting_with(changes), options_in(given, AgentOptions))
+        outcomes, _skipped = run_policies(question, policies, in_full=given["full"])
+        return Side("compare", [each.result for each in outcomes], setting.isolated, machine)
+
+    return workload
+
+
+@_like(replay.replay)
+@kernel_options
+def _log(logs: tuple[str, ...], machine: str, scale_to: str | None, **given: Any) -> Workload:
+    from perfd.studies.versus import programs_side
+
+    setting_with = _settings(replay.machine_for(logs, machine, scale_to), given)
+    # A kernel that has the change takes every call that one without it does.
+    change, *forms = given["change"]
+    fullest = setting_with({change: forms[1] if forms[1] != "absent" else forms[0]})
+    tape = replay.read_logs(logs, fullest, given["pmu_types"], scale=scale_to is not None)
+    return lambda changes, _: programs_side(tape, setting_with(changes))
+
+
+@_like(exec_)
+@kernel_options
+def _program(command: tuple[str, ...], duration: float | None, **given: Any) -> Workload:
+    from math import isnan
+
+    from perfd.errors import BadInput
+    from perfd.programs.live.host import CannotRun, host_architecture
+
     try:
-        yield
-    finally:
-        sys.stdin = own
+        host_architecture()  # What follows cannot even be imported off Linux.
+    except CannotRun as error:
+        raise BadInput(str(error)) from None
+
+    from perfd.studies.versus import programs_side, would_do_the_same
+    from perfd.workloads.program.live import run_program
+    from perfd.workloads.program.tape import Recorder
+
+    if given["connect"] or given["use"]:
+        raise click.UsageError("versus cannot change a daemon's machine; give --machine")
+    if duration is not None and isnan(duration):
+        raise click.BadParameter("nan is not a time", param_hint="--duration")
+    setting_with = _settings(given["machine"] or "host", given)
+    latest: tuple[Run, Setting] | None = None
+
+    def workload(changes: Changes, _: Listener) -> Side:
+        nonlocal latest
+        setting = setting_with(changes)
+        if latest is None or not would_do_the_same(*latest, setting):
+            recorder = Recorder(command[0], setting.build())
+            try:
+                with _program_prints_to_standard_error():
+                    latest = run_program(command, recorder, setting, duration), setting
+            except CannotRun as error:
+                raise BadInput(str(error)) from None
+        if (status := latest[0].status) and not latest[0].counts:
+            raise BadInput(f"the program exits with status {status}, before any perf call")
+        return programs_side(latest[0], setting)
+
+    return workload
 
 
 @contextmanager

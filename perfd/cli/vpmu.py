@@ -1,5 +1,8 @@
+from __future__ import annotations
+
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +16,9 @@ from perfd.cli.common import (
     trace_option,
 )
 from perfd.cli.help import Command
+
+if TYPE_CHECKING:
+    from perfd.formats.guest.model import Guest
 
 
 @click.command(cls=Command)
@@ -37,35 +43,41 @@ def vpmu(
     stand for guests that ship with perfd.
     """
     from perfd.api.client import LocalClient
-    from perfd.formats.changes import with_changes
-    from perfd.formats.guest.load import load_guests
-    from perfd.formats.machine import load_machine
     from perfd.report import vpmu as report
+    from perfd.report.document import tally
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
+    from perfd.report.text import show_blocks
     from perfd.workloads.guest.run import POLICIES, compare_policies
     from perfd_client import Client
 
-    changes = kernel.pop("changes", None)
-    host = None if machine is None else load_machine(machine, kernel=kernel)
-    with progress("Bytes read", None) as advance:
-        guests = [each for file in files for each in load_guests(file, host, advance)]
-    comparisons = []
+    guests, runs = guests_in(files, machine, kernel), []
     with (
         LocalClient() if connect is None else Client(connect) as client,
         trace_writer(trace) as tracer,
     ):
         for guest in guests:
             with progress(guest.name, len(POLICIES) * guest.length) as advance:
-                changed = with_changes(guest.with_kernel(kernel), changes)
-                comparison = compare_policies(client, changed, advance, tracer)
-            comparisons.append(comparison)
+                runs.append(compare_policies(client, guest, advance, tracer))
             if not as_json:
-                report.show_comparison(comparison)
-            report.show_failures(comparison)
+                report.show_guest(runs[-1])
+            report.show_failures(runs[-1])
     if as_json:
-        print_json(report.as_json(comparisons))
+        print_json(report.as_json(runs))
     else:
-        report.show_summary(comparisons)
-    if not all(comparison.passed for comparison in comparisons):
+        show_blocks([tally([each.passed for each in runs])])
+    if not all(each.passed for each in runs):
         sys.exit(CHECK_FAILED)
+
+
+def guests_in(files: Sequence[str], machine: str | None, kernel: dict[str, Any]) -> list[Guest]:
+    from perfd.formats.changes import with_changes
+    from perfd.formats.guest.load import load_guests
+    from perfd.formats.machine import load_machine
+    from perfd.report.progress import progress
+
+    changes = kernel.pop("changes", None)
+    host = None if machine is None else load_machine(machine, kernel=kernel)
+    with progress("Bytes read", None) as advance:
+        guests = [each for file in files for each in load_guests(file, host, advance)]
+    return [with_changes(each.with_kernel(kernel), changes) for each in guests]

@@ -1,78 +1,49 @@
 """What each step of a scenario or a guest answered, so that a second run can be held against it."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 STEPS_KEPT_MAX = 200_000
 _FIELDS_SHOWN_MAX = 3
 
+#: It is told a step's file and line, its method or action, its reply or `error`, and whether that
+#: is as the file expects.
+Listener = Callable[[str, str, Mapping[str, Any], bool], None]
 
-@dataclass
-class Disagreement:
-    #: The file and line, and the method or action.
+
+class Disagreement(NamedTuple):
     where: str
     step: str
     #: The fields that differ, the first time.
     before: str
     after: str
-    times: int = 1
+    times: int
 
 
 class Transcript:
-    """It hears the first run, then `rewind`, and then the second."""
-
     def __init__(self) -> None:
-        self._first: dict[tuple[str, str, int], str] = {}
-        self._turns: Counter[tuple[str, str]] = Counter()
-        self._is_second = False
-        self.is_whole = True
-        self.disagreements: dict[tuple[str, str], Disagreement] = {}
+        self.answers: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self.heard = 0
 
-    def rewind(self) -> None:
-        self._is_second = True
-        self._turns.clear()
-
-    def hear(
-        self, file: str, line: int | None, step: str, answer: Mapping[str, Any], is_met: bool
-    ) -> None:
-        """`is_met` says that the answer is as the file expects."""
-        where, text = f"{file}:{line}", json.dumps([answer, is_met], default=str)
-        self._turns[where, step] += 1
-        key = where, step, self._turns[where, step]
-        if not self._is_second:
-            if len(self._first) < STEPS_KEPT_MAX:
-                self._first[key] = text
-            else:
-                self.is_whole = False
-        elif (old := self._first.pop(key, text)) != text:
-            if known := self.disagreements.get((where, step)):
-                known.times += 1
-            else:
-                answers, met = zip(json.loads(old), json.loads(text), strict=True)
-                said = (
-                    words if ok else f"expect broken: {words}"
-                    for words, ok in zip(_in_words(*answers), met, strict=True)
-                )
-                self.disagreements[where, step] = Disagreement(where, step, next(said), next(said))
+    def hear(self, where: str, step: str, answer: Mapping[str, Any], is_met: bool) -> None:
+        self.heard += 1
+        if self.heard <= STEPS_KEPT_MAX:
+            self.answers[where, step].append(json.dumps([answer, is_met], default=str))
 
 
-#: Whoever runs steps tells this of each, if it is set.
-listener: ContextVar[Transcript | None] = ContextVar("listener", default=None)
-
-
-@contextmanager
-def listening() -> Iterator[Transcript]:
-    token = listener.set(transcript := Transcript())
-    try:
-        yield transcript
-    finally:
-        listener.reset(token)
+def disagreements(first: Transcript, second: Transcript) -> Iterator[Disagreement]:
+    for key, answers in second.answers.items():
+        turns = zip(first.answers[key], answers, strict=False)
+        if differing := [(old, new) for old, new in turns if old != new]:
+            replies, met = zip(*map(json.loads, differing[0]), strict=True)
+            before, after = (
+                words if is_met else f"expect broken: {words}"
+                for words, is_met in zip(_in_words(*replies), met, strict=True)
+            )
+            yield Disagreement(*key, before, after, len(differing))
 
 
 def _in_words(old: dict[str, Any], new: dict[str, Any]) -> tuple[str, str]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perfd.formats.examples import Example
+from perfd.report.document import Block, Table, Text
 from perfd.report.ledger import figure_name
-from perfd.report.terminal import paragraph, say, show_fitted
 from perfd.studies.demo import Design
 
 Figures = Mapping[str, Any]
@@ -119,17 +119,12 @@ _SECTIONS = {
 }
 
 
-def show_section(example: Example, designs: Sequence[Design], *, is_guest: bool) -> None:
+def section_of(example: Example, designs: Sequence[Design], *, is_guest: bool) -> list[Block]:
     section = _SECTIONS.get(example.path.stem, _FOR_A_GUEST if is_guest else _FOR_A_SCENARIO)
     columns = [(c, figure_name(c)) if isinstance(c, str) else c for c in section.columns]
-    paragraph(example.title, "bold")
-    paragraph(example.lesson)
-    say("")
-    show_fitted(
-        ["", *(heading for _, heading in columns)],
-        [(each.name, *(each.figures[figure] for figure, _ in columns)) for each in designs],
-    )
-    say("")
+    rows = [(each.name, *(each.figures[figure] for figure, _ in columns)) for each in designs]
+    table = Table("", ["", *(heading for _, heading in columns)], rows)
+    blocks: list[Block] = [Text(example.title, "heading"), Text(example.lesson), table]
     if section.answer is not None:
-        paragraph(f"Answer: {section.answer(*(each.figures for each in designs))}", "green")
-        say("")
+        blocks.append(Text(f"Answer: {section.answer(*(d.figures for d in designs))}", "good"))
+    return blocks

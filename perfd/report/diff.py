@@ -1,27 +1,24 @@
-"""The difference between two results: for a terminal, as Markdown, and as JSON."""
+"""The difference between two results, as a document and as JSON."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from perfd.cost.causes import cause_name
-from perfd.cost.diff import Difference
-from perfd.cost.pair import Pair, Row, Shift
+from perfd.cost.diff import PROGRAM, Counts, Difference, Pair, Shift
+from perfd.cost.transcript import Disagreement
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.report import markdown
+from perfd.report.document import Block, Document, Table, Text, Tone, paragraphs
 from perfd.report.ledger import figure_name
-from perfd.report.terminal import cell_text, paragraph, say, show_caveats, show_fitted
+from perfd.report.terminal import cell_text
 
-ROWS_MAX = 30
 _PAIRS_IN_FULL_MAX = 4
 _CPU_LIST_LENGTH_MAX = 20
-_CELL_LENGTH_MAX = 160
-_SENTENCE_LENGTH_MAX = 800
-_VERDICTS = {
-    "worse": ("Worse", "red"),
-    "unknown": ("Cannot tell", "yellow"),
-    "better": ("Better", "green"),
-    "same": ("No worse", "green"),
+_VERDICTS: dict[str, tuple[str, Tone]] = {
+    "worse": ("Worse", "bad"),
+    "unknown": ("Cannot tell", "doubt"),
+    "better": ("Better", "good"),
+    "same": ("No worse", "good"),
 }
 _UNITS = {
     "steady": " a second in the steady state",
@@ -34,14 +31,49 @@ _ALWAYS_SHOWN = ("xcalls", "local_calls", "locks", "exits")
 _IMPLIED = ("disturbances", "ipis", "avoided")
 
 
-class Table(NamedTuple):
-    title: str
-    headings: Sequence[str]
-    rows: Sequence[Sequence[object]]
+class Report(NamedTuple):
+    difference: Difference
+    #: What the title calls each run, and what a column does.
+    names: Sequence[str]
+    labels: Sequence[str] = ("before", "after")
+    steps: Sequence[Disagreement] = ()
 
 
-def _short(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
+class _Row(NamedTuple):
+    """The CPUs on which one cause's figure moved the same way, and its sum over them."""
+
+    figure: str
+    cause: str
+    cpus: list[int]
+    is_isolated: bool
+    shift: Shift
+
+    @property
+    def cells(self) -> tuple[object, ...]:
+        cpus = _cpus(self.cpus) + " (isolated)" * self.is_isolated
+        return cause_name(self.cause), cpus, *_columns(self.figure, self.shift)
+
+
+def _rows(pair: Pair, difference: Difference) -> Iterator[_Row]:
+    isolated = set(difference.isolated)
+    for figure, (was, now) in pair.figures.items():
+        alike: defaultdict[tuple[str, bool, int], list[int]] = defaultdict(list)
+        for cpu, cause in sorted(was.keys() | now.keys()):
+            if any(shift := Shift(was.get((cpu, cause), 0), now.get((cpu, cause), 0))):
+                alike[cause, cpu in isolated, shift.direction(difference.tolerance)].append(cpu)
+        rows = []
+        for (cause, is_isolated, _), cpus in alike.items():
+            sums = (sum(side.get((cpu, cause), 0) for cpu in cpus) for side in (was, now))
+            rows.append(_Row(figure, cause, cpus, is_isolated, Shift(*sums)))
+        yield from sorted(rows, key=lambda r: (not r.is_isolated, -abs(r.shift[1] - r.shift[0])))
+
+
+def _total(sides: tuple[Counts, Counts]) -> Shift:
+    return Shift(*(sum(side.values()) for side in sides))
+
+
+def _differs(pair: Pair, difference: Difference) -> bool:
+    return bool(pair.facts) or any(row.shift.direction() for row in _rows(pair, difference))
 
 
 def _cpus(cpus: Sequence[int]) -> str:
@@ -74,160 +106,135 @@ def _figure(figure: str) -> str:
     return _TIMES.get(figure) or figure_name(figure)
 
 
-def sentences(difference: Difference) -> list[str]:
+def _sentences(report: Report) -> Iterator[str]:
     """What the verdict rests on."""
-    pairs, said = difference.pairs, []
+    difference, pairs = report.difference, report.difference.pairs
     deciding = [pair for pair in pairs if pair.verdict == difference.verdict] or pairs
-    for pair in sorted(deciding, key=lambda pair: not pair.differs)[:1]:
+    for pair in sorted(deciding, key=lambda pair: not _differs(pair, difference))[:1]:
         who = "all CPUs"
         if isolated := difference.isolated:
             who = f"isolated CPU{'s' * (len(isolated) > 1)} {_cpus(isolated)}"
-        is_plain = len(pairs) == 1 and difference.after.kind != "compare"
-        start = "Disturbances" if is_plain else f"For “{pair.name}”, disturbances"
-        said.append(f"{start} of {who} {_from_to(pair.disturbances)}{_UNITS[pair.basis]}.")
+        start = "Disturbances" if pair.name == PROGRAM else f"For “{pair.name}”, disturbances"
+        yield f"{start} of {who} {_from_to(pair.disturbances)}{_UNITS[pair.basis]}."
         if pair.worse_cpu:
-            said.append(f"But CPU {pair.worse_cpu[0]}'s {_from_to(pair.worse_cpu[1])}.")
-        if pair.has_new_failures:
-            said.append("More steps fail.")
+            yield f"But CPU {pair.worse_cpu[0]}'s {_from_to(pair.worse_cpu[1])}."
         if pair.verdict == "same" and pair.disturbances.direction():
-            said.append(f"That is within the tolerance of {difference.tolerance * 100:g}%.")
-    doubts = [*difference.doubts, *(doubt for pair in pairs for doubt in pair.doubts)]
-    said += [f"{doubt[0].upper()}{doubt[1:]}." for doubt in dict.fromkeys(doubts)]
-    if pairs and not difference.steps and not any(p.differs for p in (*pairs, *difference.others)):
-        said.append("No figure differs.")
-    elif difference.verdict == "same" and not any(p.disturbances.direction() for p in pairs):
-        said.append("Other things differ.")
-    return [_short(sentence, _SENTENCE_LENGTH_MAX) for sentence in said]
+            is_small = not pair.disturbances.direction(difference.tolerance)
+            within = f"That is within the tolerance of {difference.tolerance * 100:g}%."
+            yield within if is_small else "That is no better, since it collects less."
+    if difference.verdict == "same" and not any(p.disturbances.direction() for p in pairs):
+        others = report.steps or any(_differs(p, difference) for p in (*pairs, *difference.others))
+        yield "Other things differ." if others else "No figure differs."
 
 
-def _tables(difference: Difference, every_figure: bool) -> Iterator[Table]:
-    labels = difference.labels
-    yield Table(
-        "Steps that answer differently",
-        ["step", "form", "answer"],
-        [
-            row
-            for s in difference.steps
-            for row in (
-                (f"{s.step} at {s.where}", labels[0], s.before),
-                (f"({s.times:,} times)" if s.times > 1 else "", labels[1], s.after),
-            )
-        ],
-    )
-    pairs = [*difference.pairs, *difference.others]
-    if len(pairs) > 1:
-        unjudged = {id(pair) for pair in difference.others}
-        rows = [
-            (
-                p.name,
-                *_columns("", p.disturbances),
-                "not judged" if id(p) in unjudged else p.verdict,
-            )
-            for p in pairs
-        ]
-        where = " of isolated CPUs" if difference.isolated else ""
-        title = f"Disturbances{where}{_UNITS[pairs[0].basis]}"
-        yield Table(title, ["", *labels, "change", "verdict"], rows)
-    differing = [pair for pair in difference.pairs if pair.differs]
-    differing.sort(key=lambda pair: pair.verdict != "worse")
-    for pair in differing[:_PAIRS_IN_FULL_MAX]:
-        for each in _in_full(pair, labels, every_figure):
-            yield each._replace(title=f"{each.title}: {pair.name}") if len(pairs) > 1 else each
-    if rest := differing[_PAIRS_IN_FULL_MAX:]:
-        yield Table("These differ too; --json has them all", [""], [(pair.name,) for pair in rest])
+def _doubts(difference: Difference) -> list[str]:
+    """Why it cannot tell, and what was waived."""
+    said, pairs = list(difference.obstacles), difference.pairs
+    said += [each for pair in pairs for each in pair.obstacles]
+    said += [f"{note.text} [{note.code}]" for pair in pairs for note in pair.doubts]
+    said += [f"{note.text} [{note.code}, accepted]" for pair in pairs for note in pair.accepted]
+    return list(dict.fromkeys(said))
 
 
-def _in_full(pair: Pair, labels: tuple[str, str], every_figure: bool) -> Iterator[Table]:
-    unit = _UNITS[pair.basis] and f",{_UNITS[pair.basis]}"
+def _tables(report: Report, pair: Pair) -> tuple[list[Table], list[Table]]:
+    """The chief ones, and the rest."""
+    difference, labels = report.difference, report.labels
+    of = _UNITS[pair.basis] and f",{_UNITS[pair.basis]}"
+    of += f": {pair.name}" * (len(difference.pairs) + len(difference.others) > 1)
+    rows, shifts = list(_rows(pair, difference)), [*labels, "change"]
+    judged = [row for row in rows if row.figure == "disturbances"]
+    causes = [row.cells for row in judged] * any(row.shift.direction() for row in judged)
     totals = [
         (_figure(figure), *_columns(figure, shift))
-        for figure, shift in pair.totals.items()
-        if shift.direction() or (shift.after and figure in _ALWAYS_SHOWN)
+        for figure, sides in pair.figures.items()
+        if (shift := _total(sides)).direction() or (shift.after and figure in _ALWAYS_SHOWN)
     ]
-    yield Table(f"On all CPUs{unit}", ["", *labels, "change"], totals)
-    if every_figure:
-        moved = [row for row in pair.rows if row.figure not in _IMPLIED and row.shift.direction()]
-        rows = [(_figure(row.figure), *_row(row)) for row in moved]
-        yield Table(f"By cause and CPU{unit}", ["", "cause", "CPUs", *labels, "change"], rows)
-    else:
-        rows = [_row(row) for row in pair.rows if row.figure == "disturbances"]
-        title = f"Disturbances by cause and CPU{unit}"
-        yield Table(title, ["cause", "CPUs", *labels, "change"], rows)
-    yield Table("Other differences", ["", *labels], [(k, *v) for k, v in pair.facts.items()])
-
-
-def _row(row: Row) -> tuple[object, ...]:
-    cpus = _cpus(row.cpus) + (" (isolated)" if row.isolated else "")
-    return cause_name(row.cause), cpus, *_columns(row.figure, row.shift)
-
-
-def _shortened(difference: Difference, every_figure: bool) -> Iterator[Table]:
-    for title, headings, rows in _tables(difference, every_figure):
-        if rows:
-            more = f" (the first {ROWS_MAX} rows of {len(rows):,})" if rows[ROWS_MAX:] else ""
-            cut = [
-                [_short(cell, _CELL_LENGTH_MAX) if isinstance(cell, str) else cell for cell in row]
-                for row in rows[:ROWS_MAX]
-            ]
-            yield Table(_short(title, _CELL_LENGTH_MAX) + more, headings, cut)
-
-
-def _caveats(difference: Difference) -> list[str]:
-    said = [_short(each, _SENTENCE_LENGTH_MAX) for each in difference.caveats[:ROWS_MAX]]
-    more = len(difference.caveats) - len(said)
-    return [*said, f"--json has {more:,} more caveats."] if more else said
-
-
-def show_difference(difference: Difference, *, every_figure: bool) -> None:
-    show_caveats(_caveats(difference))
-    word, colour = _VERDICTS[difference.verdict]
-    paragraph(" ".join([f"{word}.", *sentences(difference)]), colour)
-    for title, headings, rows in _shortened(difference, every_figure):
-        say("")
-        paragraph(title, "bold")
-        show_fitted(headings, rows)
-
-
-def as_markdown(difference: Difference, *, every_figure: bool) -> str:
-    escape = markdown.escape
-    blocks = [
-        f"### perfd: {escape(difference.before.name)} → {escape(difference.after.name)}",
-        "\n".join(f"> - {escape(caveat)}" for caveat in _caveats(difference)),
-        f"**{_VERDICTS[difference.verdict][0]}.** {escape(' '.join(sentences(difference)))}",
+    moved = [
+        (_figure(row.figure), *row.cells)
+        for row in rows
+        if row.figure not in _IMPLIED and row.shift.direction()
     ]
-    for title, headings, rows in _shortened(difference, every_figure):
-        blocks += [f"#### {escape(title)}", markdown.table(headings, rows)]
-    return "\n\n".join(filter(None, blocks))
+    return [
+        Table(f"Disturbances by cause and CPU{of}", ["cause", "CPUs", *shifts], causes),
+        Table(f"On all CPUs{of}", ["", *shifts], totals),
+    ], [
+        Table(f"Other figures by cause and CPU{of}", ["", "cause", "CPUs", *shifts], moved),
+        Table(f"Other differences{of}", ["", *labels], [(k, *v) for k, v in pair.facts.items()]),
+    ]
 
 
-def as_json(difference: Difference) -> dict[str, Any]:
+def as_document(report: Report) -> Document:
+    difference, labels = report.difference, report.labels
+    word, tone = _VERDICTS[difference.verdict]
+    answers = [
+        row
+        for step in report.steps
+        for row in (
+            (f"{step.step} at {step.where}", labels[0], step.before),
+            (f"({step.times:,} times)" * (step.times > 1), labels[1], step.after),
+        )
+    ]
+    lead: list[Block] = [
+        Text(" ".join([f"{word}.", *_sentences(report)]), tone),
+        *paragraphs([*_doubts(difference), *difference.unlike], "caveat"),
+        Table("Steps that answer differently", ["step", "form", "answer"], answers),
+    ]
+    detail: list[Block] = []
+    if len(difference.pairs) + len(difference.others) > 1:
+        rows = [(p.name, *_columns("", p.disturbances), p.verdict) for p in difference.pairs]
+        rows += [(p.name, *_columns("", p.disturbances), "not judged") for p in difference.others]
+        where = " of isolated CPUs" * bool(difference.isolated)
+        title = f"Disturbances{where}{_UNITS[difference.pairs[0].basis]}"
+        detail.append(Table(title, ["", *labels, "change", "verdict"], rows))
+    differing = [pair for pair in difference.pairs if _differs(pair, difference)]
+    differing.sort(key=lambda pair: pair.verdict != difference.verdict)
+    for pair in differing[:_PAIRS_IN_FULL_MAX]:
+        chief, rest = _tables(report, pair)
+        (lead if pair is differing[0] else detail).extend(chief)
+        detail += rest
+    unshown = [(pair.name,) for pair in differing[_PAIRS_IN_FULL_MAX:]]
+    detail.append(Table("These differ too; --json has them all", [""], unshown))
+    said = {note.text for pair in difference.pairs for note in (*pair.doubts, *pair.accepted)}
+    lead += paragraphs(
+        (c for c in difference.caveats if c.partition(": ")[2] not in said), "caveat"
+    )
+    lead, detail = ([b for b in each if isinstance(b, Text) or b.rows] for each in (lead, detail))
+    return Document(f"perfd: {' → '.join(report.names)}", lead, detail)
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    difference, pairs = report.difference, report.difference.pairs
     return {
-        "before": difference.before.name,
-        "after": difference.after.name,
-        "caveats": difference.caveats,
+        "before": report.names[0],
+        "after": report.names[1],
+        "caveats": [*difference.unlike, *difference.caveats],
         "verdict": difference.verdict,
-        "sentences": sentences(difference),
+        "codes": list(dict.fromkeys(note.code for pair in pairs for note in pair.doubts)),
+        "accepted": list(dict.fromkeys(note.code for pair in pairs for note in pair.accepted)),
+        "sentences": [*_sentences(report), *_doubts(difference)],
         "isolated": difference.isolated,
         "tolerance_percent": round(difference.tolerance * 100, 9),
-        "steps": [asdict(step) for step in difference.steps],
+        "steps": [step._asdict() for step in report.steps],
         "parts": [
-            *(_pair_json(pair, judged=True) for pair in difference.pairs),
-            *(_pair_json(pair, judged=False) for pair in difference.others),
+            *(_pair_json(pair, difference, judged=True) for pair in pairs),
+            *(_pair_json(pair, difference, judged=False) for pair in difference.others),
         ],
     }
 
 
-def _pair_json(pair: Pair, *, judged: bool) -> dict[str, Any]:
+def _pair_json(pair: Pair, difference: Difference, *, judged: bool) -> dict[str, Any]:
     return {
         "name": pair.name,
         "judged": judged,
         "verdict": pair.verdict,
         "basis": pair.basis,
         **pair.disturbances._asdict(),
-        "totals": [{"figure": name, **shift._asdict()} for name, shift in pair.totals.items()],
+        "totals": [
+            {"figure": name, **_total(both)._asdict()} for name, both in pair.figures.items()
+        ],
         "rows": [
             {"figure": row.figure, "cause": row.cause, "cpus": row.cpus, **row.shift._asdict()}
-            for row in pair.rows
+            for row in _rows(pair, difference)
         ],
         "facts": [{"name": k, "before": old, "after": new} for k, (old, new) in pair.facts.items()],
     }

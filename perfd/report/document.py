@@ -25,6 +25,12 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[object]]
     note: str = ""
 
+    def cut(self, rows_max: int) -> "Table":
+        if len(self.rows) <= rows_max:
+            return self
+        title = f"{self.title} (the first {rows_max} rows of {len(self.rows):,})"
+        return self._replace(title=title, rows=self.rows[:rows_max])
+
 
 Block = Text | Table
 
@@ -59,3 +65,8 @@ def paragraphs(sentences: Iterable[str], tone: Tone = "plain") -> list[Block]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(passed: Sequence[bool]) -> Text:
+    failed = passed.count(False)
+    return Text(f"{len(passed) - failed:,} passed, {failed:,} failed", "bad" if failed else "good")

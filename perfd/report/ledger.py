@@ -7,7 +7,7 @@ from typing import cast
 from perfd.cost.causes import cause_name
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.ledger import OWN_WORK
-from perfd.report.terminal import paragraph, say, show_fitted
+from perfd.report.terminal import paragraph, show_table
 from perfd_client.shapes import Figures, LedgerView
 
 ALWAYS_SHOWN = ("xcalls", "ipis", "wakeups", "avoided", "locks")
@@ -50,9 +50,7 @@ def columns_for(totals: Sequence[Figures], *, own_work: bool = False) -> list[st
     ]
 
 
-def show_per_cpu(
-    ledger: LedgerView, cpu_count: int, *, stderr: bool = False, if_short: bool = False
-) -> None:
+def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
     columns = columns_for([ledger["total"]])
     sums: defaultdict[int, Counter[str]] = defaultdict(Counter)
     causes: defaultdict[int, Counter[str]] = defaultdict(Counter)
@@ -65,15 +63,12 @@ def show_per_cpu(
         why = ", ".join(f"{cause_name(c)} ×{n:,}" for c, n in (+causes[cpu]).most_common())
         apart = cpu if cpu_count <= _ROWS_UNFOLDED_MAX else None
         alike.setdefault((apart, *(sums[cpu][name] for name in columns), why), []).append(cpu)
-    if if_short and len(alike) > _ROWS_UNFOLDED_MAX:
-        say("For each CPU's figures, give --report or --json.", stderr=stderr)
-        return
     rows = [
         (format_cpu_list(cpus).replace(",", ", ") + (" each" if len(cpus) > 1 else ""), *row[1:])
         for row, cpus in alike.items()
     ]
     total = ("total", *(as_counts(ledger["total"])[name] for name in columns), "")
-    show_fitted(["cpu", *map(figure_name, columns), "disturbed by"], [*rows, total], stderr=stderr)
+    show_table(["cpu", *map(figure_name, columns), "disturbed by"], [*rows, total])
     counts = as_counts(ledger["total"])
     if own := [f"{figure_name(name)} {counts[name]:,}" for name in OWN_WORK if counts.get(name)]:
-        paragraph(f"The CPUs' own work: {', '.join(own)}.", stderr=stderr)
+        paragraph(f"The CPUs' own work: {', '.join(own)}.")

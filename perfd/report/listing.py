@@ -1,6 +1,7 @@
 """What there is to choose from."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from perfd.api import METHODS
 from perfd.api.client import LocalClient
@@ -13,6 +14,8 @@ from perfd.model.machine.presets import PRESETS, SUMMARIES, plugin_summaries, pr
 from perfd.report.machine import by_family
 from perfd.report.terminal import paragraph, say, show_table
 
+_show_table = partial(show_table, wide=True)
+
 
 def show_topics(topics: Iterable[str], description: Description) -> None:
     info = LocalClient(description).machine_info()
@@ -21,9 +24,9 @@ def show_topics(topics: Iterable[str], description: Description) -> None:
     for topic in topics:
         if topic == "pmus":
             rows = [(name, p["context"], p["counters"], p["reach"]) for name, p in by_family(pmus)]
-            show_table(["PMU", "context", "counters", "free to read from"], rows)
+            _show_table(["PMU", "context", "counters", "free to read from"], rows)
         elif topic == "events":
-            show_table(
+            _show_table(
                 ["PMU", "events"],
                 [
                     (name, " ".join(f"{p['name']}/{e}/" for e in p["events"]))
@@ -40,30 +43,30 @@ def show_topics(topics: Iterable[str], description: Description) -> None:
                 )
                 for name, p in PRESETS.items()
             ]
-            show_table(["preset", "packages × cores × threads", "is"], rows)
+            _show_table(["preset", "packages × cores × threads", "is"], rows)
         elif topic == "processors":
-            show_table(["processor", "is"], processor_summaries().items())
+            _show_table(["processor", "is"], processor_summaries().items())
         elif topic == "agents":
             rows = [
                 (name, load_agent(str(path)).description.strip())
                 for name, path in shipped("agent").items()
             ]
-            show_table(["agent", "is"], rows)
+            _show_table(["agent", "is"], rows)
         elif topic == "plugins":
-            show_table(["installed driver", "events"], plugin_summaries().items())
+            _show_table(["installed driver", "events"], plugin_summaries().items())
         elif topic == "changes":
             _show_changes(info["changes"])
         elif topic == "profiles":
-            show_table(["cost profile"], [(name,) for name in profiles()])
+            _show_table(["cost profile"], [(name,) for name in profiles()])
         elif topic == "examples":
-            show_table(
+            _show_table(
                 ["example", "shows", "file"],
                 [(each.name, each.title, each.path) for each in examples().values()],
             )
             for kind, (folder, command) in HOMES.items():
                 say(f"`perfd {command}` takes {', '.join(shipped(kind))}, from {EXAMPLES / folder}")
         else:
-            show_table(
+            _show_table(
                 ["method", "arguments", "does"],
                 [
                     (name, " ".join(method.arguments.__struct_fields__), method.doc)

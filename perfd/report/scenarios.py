@@ -6,18 +6,17 @@ from dataclasses import asdict
 from typing import Any
 
 from perfd.cost.causes import cause_name
-from perfd.report.document import Document, Panel, paragraphs
+from perfd.report.document import Document, Panel, Text, paragraphs
 from perfd.report.ledger import show_per_cpu
 from perfd.report.terminal import paragraph, say
-from perfd.workloads.scenario import Result
+from perfd.workloads.scenario import ScenarioRun
 
 _FAILURES_ON_PAGE_MAX = 3
 _NAMES_IN_VERDICT_MAX = 3
-
 _MACHINES_NAMED_MAX = 4
 
 
-def show_failures(result: Result) -> None:
+def show_failures(result: ScenarioRun) -> None:
     for sentence in result.assumptions:
         say(f"{result.name}: {sentence}", "yellow", stderr=True)
     for failure in result.failures:
@@ -34,7 +33,7 @@ def show_failures(result: Result) -> None:
         )
 
 
-def show_result(result: Result) -> None:
+def show_result(result: ScenarioRun) -> None:
     verdict = f"{result.failed_steps:,} FAILED" if result.failed_steps else "passed"
     paragraph(f"{result.name}: {result.steps:,} steps, {verdict}", "bold")
     if result.ledger is not None and result.stats is not None:
@@ -42,12 +41,7 @@ def show_result(result: Result) -> None:
     say("")
 
 
-def show_summary(results: Sequence[Result]) -> None:
-    failed = sum(bool(result.failed_steps) for result in results)
-    say(f"{len(results) - failed:,} passed, {failed:,} failed", "red" if failed else "green")
-
-
-def as_json(results: Sequence[Result], caveats: Sequence[str] = ()) -> dict[str, Any]:
+def as_json(results: Sequence[ScenarioRun], caveats: Sequence[str] = ()) -> dict[str, Any]:
     failed = sum(bool(result.failed_steps) for result in results)
     return {
         "caveats": _with_stand_ins(caveats, results),
@@ -57,12 +51,12 @@ def as_json(results: Sequence[Result], caveats: Sequence[str] = ()) -> dict[str,
     }
 
 
-def _with_stand_ins(caveats: Sequence[str], results: Sequence[Result]) -> list[str]:
+def _with_stand_ins(caveats: Sequence[str], results: Sequence[ScenarioRun]) -> list[str]:
     return list(dict.fromkeys([*caveats, *(line for each in results for line in each.assumptions)]))
 
 
 def as_page(
-    results: Sequence[Result], caveats: Sequence[str] = (), machines: Iterable[str] = ()
+    results: Sequence[ScenarioRun], caveats: Sequence[str] = (), machines: Iterable[str] = ()
 ) -> Document:
     """`machines` has each scenario's, in words."""
     named = list(dict.fromkeys(machines))
@@ -71,30 +65,26 @@ def as_page(
         for each in results
         if each.cpus is not None and each.ledger is not None
     ]
-    verdict = [_outcome(results)]
-    if panels:
-        verdict.append(_disturbance(panels))
+    verdict = [_disturbance(panels)] if panels else []
     if ended := [each.name for each in results if each.cpus is None]:
         verdict.append(f"Not shown, since the machine was destroyed: {_some(ended)}.")
     files = list(dict.fromkeys(each.file for each in results))
     verdict.append(
         " ".join(named[:_MACHINES_NAMED_MAX]) + " And more." * bool(named[_MACHINES_NAMED_MAX:])
     )
+    said = _with_stand_ins(caveats, results)
     return Document(
         f"perfd run {_some(files)}",
-        [*paragraphs(verdict), *paragraphs(_with_stand_ins(caveats, results), "caveat")],
+        [_headline(results), *paragraphs(verdict), *paragraphs(said, "caveat")],
         paragraphs(["Figures start at a scenario's last stats.reset, if it has one."]),
         panels,
     )
 
 
-def _outcome(results: Sequence[Result]) -> str:
-    failed = [each.name for each in results if each.failed_steps]
-    if len(results) == 1:
-        return f"{results[0].name}: {'failed' if failed else 'passed'}."
-    if failed:
-        return f"{len(failed):,} of {len(results):,} scenarios failed: {_some(failed)}."
-    return f"All {len(results):,} scenarios passed."
+def _headline(results: Sequence[ScenarioRun]) -> Text:
+    if failed := [each.name for each in results if each.failed_steps]:
+        return Text(f"Fail: steps of {_some(failed)} are not as expected.", "bad")
+    return Text(f"Pass: each step of {_some([r.name for r in results])} is as expected.", "good")
 
 
 def _disturbance(panels: Sequence[Panel]) -> str:
@@ -116,7 +106,7 @@ def _disturbance(panels: Sequence[Panel]) -> str:
     )
 
 
-def _warnings(result: Result) -> list[str]:
+def _warnings(result: ScenarioRun) -> list[str]:
     warnings = [str(failure) for failure in result.failures[:_FAILURES_ON_PAGE_MAX]]
     if result.failed_steps > len(warnings):
         warnings.append(f"{result.failed_steps:,} steps failed in all")

@@ -11,7 +11,7 @@ from perfd.cost.causes import cause_name
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND
 from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name
-from perfd.report.terminal import console, paragraph, printable, say, show_fitted
+from perfd.report.terminal import console, paragraph, printable, say, show_table
 from perfd.studies.stat.counting import Interval
 from perfd.studies.stat.plan import is_supported
 from perfd.studies.stat.rows import Metric, Row, rows_of
@@ -75,7 +75,7 @@ def show_cost(ledger: LedgerView, notes: Sequence[str], layout: Layout) -> None:
     if layout.timestamps and not stderr:
         say("")
     say("What the measuring cost", "bold", stderr=stderr)
-    show_fitted(["cause", *(columns if stderr else map(figure_name, columns))], rows, stderr=stderr)
+    show_table(["cause", *(columns if stderr else map(figure_name, columns))], rows, stderr=stderr)
     for line in notes:
         paragraph(line, stderr=stderr)
 

@@ -3,12 +3,12 @@
 import os
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from io import TextIOWrapper
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
@@ -87,15 +87,26 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return result
 
 
-def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console().print(table(headings, rows))
-
-
-def show_fitted(
-    headings: Sequence[str], rows: Sequence[Sequence[object]], *, stderr: bool = False
+def show_table(
+    headings: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    stderr: bool = False,
+    wide: bool = False,
 ) -> None:
+    """In a pipe, a `wide` one keeps each row on a line, to be searched."""
+    console(stderr=stderr).print(Group(*_fitted(headings, list(rows), stderr, wide)))
+
+
+def table_height(headings: Sequence[str], rows: Sequence[Sequence[object]], *, stderr: bool) -> int:
+    return len(console(stderr=stderr).render_lines(Group(*_fitted(headings, rows, stderr, False))))
+
+
+def _fitted(
+    headings: Sequence[str], rows: Sequence[Sequence[object]], stderr: bool, wide: bool
+) -> Iterator[Table | Text]:
     """A table that breaks no word: text wraps, and columns with no room go in a further table."""
-    room = min(_room(stderr=stderr), console(stderr=stderr).width)
+    room = min(sys.maxsize if wide else _room(stderr=stderr), console(stderr=stderr).width)
     least, most = [], []
     for index, heading in enumerate(headings):
         cells = [printable(heading), *(cell_text(row[index]) for row in rows)]
@@ -120,8 +131,8 @@ def show_fitted(
             column.no_wrap = False
             spare -= column.width - least[index]
         if part is not parts[0]:
-            say("", stderr=stderr)
-        console(stderr=stderr).print(fitted)
+            yield Text()
+        yield fitted
 
 
 def cell_text(value: object) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from perfd.report.terminal import paragraph, say, show_fitted
+from perfd.report.terminal import paragraph, say, show_table
 from perfd.studies.verify.compare import Comparison, Verification
 from perfd.studies.verify.operations import TOLERANCE
 
@@ -12,7 +12,7 @@ def show_verification(result: Verification) -> None:
     added = f", with the kernel change {', '.join(result.changes)}" if result.changes else ""
     say(f"The model follows Linux 6.12{added}.")
     say(f"Interrupts at CPU {result.target} for each operation from CPU {result.caller}", "bold")
-    show_fitted(
+    show_table(
         ("operation", "predicted", "measured", "±", "µs", "agrees"),
         [
             (

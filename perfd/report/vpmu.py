@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from perfd.model.hardware.duration import format_duration
-from perfd.report.terminal import paragraph, say, show_caveats, show_fitted, show_table
-from perfd.workloads.guest.outcome import Comparison, Failure, HostCount, Outcome
+from perfd.report.terminal import paragraph, say, show_caveats, show_table
+from perfd.workloads.guest.outcome import Failure, GuestRun, HostCount, PolicyRun
 
 _ROWS = {
     "creations": "host events created",
@@ -26,36 +26,36 @@ _ROWS = {
 _DIFFERENCES_SHOWN_MAX = 3
 
 
-def show_comparison(comparison: Comparison) -> None:
-    vcpus = f", {comparison.vcpus:,} vCPUs" if comparison.vcpus > 1 else ""
-    show_caveats([*_differences(comparison), *comparison.assumptions])
-    say(f"{comparison.name} ({comparison.file}){vcpus}", "bold")
-    paragraph(comparison.machine)
-    outcomes = comparison.policies.values()
+def show_guest(guest: GuestRun) -> None:
+    vcpus = f", {guest.vcpus:,} vCPUs" if guest.vcpus > 1 else ""
+    show_caveats([*_differences(guest), *guest.assumptions])
+    say(f"{guest.name} ({guest.file}){vcpus}", "bold")
+    paragraph(guest.machine)
+    outcomes = guest.policies.values()
     rows: list[Sequence[object]] = [
         (words, *(None if each.refused else each.figures[name] for each in outcomes))
         for name, words in _ROWS.items()
     ]
     rows.append(("estimated CPU time, µs", *(_microseconds(each) for each in outcomes)))
-    show_table(["", *comparison.policies], rows)
-    if names := comparison.policies["reuse"].host_events:
+    show_table(["", *guest.policies], rows)
+    if names := guest.policies["reuse"].host_events:
         say("")
         counts = [
             (f"{name} ({event.event})", *(_counted(each, name) for each in outcomes))
             for name, event in names.items()
         ]
-        show_fitted(["host event", *comparison.policies], counts)
+        show_table(["host event", *guest.policies], counts)
     say("")
-    for sentence in (*_savings(comparison), *_mediation(comparison)):
+    for sentence in (*_savings(guest), *_mediation(guest)):
         paragraph(sentence)
     say("")
 
 
-def _microseconds(outcome: Outcome) -> int | None:
+def _microseconds(outcome: PolicyRun) -> int | None:
     return None if outcome.refused else round(outcome.time_ns / 1000)
 
 
-def _counted(outcome: Outcome, name: str) -> str:
+def _counted(outcome: PolicyRun, name: str) -> str:
     count = outcome.host_events.get(name, HostCount(""))
     if count.refused or outcome.refused:
         return count.refused or "-"
@@ -64,8 +64,8 @@ def _counted(outcome: Outcome, name: str) -> str:
     return f"{count.value:,}" + (f" in {format_duration(count.running)}" if count.running else "")
 
 
-def _savings(comparison: Comparison) -> Iterator[str]:
-    creations, time = comparison.creations_saved_percent, comparison.time_saved_percent or 0
+def _savings(guest: GuestRun) -> Iterator[str]:
+    creations, time = guest.creations_saved_percent, guest.time_saved_percent or 0
     if creations == time == 0:
         yield "Reuse saves nothing here."
     elif creations is not None:
@@ -73,8 +73,8 @@ def _savings(comparison: Comparison) -> Iterator[str]:
         yield f"Reuse saves {creations:.1f}% of the creations, {of_time}."
 
 
-def _mediation(comparison: Comparison) -> Iterator[str]:
-    mediated, reusing = comparison.policies["mediated"], comparison.policies["reuse"]
+def _mediation(guest: GuestRun) -> Iterator[str]:
+    mediated, reusing = guest.policies["mediated"], guest.policies["reuse"]
     if mediated.refused:
         yield f"The mediated guest was refused. {mediated.refused}."
         return
@@ -93,41 +93,36 @@ def _mediation(comparison: Comparison) -> Iterator[str]:
     )
 
 
-def _differences(comparison: Comparison) -> Iterator[str]:
+def _differences(guest: GuestRun) -> Iterator[str]:
     """One that all policies share is said once, and one that is a failure not again."""
-    said = {each for outcome in comparison.policies.values() for each in outcome.failures}
+    said = {each for outcome in guest.policies.values() for each in outcome.failures}
     for policy in ("reuse", "mediated"):
-        outcome = comparison.policies[policy]
+        outcome = guest.policies[policy]
         fresh = [each for each in outcome.differences if each not in said]
         said.update(fresh)
         under = " under mediated" * (policy == "mediated")
         for each in fresh[:_DIFFERENCES_SHOWN_MAX]:
-            yield f"Line {each.line} differs{under}. {_problem(comparison, each)}."
+            yield f"Line {each.line} differs{under}. {_problem(guest, each)}."
         if len(fresh) > _DIFFERENCES_SHOWN_MAX:
             yield f"In all, {outcome.differing_steps:,} steps differ{under}."
 
 
-def _problem(comparison: Comparison, failure: Failure) -> str:
-    where = f" on vCPU {failure.vcpu}" * (comparison.vcpus > 1)
+def _problem(guest: GuestRun, failure: Failure) -> str:
+    where = f" on vCPU {failure.vcpu}" * (guest.vcpus > 1)
     return f"{failure.action}{where}: expected {failure.expected}, got {failure.actual}"
 
 
-def show_failures(comparison: Comparison) -> None:
-    for policy, outcome in comparison.policies.items():
+def show_failures(guest: GuestRun) -> None:
+    for policy, outcome in guest.policies.items():
         for each in outcome.failures:
-            problem = _problem(comparison, each)
-            say(f"{comparison.file}:{each.line}: {problem} (under {policy})", "red", stderr=True)
+            problem = _problem(guest, each)
+            say(f"{guest.file}:{each.line}: {problem} (under {policy})", "red", stderr=True)
         if unshown := outcome.failed_steps - len(outcome.failures):
             say(f"… and {unshown:,} more failed steps under {policy}", "red", stderr=True)
 
 
-def show_summary(comparisons: Sequence[Comparison]) -> None:
-    failed = sum(not each.passed for each in comparisons)
-    say(f"{len(comparisons) - failed:,} passed, {failed:,} failed", "red" if failed else "green")
-
-
-def as_json(comparisons: Sequence[Comparison]) -> dict[str, Any]:
-    failed = sum(not each.passed for each in comparisons)
+def as_json(guest_runs: Sequence[GuestRun]) -> dict[str, Any]:
+    failed = sum(not each.passed for each in guest_runs)
     guests = [
         {
             "passed": each.passed,
@@ -135,6 +130,6 @@ def as_json(comparisons: Sequence[Comparison]) -> dict[str, Any]:
             "time_saved_percent": each.time_saved_percent,
             **asdict(each),
         }
-        for each in comparisons
+        for each in guest_runs
     ]
-    return {"passed": len(comparisons) - failed, "failed": failed, "guests": guests}
+    return {"passed": len(guest_runs) - failed, "failed": failed, "guests": guests}

@@ -1,13 +1,13 @@
 """Running a shipped example, and keeping the figures that its answer is made from."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from perfd.formats.scenario.model import Scenario
-from perfd.workloads.guest.outcome import Comparison
-from perfd.workloads.scenario import Result, run_scenario
-from perfd_client import Client, PerfdError
-from perfd_client.wire import Reply
+from perfd.workloads.guest.outcome import GuestRun
+from perfd.workloads.scenario import ScenarioRun, run_scenario
+from perfd_client import Client
 
 
 class Design(NamedTuple):
@@ -17,18 +17,16 @@ class Design(NamedTuple):
     figures: dict[str, Any]
 
 
-def play(client: Client, scenario: Scenario) -> tuple[Result, Design]:
+def play(client: Client, scenario: Scenario) -> tuple[ScenarioRun, Design]:
     latest: dict[str, Any] = {}
     refused = 0
 
-    def note(outcome: Reply | PerfdError) -> None:
+    def hear(_: str, __: str, answer: Mapping[str, Any], ___: bool) -> None:
         nonlocal refused
-        if isinstance(outcome, PerfdError):
-            refused += 1
-        else:
-            latest.update(outcome)
+        refused += "error" in answer
+        latest.update(answer)
 
-    result = run_scenario(client, scenario, on_outcome=note)
+    result = run_scenario(client, scenario, hear=hear)
     assert result.ledger is not None
     ns_by_cause: Counter[str] = Counter()
     for entry in result.ledger["entries"]:
@@ -40,8 +38,8 @@ def play(client: Client, scenario: Scenario) -> tuple[Result, Design]:
     )
 
 
-def designs_of(comparison: Comparison) -> list[Design]:
+def designs_of(guest: GuestRun) -> list[Design]:
     return [
-        Design(f"{comparison.name}: {policy}", outcome.figures)
-        for policy, outcome in comparison.policies.items()
+        Design(f"{guest.name}: {policy}", outcome.figures)
+        for policy, outcome in guest.policies.items()
     ]

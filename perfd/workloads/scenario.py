@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from perfd.cost.transcript import listener
+from perfd.cost.transcript import Listener
 from perfd.errors import BadInput
 from perfd.formats.scenario.model import Scenario, Step, unfold
 from perfd.workloads.tracing import Tracer, hand_on
@@ -48,7 +48,7 @@ class Failure:
 
 
 @dataclass
-class Result:
+class ScenarioRun:
     name: str
     file: str
     steps: int = 0
@@ -70,9 +70,9 @@ def run_scenario(
     scenario: Scenario,
     on_progress: Callable[[int], None] = lambda steps: None,
     tracer: Tracer | None = None,
-    on_outcome: Callable[[Reply | PerfdError], None] = lambda outcome: None,
-) -> Result:
-    result = Result(scenario.name, scenario.source)
+    hear: Listener | None = None,
+) -> ScenarioRun:
+    result = ScenarioRun(scenario.name, scenario.source)
     try:
         cpu_count = client.call("machine.create", **scenario.machine)["cpus"]
     except PerfdError as error:
@@ -88,11 +88,10 @@ def run_scenario(
         outcomes = _send(client, batch, stay_subscribed=tracer is not None)
         result.untraced += _forward_notices(client, tracer)
         for step, outcome in zip(batch, outcomes, strict=True):
-            on_outcome(outcome)
             failures = judge(scenario.source, step, outcome)
-            if transcript := listener.get():
+            if hear is not None:
                 answer = {"error": str(outcome)} if isinstance(outcome, PerfdError) else outcome
-                transcript.hear(scenario.source, step.line, step.method, answer, not failures)
+                hear(f"{scenario.source}:{step.line}", step.method, answer, not failures)
             if step.lanes or step.method == "event.open":
                 assumed.update(dict.fromkeys(assumed_in(outcome)))
             result.failed_steps += bool(failures)

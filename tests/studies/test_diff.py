@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs.logs import opened, read, replay
+from tests.programs.logs import at, opened, read, replay
 from tests.support import perfd, perfd_json
 
-STORED = Path(__file__).parent.parent / "stored" / "0.1.0"
-SMALL = STORED.parent / "v1-machine.yaml"
+STORED = Path(__file__).parent.parent / "stored"
+SMALL = STORED / "v1-machine.yaml"
 SECOND = 10**9
 
 
@@ -83,30 +83,93 @@ def test_worse_exits_0_unless_asked(diff):
     assert diff(program({1: 1}), program({1: 9})).exit_code == 0
 
 
+@pytest.fixture
+def ruling(diff):
+    def judge(before, after, *options):
+        found = json.loads(diff(before, after, "--json", *options).stdout)
+        return found["verdict"], found["codes"]
+
+    return judge
+
+
 @pytest.mark.parametrize(
-    ("more", "words"),
+    ("more", "codes"),
     [
-        ({"lower_bound": True}, "lower bound"),
-        ({"skipped": [{"reason": "A call of perf_event_open that failed.", "count": 1}]}, "bound"),
-        ({"calls": {"event.open": 4}}, "collects nothing"),
-        ({"steady": None, "ledger": {"entries": [], "now": 5}}, "before it reaches a steady"),
-        ({"cpus": [{}] * 4}, "The machines differ"),
+        ({"lower_bound": True}, ["unserved"]),
+        ({"skipped": [{"reason": "A perf_event_open that failed.", "count": 1}]}, ["log_gap"]),
+        ({"calls": {"event.open": 4}}, ["collects_less"]),
+        ({"calls": {"event.open": 2, "event.read": 40}}, ["collects_less"]),
+        ({"calls": {"event.open": 4, "event.read": 20}}, ["collects_less"]),
+        ({"verdict": {"never_counted": ["cycles"]}}, ["collects_less", "no_counter"]),
+        ({"steady": None, "ledger": {"entries": [], "now": 5}}, ["too_short"]),
+        ({"cpus": [{}] * 4}, []),
     ],
 )
-def test_doing_less_is_no_improvement(diff, verdict, more, words):
-    before, after = program({1: 100}), program({}, **more)
-
-    assert verdict(before, after) == "unknown"
-    assert words in " ".join(diff(before, after).stdout.split())
+def test_doing_less_is_no_improvement_in_an_old_result(ruling, more, codes):
+    assert ruling(program({1: 100}), program({}, **more)) == ("unknown", codes)
 
 
-def test_what_makes_results_unlike_is_said_first(diff):
-    after = program({1: 1}, machine={"summary": "skylake-x."}, caveats=["A guess."])
+def today(rate, *codes, accept=(), **collected):
+    full = {"counters": 4, "counted_share": 1, "values_per_second": 100, "never_counted": []}
+    notes = [{"code": code, "effect": "may_cost_more", "text": f"{code} {rate}."} for code in codes]
+    return program({1: rate}, notes=notes, collected=full | collected, accept=accept)
 
-    lines = diff(program({1: 1}), after).stdout.splitlines()
 
-    assert lines[0].startswith("! The machines differ. Before: zen3.")
-    assert "! After: A guess." in lines
+@pytest.mark.parametrize(
+    "less",
+    [
+        {"counters": 3},
+        {"counted_share": 0.5},
+        {"values_per_second": 90},
+        {"never_counted": ["cycles"]},
+    ],
+)
+def test_a_run_that_collects_less_is_never_better(ruling, less):
+    before, waiver = today(100), ("--accept", "collects_less")
+
+    assert ruling(before, today(10)) == ("better", [])
+    assert ruling(before, today(10, **less)) == ("unknown", ["collects_less"])
+    assert ruling(before, today(10, **less), *waiver) == ("same", [])
+    assert ruling(before, today(200, **less), *waiver) == ("worse", [])
+    assert ruling(before, today(10, **less), "--tolerance", "20")[0] != "better"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        (today(9), today(1, "stand_in"), ("unknown", ["stand_in"])),
+        (today(9, "stand_in"), today(1, "stand_in"), ("better", [])),
+        (today(9, "stand_in"), today(1), ("better", [])),
+        (today(9, "bpf"), today(1, "bpf"), ("unknown", ["bpf"])),
+        (today(9, "bpf"), today(1, "bpf", accept=["bpf"]), ("better", [])),
+        (today(9), today(1, "of_a_later_release"), ("unknown", ["unserved"])),
+    ],
+)
+def test_shared_notes_cancel_but_for_lower_bounds(ruling, before, after, expected):
+    assert ruling(before, after) == expected
+
+
+def test_a_real_log_that_reads_less_often_collects_less(ruling):
+    def reading(times):
+        reads = (at(4 * (n + 1) / times, read(3))[0] for n in range(times))
+        return replay([*at(0, opened(3)), *reads])
+
+    assert ruling(reading(40), reading(20)) == ("unknown", ["collects_less"])
+    assert ruling(reading(20), reading(40)) == ("worse", [])
+
+
+def test_the_verdict_leads_and_the_rest_is_on_request(diff):
+    after = program({1: 2}, machine={"summary": "skylake-x."})
+    after["caveats"] = [f"Guess {number}." for number in range(40)]
+    entry = after["steady"]["entries"][0]
+    after["steady"]["entries"] += [entry | {"cause": f"cause{n} " * 9} for n in range(40)]
+
+    short, whole = (diff(program({1: 1}), after, *more).stdout for more in ((), ("-v",)))
+
+    assert short.startswith("Worse.")
+    assert "skylake-x" in short
+    assert len(short.splitlines()) <= 25
+    assert "Guess 39." in whole and "cause39" in whole
 
 
 def test_256_noisy_cpus_make_a_short_table(diff):
@@ -114,7 +177,7 @@ def test_256_noisy_cpus_make_a_short_table(diff):
 
     text = diff(program(dict.fromkeys(range(256), 100)), after).stdout
 
-    assert len(text.splitlines()) < 25
+    assert len(text.splitlines()) <= 25
     assert text.count("event.read") == 3
 
 
@@ -178,18 +241,30 @@ def test_an_agent_is_judged_by_its_own_policy(verdict):
     assert [verdict(remote, pinned), verdict(pinned, remote)] == ["better", "worse"]
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 @pytest.mark.parametrize(
     ("command", "subject", "expected"),
     [("compare", "v1-agent.yaml", "same"), ("replay", "agent.strace", "unknown")],
 )
-def test_results_of_the_first_release_are_read(diff, command, subject, expected):
+def test_results_of_earlier_releases_are_read(diff, release, command, subject, expected):
     """That log has an open that its host refused."""
-    today = perfd(command, STORED.parent / subject, "--machine", SMALL, "--json").stdout
+    now = perfd(command, STORED / subject, "--machine", SMALL, "--json").stdout
 
-    result = diff((STORED / f"{command}.json").read_bytes(), today.encode(), "--json")
+    result = diff((STORED / release / f"{command}.json").read_bytes(), now.encode(), "--json")
 
     assert json.loads(result.stdout)["verdict"] == expected
     assert all(part["before"] == part["after"] for part in json.loads(result.stdout)["parts"])
+
+
+def test_a_stored_exec_is_read_with_its_rates(diff):
+    saved = (STORED / "0.2.0" / "exec.json").read_bytes()
+
+    (part,) = json.loads(diff(saved, saved, "--json").stdout)["parts"]
+
+    entries = json.loads(saved)["steady"]["entries"]
+    rate = sum(each["per_second"] for each in entries if each["cpu"] in (2, 3))
+    assert (part["verdict"], part["basis"]) == ("same", "steady")
+    assert part["before"] == pytest.approx(rate) and rate > 0
 
 
 @pytest.mark.parametrize(

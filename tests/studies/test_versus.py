@@ -1,11 +1,12 @@
 """`perfd versus`: one thing under two forms of a kernel change."""
 
 import json
+import sys
 
 import pytest
 
 from tests.programs.logs import ioctl, opened
-from tests.support import perfd
+from tests.support import missing, perfd
 
 GROUP_RESET = "\n".join([opened(3), opened(4, group=3), ioctl(3, "RESET", "0x1")])
 
@@ -70,7 +71,7 @@ def test_a_piped_log_is_replayed_under_both_forms():
 
 def test_going_back_fails_when_asked():
     command = ("group_ioctl=corrected,absent", "replay", "-", "--machine", "intel-server")
-    result = perfd("versus", "--fail-if-worse", *command, stdin=GROUP_RESET)
+    result = perfd("versus", "--fail-if-worse", "-v", *command, stdin=GROUP_RESET)
 
     assert result.exit_code == 1
     assert ["cross-calls", "event.reset", "1", "1", "2", "+100%"] in map(
@@ -83,7 +84,7 @@ def test_an_agent_that_one_form_cannot_run_says_why():
     result = versus("vpa_pmu", "compare", *options)
 
     assert result["verdict"] == "unknown"
-    assert "With vpa_pmu=absent, it does not run" in result["sentences"][0]
+    assert "vpa_pmu=absent" in result["sentences"][0]
 
 
 @pytest.mark.parametrize(
@@ -92,7 +93,7 @@ def test_an_agent_that_one_form_cannot_run_says_why():
         ("paws run reads", "did you mean 'pause'"),
         ("pause=absent,absent run reads", "two different forms"),
         ("pause=posted run reads", "unknown form"),
-        ("pause top", "'top' is not one of"),
+        ("pause top", "'top'"),
         ("pause run no-such-file", "no-such-file"),
         ("pause run reads --change pause=absent", "leave out its --change"),
         ("pause run reads --report /dev/null", "both runs would write --report"),
@@ -109,4 +110,28 @@ def test_bad_input_names_its_cause(line, message):
 def test_what_a_guests_run_assumed_is_kept():
     caveats = versus("pause", "vpmu", "demo")["caveats"]
 
-    assert any(each.startswith("Both: This is a plain machine") for each in caveats)
+    assert any("core-only" in each for each in caveats)
+
+
+def test_an_agents_machine_may_be_piped_and_every_policy_is_judged():
+    machine = "preset: intel-server\npackages: 1\ncores: 2\n"
+    options = ("-e", "cycles", "--interval", "100ms", "--policy", "remote", "--policy", "pinned")
+
+    result = versus("pause", "compare", "--machine", "-", *options, stdin=machine)
+
+    remote, pinned = result["parts"]
+    assert (result["verdict"], remote["judged"], pinned["judged"]) == ("same", True, True)
+    assert remote["before"] == remote["after"] == 30
+
+
+@pytest.mark.parametrize(
+    ("change", "machine", "runs"), [("group_ioctl", "kvm-guest", 1), ("vpa_pmu", "powervm-lpar", 2)]
+)
+def test_a_program_runs_again_only_if_it_would_see_another_machine(tmp_path, change, machine, runs):
+    if sys.platform != "linux":
+        missing("Linux")
+    marks = tmp_path / "marks"
+
+    versus(change, "exec", "--machine", machine, "--", "sh", "-c", 'echo >> "$0"', marks)
+
+    assert marks.read_text() == "\n" * runs

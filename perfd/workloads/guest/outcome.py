@@ -27,7 +27,7 @@ class HostCount:
 
 
 @dataclass
-class Outcome:
+class PolicyRun:
     #: The vPMU's own, and the ledger's totals. Both leave out tearing the vCPUs down.
     figures: dict[str, int]
     ledger: LedgerView
@@ -56,11 +56,11 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GuestRun:
     name: str
     file: str
     vcpus: int
-    policies: dict[Policy, Outcome]
+    policies: dict[Policy, PolicyRun]
     assumptions: list[str]
     #: The host, in words.
     machine: str

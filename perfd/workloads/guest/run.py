@@ -7,12 +7,12 @@ from typing import Any
 
 from perfd.api.client import LocalClient
 from perfd.cost.caveats import about_machine, described_by, keys_in_words
-from perfd.cost.transcript import listener
+from perfd.cost.transcript import Listener
 from perfd.errors import BadInput
 from perfd.formats.guest.model import Expected, Guest, Loop, Step, unfold
 from perfd.formats.machine import LoadedMachine
 from perfd.model.machine.presets import with_preset
-from perfd.workloads.guest.outcome import Comparison, Failure, HostCount, Outcome
+from perfd.workloads.guest.outcome import Failure, GuestRun, HostCount, PolicyRun
 from perfd.workloads.guest.replayed import ReplayedVpmu
 from perfd.workloads.tracing import Tracer, follow
 from perfd_client import Client, PerfdError
@@ -35,16 +35,17 @@ def compare_policies(
     guest: Guest,
     advance: Callable[[int], object] = int,
     tracer: Tracer | None = None,
-) -> Comparison:
+    hear: Listener | None = None,
+) -> GuestRun:
     """`advance` is told of each step, of which there are `guest.length` for each policy."""
     outcomes, assumptions = {}, list(guest.caveats)
     for policy in POLICIES:
-        run = _Run(client, guest, policy, advance, tracer)
+        run = _Run(client, guest, policy, advance, tracer, hear)
         outcomes[policy] = run.outcome()
         assumptions += run.assumptions
     assumptions += _about_the_host(guest, outcomes.values())
     assumptions.append("Times are estimates from the cost profile, in which an exit is assumed.")
-    return Comparison(
+    return GuestRun(
         guest.name,
         guest.source,
         len(guest.vcpus),
@@ -55,7 +56,7 @@ def compare_policies(
     )
 
 
-def _about_the_host(guest: Guest, outcomes: Iterable[Outcome]) -> Iterator[str]:
+def _about_the_host(guest: Guest, outcomes: Iterable[PolicyRun]) -> Iterator[str]:
     description = described_by(guest.machine)
     yield from (note.text for note in about_machine(LoadedMachine(description, [])))
     if not with_preset(description).running and any(each.figures["wakeups"] for each in outcomes):
@@ -82,22 +83,24 @@ class _Run:
         policy: Policy,
         advance: Callable[[int], object],
         tracer: Tracer | None,
+        hear: Listener | None,
     ) -> None:
         self.assumptions: list[str] = []
         self._client = client
         self._guest = guest
         self._policy = policy
         self._advance = advance
+        self._hear = hear
         self._vpmus: list[ReplayedVpmu] = []
         self._open: set[str] = set()
         try:
             client.call("machine.create", **self._machine())
         except PerfdError as error:
             raise self._bad(guest.machine_line, "machine", error) from None
-        self._outcome = Outcome({}, client.stats_ledger())
+        self._outcome = PolicyRun({}, client.stats_ledger())
         self._draw, self._undrawn = follow(client, tracer, f"{guest.name}: {policy}"), 0
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> PolicyRun:
         outcome, guest = self._outcome, self._guest
         self._run(guest.host, 0)
         if self._start_vcpus():
@@ -253,10 +256,10 @@ class _Run:
             is_binding = step.expected_mediated is not None
             expected = step.expected_mediated or expected
         is_met = expected in (Expected(value, bool(fault)), Expected(None, bool(fault)))
-        if transcript := listener.get():
+        if self._hear is not None:
             answer = {"error": fault} if fault else {"value": value}
             what = f"{step.action} ({self._policy})"
-            transcript.hear(self._guest.source, step.line, what, answer, is_met or not is_binding)
+            self._hear(f"{self._guest.source}:{step.line}", what, answer, is_met or not is_binding)
         if is_met:
             return
         outcome, wanted = self._outcome, "#GP" if expected.fault else _spelled(expected.value)

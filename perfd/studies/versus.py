@@ -1,0 +1,101 @@
+"""One workload under two forms of a kernel change."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from perfd.cost.diff import PROGRAM, Difference, Side, diff
+from perfd.cost.saved import result_of_steps
+from perfd.cost.setting import Options, Setting, setting_of
+from perfd.cost.transcript import STEPS_KEPT_MAX, Disagreement, Listener, Transcript, disagreements
+from perfd.errors import BadInput, Refusal
+from perfd.formats.machine import load_machine
+from perfd.workloads.guest.outcome import GuestRun
+from perfd.workloads.program.habits import habits_of
+from perfd.workloads.program.play import play
+from perfd.workloads.program.tape import READS, Run
+from perfd.workloads.scenario import ScenarioRun
+from perfd_client import PerfdError
+
+Changes = Mapping[str, str]
+#: It runs with these changes. If it has steps, it tells the listener what each answered.
+Workload = Callable[[Changes, Listener], Side]
+
+
+def versus(
+    workload: Workload, change: str, forms: Sequence[str], others: Changes, **judging: Any
+) -> tuple[Difference, list[Disagreement]]:
+    """`judging` is for `diff`. A workload that runs under only one form cannot be judged."""
+    sides, failures, transcripts = [], [], (Transcript(), Transcript())
+    for form, transcript in zip(forms, transcripts, strict=True):
+        try:
+            sides.append(workload({**others, change: form}, transcript.hear))
+        except (BadInput, Refusal, PerfdError) as error:
+            if failures:
+                raise BadInput(str(error)) from None
+            failures.append(f"With {change}={form}, it does not run: {str(error).rstrip('.')}.")
+    if failures:
+        found = Difference(sides[0].isolated, judging["tolerance"], obstacles=failures)
+    else:
+        found = diff(*sides, labels=forms, **judging)
+    if any(each.heard > STEPS_KEPT_MAX for each in transcripts):
+        said = f"Only the first {STEPS_KEPT_MAX:,} steps' answers are compared."
+        found = found._replace(unlike=[*found.unlike, said])
+    return found, list(disagreements(*transcripts))
+
+
+def settings_of(source: str, options: Options) -> Callable[[Changes], Setting]:
+    """The machine is read once, since it may come from a pipe."""
+    machine = load_machine(source, options.costs, options.kernel)
+
+    def setting_with(changes: Changes) -> Setting:
+        merged = {**(machine.description.changes or {}), **changes}
+        description = structs.replace(machine.description, changes=merged)
+        return setting_of(source, machine._replace(description=description), options)
+
+    return setting_with
+
+
+def scenarios_side(runs: Iterable[ScenarioRun], caveats: Sequence[str]) -> Side:
+    results = [
+        result_of_steps(each.name, each.ledger, each.failed_steps, [*caveats, *each.assumptions])
+        for each in runs
+    ]
+    return Side("run", results)
+
+
+def guests_side(runs: Iterable[GuestRun]) -> Side:
+    results = [
+        result_of_steps(
+            f"{guest.name}, {policy}",
+            each.ledger,
+            each.failed_steps,
+            guest.assumptions,
+            each.figures,
+            each.refused,
+        )
+        for guest in runs
+        for policy, each in guest.policies.items()
+    ]
+    return Side("vpmu", results)
+
+
+def programs_side(run: Run, setting: Setting) -> Side:
+    result = replace(play(run, habits_of(run, setting), setting), name=PROGRAM)
+    return Side("replay or exec", [result], setting.isolated, setting.source)
+
+
+def would_do_the_same(run: Run, ran_in: Setting, other: Setting) -> bool:
+    """Whether a program would see the same CPUs and PMUs, and be refused the same calls."""
+
+    def seen(setting: Setting) -> object:
+        return setting.cpus, [{**pmu, "reach": None} for pmu in setting.info["pmus"]]
+
+    machine = other.build()
+    return seen(ran_in) == seen(other) and all(
+        isinstance(machine.pipeline([(method, arguments)])[0], PerfdError) == was_refused
+        for _, method, arguments, was_refused in run.calls
+        if method not in READS
+    )
