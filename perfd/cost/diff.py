@@ -81,7 +81,7 @@ class Pair(NamedTuple):
     obstacles: list[str]
     doubts: list[Note]
     accepted: list[Note]
-    figures: dict[str, tuple[Counts, Counts]]
+    figures: Mapping[str, tuple[Counts, Counts]]
     #: Only those that differ.
     facts: dict[str, tuple[object, object]]
 

@@ -157,7 +157,7 @@ class _Program(_Answer, kw_only=True):
             PROGRAM,
             [*self.notes_of(self), *(self._shown_by_keys(starved) if self.notes is None else ())],
             msgspec.to_builtins(self.ledger),
-            steady=self.steady and _as_ledger(self.steady),
+            steady=_as_ledger(self.steady) if self.steady else None,
             rates=self.rates_in(self.steady) if self.steady else {},
             collected=Collected(own.counters, own.counted_share, own.values_per_second, starved),
             facts=facts | {each.reason: each.count for each in (*self.skipped, *self.not_served)},

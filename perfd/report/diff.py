@@ -181,6 +181,7 @@ def as_document(report: Report) -> Document:
     ]
     detail: list[Block] = []
     if len(difference.pairs) + len(difference.others) > 1:
+        rows: list[Sequence[object]]
         rows = [(p.name, *_columns("", p.disturbances), p.verdict) for p in difference.pairs]
         rows += [(p.name, *_columns("", p.disturbances), "not judged") for p in difference.others]
         where = " of isolated CPUs" * bool(difference.isolated)

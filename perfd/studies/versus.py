@@ -28,7 +28,8 @@ def versus(
     workload: Workload, change: str, forms: Sequence[str], others: Changes, **judging: Any
 ) -> tuple[Difference, list[Disagreement]]:
     """`judging` is for `diff`. A workload that runs under only one form cannot be judged."""
-    sides, failures, transcripts = [], [], (Transcript(), Transcript())
+    sides, transcripts = [], (Transcript(), Transcript())
+    failures: list[str] = []
     for form, transcript in zip(forms, transcripts, strict=True):
         try:
             sides.append(workload({**others, change: form}, transcript.hear))

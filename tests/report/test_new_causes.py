@@ -26,7 +26,10 @@ EVERY_CAUSE = {
 @pytest.mark.parametrize(
     ("command", "words"),
     [
-        ("compare -e cycles,cs --interval 1ms --span 1h --isolated 5-7 --budget 1", "concurrent"),
+        (
+            "compare -e cycles,cs --interval 1ms --span 1h --isolated 5-7 --budget 1 -v",
+            "concurrent",
+        ),
         ("stat -x , -e cs,r1,r2,r3,r4,r5 --duration 1h", "thread_wakeups"),
         ("stat -e cs,r1,r2,r3,r4,r5 --duration 1h", "disturbances"),
         ("run", "cross-calls"),

@@ -5,10 +5,11 @@ import threading
 from html.parser import HTMLParser
 
 import pytest
-from perfd.report.page import Page, Panel
 from rich.console import Console
 
 from perfd.report import progress, top
+from perfd.report.document import Document as Page
+from perfd.report.document import Panel, Text
 from perfd.report.html import view, write_page
 from perfd.report.html.heat import SHADES, Scale
 from perfd.report.perfetto import trace_writer
@@ -84,11 +85,36 @@ def test_a_report_leads_with_the_verdict_and_maps_who_was_disturbed(run, tmp_pat
     assert run(scenarios, "--report", "out.html").exit_code == 1
 
     document = Document(tmp_path / "out.html")
-    assert document.texts[2].startswith("the default machine: a plain machine")
-    assert document.texts[3] == "1 of 2 scenarios failed: bad."
+    assert document.texts[1].startswith("Fail")
+    assert "bad" in document.texts[2]
     assert any("expected 7, got 0" in text for text in document.texts)
     disturbed = [title for title, classes in document.cells() if "s0" not in classes]
     assert disturbed == ["CPU 3, core 1: 6", "CPU 3, core 1: 2"]
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ("--budget 1000", "Pass"),
+        ("--budget 0", "Fail"),
+        ("--budget 1000 --machine intel-server", "Fail"),
+    ],
+)
+def test_an_agents_headline_says_pass_or_fail(tmp_path, options, word):
+    agent = "-e cycles --policy remote --machine kvm-guest --isolated 2"
+
+    perfd("compare", *agent.split(), *options.split(), "--report", tmp_path / "out.html")
+
+    assert Document(tmp_path / "out.html").texts[1].startswith(word)
+
+
+def test_a_scenario_passes_in_its_headline_and_a_program_that_counts_nothing_fails(run, tmp_path):
+    run({"steps": [OPEN]}, "--report", "run.html")
+    gated = "--machine kvm-guest --isolated 2 --budget 1 --report exec.html"
+    perfd("exec", *gated.split(), "--", "true")
+
+    assert Document(tmp_path / "run.html").texts[1].startswith("Pass")
+    assert Document(tmp_path / "exec.html").texts[1].startswith("Fail")
 
 
 def test_a_report_names_a_scenario_that_destroyed_its_machine(run, tmp_path):
@@ -104,7 +130,7 @@ def test_every_string_of_a_users_stays_text(render):
         one = panel(text, read(Sim(), 3, 1), times_ns={text: 5.0}, warnings=[text])
         for entry in one.ledger["entries"]:
             entry["cause"] = text
-        return render(Page(text, [text], [one], [text]))
+        return render(Page(text, [Text(text)], [Text(text)], [one]))
 
     plain, marked_up = page("plain"), page(MARKUP)
 
@@ -117,8 +143,8 @@ def test_every_string_of_a_users_stays_text(render):
 def test_panels_share_one_scale(render):
     few, many = panel("few", read(Sim(), 3, 2)), panel("many", read(Sim(), 3, 200))
 
-    assert render(Page("", [], [few])).cells()[3][1] == [f"s{SHADES}"]
-    together = render(Page("", [], [few, many])).cells()
+    assert render(Page("", [], [], [few])).cells()[3][1] == [f"s{SHADES}"]
+    together = render(Page("", [], [], [few, many])).cells()
     assert (together[3][1], together[8 + 3][1]) == (["s1"], [f"s{SHADES}"])
 
 
@@ -139,7 +165,7 @@ def test_a_map_follows_the_topology_and_marks_isolated_and_offline_cpus(render):
         for cpu, (package, core) in enumerate(places)
     ]
 
-    document = render(Page("", [], [Panel("", cpus, Sim().stats_ledger())], isolated=[3]))
+    document = render(Page("", [], [], [Panel("", cpus, Sim().stats_ledger())], isolated=[3]))
 
     assert document.cells() == [
         ("CPU 2, core 9: 0", ["s0"]),
@@ -158,7 +184,7 @@ def test_among_many_panels_a_warning_comes_first_and_missing_maps_are_owned_up_t
     loud = [panel(f"loud {number}", read(Sim(), 3, 30 - number)) for number in range(30)]
     quiet = panel("quiet", Sim(), warnings=["collects less"])
 
-    document = render(Page("", [], [*loud, quiet]))
+    document = render(Page("", [], [], [*loud, quiet]))
 
     assert document.texts.index("collects less") < document.texts.index("loud 0")
     assert len(document.cells()) == 8 * 20

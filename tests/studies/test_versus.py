@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.programs.logs import ioctl, opened
-from tests.support import missing, perfd
+from tests.support import missing, perfd, perfd_json
 
 GROUP_RESET = "\n".join([opened(3), opened(4, group=3), ioctl(3, "RESET", "0x1")])
 
@@ -121,7 +121,8 @@ def test_an_agents_machine_may_be_piped_and_every_policy_is_judged():
 
     remote, pinned = result["parts"]
     assert (result["verdict"], remote["judged"], pinned["judged"]) == ("same", True, True)
-    assert remote["before"] == remote["after"] == 30
+    alone = perfd_json("compare", "--machine", "-", *options, stdin=machine)["policies"]["remote"]
+    assert remote["before"] == remote["after"] == sum(each["per_second"] for each in alone["rates"])
 
 
 @pytest.mark.parametrize(
