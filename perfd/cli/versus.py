@@ -47,7 +47,7 @@ class _Group(Command, click.Group):
     pass
 
 
-@click.group(cls=_Group, no_args_is_help=False)
+@click.command(cls=_Group, no_args_is_help=False)
 @click.argument("change", callback=_two_forms)
 @difference_options
 def versus(**_: Any) -> None:
