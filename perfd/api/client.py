@@ -111,6 +111,10 @@ class LocalClient(Methods):
         taken, self._notifications = self._notifications, []
         return taken
 
+    def share_tracks(self, tracks: dict[Any, Any]) -> None:
+        """Keep what is worked out about rotation here, for other machines with the same PMUs."""
+        self._machine.system.tracks = tracks
+
     def overhear(self, listener: Callable[[Disturbance], None]) -> None:
         """Tell it of each disturbance. Those that come with time are told late, and in batches."""
         ledger = self._machine.system.ledger

@@ -67,6 +67,8 @@ class Setting:
     open: Sequence[str] = ()
     #: The options that make it from the user's own setting.
     stated: tuple[str, ...] = ()
+    #: How its events rotate, which each machine that is built from it would else work out again.
+    tracks: dict[object, object] = field(default_factory=dict)
 
     @property
     def cpus(self) -> list[CpuInfo]:
@@ -106,6 +108,7 @@ class Setting:
     def build(self) -> LocalClient:
         """A new machine, with the others' events open and an empty ledger."""
         client = LocalClient(self.description)
+        client.share_tracks(self.tracks)
         self.open_others_events(client)
         client.stats_reset()
         return client
@@ -147,7 +150,7 @@ class Setting:
         if key == "target":
             return replace(settled, targets=[value])
         if key == "counters":
-            return replace(settled, description=with_counters(self.description, value))
+            return replace(settled, description=with_counters(self.description, value), tracks={})
         return replace(settled, description=with_kernel(self.description, **{key: value}))
 
     def otherwise(self, key: str, busiest_cpu: int) -> "Setting":

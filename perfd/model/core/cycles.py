@@ -6,7 +6,8 @@ first CPU to meet a situation lets the real scheduler tick, and writes down each
 jumps along the track. A formula would need no track, but it would be a second scheduler, with
 every oddity of the first to copy.
 
-Each PMU rotates by itself, with its own period. A track numbers events by where they started.
+Each PMU rotates by itself, with its own period. A track numbers events by where they started,
+and a situation names its PMUs, so machines that have the same PMUs can share their tracks.
 """
 
 from __future__ import annotations
@@ -181,7 +182,14 @@ class Bookmark:
             tuple(len(group) for group in self.members),
             self._on(),
             tuple(
-                (e.pmu, e.scheduled_on, e.attr, e.placement, e.state, numbers.get(e.leader))
+                (
+                    e.pmu.name,
+                    e.scheduled_on.name,
+                    e.attr,
+                    e.placement,
+                    e.state,
+                    numbers.get(e.leader),
+                )
                 for e in self.events
             ),
             tuple(scheduler.standing(leader, cpu) for leader in self.leaders),

@@ -76,7 +76,7 @@ def turning(cpu: CpuContext, pmu: Pmu) -> list[Line]:
 def situation(cpu: CpuContext, pmu: Pmu) -> Hashable:
     """All that ticks depend on besides the groups involved. It is equal on CPUs that are alike."""
     turns = tuple((line.is_tasks, line.wants_turn) for line in turning(cpu, pmu))
-    return pmu, pmu in cpu.schedule.held, turns
+    return pmu.name, pmu in cpu.schedule.held, turns
 
 
 def standing(leader: Event, cpu: CpuContext) -> Hashable:
