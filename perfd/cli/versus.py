@@ -111,9 +111,9 @@ def _settings(machine: str, given: dict[str, Any]) -> Callable[[Changes], Settin
 @_like(run.run)
 def _scenarios(files: tuple[str, ...], connect: str | None, **_: Any) -> Workload:
     from perfd.cost.caveats import about_scenarios
+    from perfd.cost.saved import side_of
     from perfd.formats.changes import with_changes
     from perfd.formats.scenario.load import load_scenarios
-    from perfd.studies.versus import scenarios_side
     from perfd.workloads.scenario import run_scenario
 
     scenarios = [each for file in files for each in load_scenarios(file)]
@@ -121,7 +121,7 @@ def _scenarios(files: tuple[str, ...], connect: str | None, **_: Any) -> Workloa
     def workload(changes: Changes, hear: Listener) -> Side:
         with connected(connect) as client:
             runs = [run_scenario(client, with_changes(s, changes), hear=hear) for s in scenarios]
-        return scenarios_side(runs, about_scenarios(scenarios))
+        return side_of({"scenarios": runs, "caveats": about_scenarios(scenarios)})
 
     return workload
 
@@ -130,8 +130,8 @@ def _scenarios(files: tuple[str, ...], connect: str | None, **_: Any) -> Workloa
 @kernel_options
 def _guests(connect: str | None, **given: Any) -> Workload:
     from perfd.api.client import LocalClient
+    from perfd.cost.saved import side_of
     from perfd.formats.changes import with_changes
-    from perfd.studies.versus import guests_side
     from perfd.workloads.guest.run import compare_policies
     from perfd_client import Client
 
@@ -139,8 +139,8 @@ def _guests(connect: str | None, **given: Any) -> Workload:
 
     def workload(changes: Changes, hear: Listener) -> Side:
         with LocalClient() if connect is None else Client(connect) as client:
-            changed = (with_changes(each, changes) for each in guests)
-            return guests_side(compare_policies(client, each, hear=hear) for each in changed)
+            runs = [compare_policies(client, with_changes(g, changes), hear=hear) for g in guests]
+        return side_of({"guests": runs})
 
     return workload
 

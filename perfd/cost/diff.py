@@ -224,7 +224,8 @@ class _Judge(NamedTuple):
         collects_less = has.lacks(had, _NOISE) or any(n.effect == "collects_less" for n in accepted)
 
         failed = Shift(*(float(each.facts.get(FAILED_STEPS, 0)) for each in (old, new)))
-        obstacles = ["Some steps fail, so the two runs may not do the same work."] * any(failed)
+        which = "More" if failed.direction() > 0 else "Some"
+        obstacles = [f"{which} steps fail, so the two runs may not do the same work."] * any(failed)
         if _has(old, "refused") and not _has(new, "refused"):
             obstacles.append("The first run was refused what the second does.")
         verdict: Finding = "better" if direction < 0 and not collects_less else "same"

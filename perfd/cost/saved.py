@@ -1,6 +1,6 @@
 """What a command wrote with `--json`, in this release or an earlier one, as results."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -19,23 +19,6 @@ from perfd.notes import CODES, Note
 _Amount = Annotated[float, Meta(ge=0, le=1e30)]
 _Span = Annotated[int, Meta(ge=0, le=TIME_MAX_NS)]
 _Cpu = Annotated[int, Meta(ge=0, lt=CPUS_MAX)]
-
-
-def result_of_steps(
-    name: str,
-    ledger: Any,
-    failed_steps: int,
-    assumptions: Iterable[str],
-    figures: Mapping[str, float] | None = None,
-    refused: str | None = None,
-) -> Result:
-    """A scenario's or a guest's. One that ended its own machine has no ledger."""
-    ledger = ledger or {"entries": [], "now": 0}
-    in_ledger = {key for entry in ledger["entries"][:1] for key in entry["figures"]}
-    facts = {key: n for key, n in (figures or {}).items() if key not in in_ledger}
-    notes = [Note("caution", each) for each in assumptions]
-    notes += [Note("refused", f"The guest was refused: {refused}")] if refused else []
-    return Result(name, notes, ledger, facts={FAILED_STEPS: failed_steps, **facts})
 
 
 class _Entry(Struct):
@@ -156,7 +139,7 @@ class _Program(_Answer, kw_only=True):
         result = Result(
             PROGRAM,
             [*self.notes_of(self), *(self._shown_by_keys(starved) if self.notes is None else ())],
-            msgspec.to_builtins(self.ledger),
+            _as_ledger(self.ledger),
             steady=_as_ledger(self.steady) if self.steady else None,
             rates=self.rates_in(self.steady) if self.steady else {},
             collected=Collected(own.counters, own.counted_share, own.values_per_second, starved),
@@ -210,15 +193,23 @@ class _Compare(_Answer, kw_only=True):
 
 
 class _Steps(Struct):
+    """A scenario, or a guest under one policy. One that ended its own machine has no ledger."""
+
     ledger: _Ledger | None
     failed_steps: _Span
     name: str = ""
+    assumptions: list[str] = []
     figures: dict[str, _Amount] = {}
     refused: str | None = None
 
     def result(self, name: str, said: list[str]) -> Result:
-        ledger = msgspec.to_builtins(self.ledger)
-        return result_of_steps(name, ledger, self.failed_steps, said, self.figures, self.refused)
+        ledger = self.ledger or _Ledger([], 0)
+        in_ledger = {key for entry in ledger.entries[:1] for key in entry.figures}
+        facts = {key: n for key, n in self.figures.items() if key not in in_ledger}
+        facts[FAILED_STEPS] = self.failed_steps
+        notes = [Note("caution", each) for each in (*said, *self.assumptions)]
+        notes += [Note("refused", f"The guest was refused: {self.refused}.")] * bool(self.refused)
+        return Result(name, notes, _as_ledger(ledger), facts=facts)
 
 
 class _Run(Struct):
@@ -259,7 +250,7 @@ _BY_KEY: dict[str, type[_Compare | _Program | _Run | _Vpmu]] = {
 }
 
 
-def _as_ledger(phase: _Phase) -> Any:
+def _as_ledger(phase: _Phase | _Ledger) -> Any:
     return {"entries": msgspec.to_builtins(phase.entries), "now": phase.now}
 
 
@@ -275,12 +266,16 @@ def load_side(source: str) -> Side:
     if len(documents) != 1:
         problem = f"it holds {len(documents):,} results" if documents else "it is empty"
         raise BadInput.at(source, None, f"{problem}; save one result with --json")
-    keys = documents[0] if isinstance(documents[0], dict) else ()
-    if (kind := next((kind for key, kind in _BY_KEY.items() if key in keys), None)) is None:
+    if not isinstance(saved := documents[0], dict) or not saved.keys() & _BY_KEY.keys():
         raise BadInput.at(source, None, "this is not the --json of compare, replay or exec")
     try:
-        return msgspec.convert(documents[0], kind).side()
+        return side_of(saved)
     except msgspec.ValidationError as error:
-        raise BadInput.at(
-            source, None, f"this is not a result as perfd saves it: {error}"
-        ) from None
+        problem = f"this is not a result as perfd saves it: {error}"
+        raise BadInput.at(source, None, problem) from None
+
+
+def side_of(saved: dict[str, Any]) -> Side:
+    """Scenarios and guests that have just run will do too, since they are saved as they are."""
+    kind = next(kind for key, kind in _BY_KEY.items() if key in saved)
+    return msgspec.convert(saved, kind, from_attributes=True).side()

@@ -1,22 +1,19 @@
 """One workload under two forms of a kernel change."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
 
 from perfd.cost.diff import PROGRAM, Difference, Side, diff
-from perfd.cost.saved import result_of_steps
 from perfd.cost.setting import Options, Setting, setting_of
 from perfd.cost.transcript import STEPS_KEPT_MAX, Disagreement, Listener, Transcript, disagreements
 from perfd.errors import BadInput, Refusal
 from perfd.formats.machine import load_machine
-from perfd.workloads.guest.outcome import GuestRun
 from perfd.workloads.program.habits import habits_of
 from perfd.workloads.program.play import play
 from perfd.workloads.program.tape import READS, Run
-from perfd.workloads.scenario import ScenarioRun
 from perfd_client import PerfdError
 
 Changes = Mapping[str, str]
@@ -40,7 +37,8 @@ def versus(
     if failures:
         found = Difference(sides[0].isolated, judging["tolerance"], obstacles=failures)
     else:
-        found = diff(*sides, labels=forms, **judging)
+        # The machines differ by the change that was asked for, which needs no warning.
+        found = diff(sides[0], replace(sides[1], machine=sides[0].machine), labels=forms, **judging)
     if any(each.heard > STEPS_KEPT_MAX for each in transcripts):
         said = f"Only the first {STEPS_KEPT_MAX:,} steps' answers are compared."
         found = found._replace(unlike=[*found.unlike, said])
@@ -57,30 +55,6 @@ def settings_of(source: str, options: Options) -> Callable[[Changes], Setting]:
         return setting_of(source, machine._replace(description=description), options)
 
     return setting_with
-
-
-def scenarios_side(runs: Iterable[ScenarioRun], caveats: Sequence[str]) -> Side:
-    results = [
-        result_of_steps(each.name, each.ledger, each.failed_steps, [*caveats, *each.assumptions])
-        for each in runs
-    ]
-    return Side("run", results)
-
-
-def guests_side(runs: Iterable[GuestRun]) -> Side:
-    results = [
-        result_of_steps(
-            f"{guest.name}, {policy}",
-            each.ledger,
-            each.failed_steps,
-            guest.assumptions,
-            each.figures,
-            each.refused,
-        )
-        for guest in runs
-        for policy, each in guest.policies.items()
-    ]
-    return Side("vpmu", results)
 
 
 def programs_side(run: Run, setting: Setting) -> Side:
