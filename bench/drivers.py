@@ -21,8 +21,8 @@ from perfd.api.client import LocalClient
 from perfd.api.events import EventArguments
 from perfd.api.request import Request
 from perfd.daemon.process import wait_until_serving
-from perfd.daemon.smp.running import RunningMachine
-from perfd.daemon.smp.timeslice import TimeSlice
+from perfd.daemon.running import RunningMachine
+from perfd.daemon.turns import TimeSlice
 from perfd_client import Client
 from perfd_client.wire import Call, unwrap
 

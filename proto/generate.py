@@ -1,6 +1,7 @@
 """Writes the schema, the method reference and the client's typed methods from the method table."""
 
 import json
+import re
 import subprocess
 import sys
 import textwrap
@@ -134,13 +135,9 @@ def _declaration(method: Method, shapes: dict[str, type]) -> str:
     parameters = ", ".join(["self", *positional, *(["*", *by_name] if by_name else [])])
     reply = _spell(inspect.type_info(method.reply), shapes)[0]
     doc = "\n        ".join(textwrap.wrap(method.doc, 86))
-    pairs = ", ".join(f'"{each.name}": {each.name}' for each in fields)
-    return (
-        f'    @remote("{method.name}", {reply})\n'
-        f"    def {method.name.replace('.', '_')}({parameters}) -> Arguments:\n"
-        f'        """{doc}"""\n'
-        f"        return {{{pairs}}}\n"
-    )
+    signature = f"{method.name.replace('.', '_')}({parameters}) -> {reply}"
+    signature = re.sub(rf"\b({'|'.join(shapes)})\b", r"shapes.\1", signature)
+    return f'    @Remote\n    def {signature}:\n        """{doc}"""\n'
 
 
 def _typed_dict(struct: type, shapes: dict[str, type]) -> str:
@@ -167,8 +164,7 @@ def client_modules() -> dict[str, str]:
     modules = {
         f"{CLIENT}/methods.py": (
             f'"""A typed method for each of the daemon\'s.\n\n{NOTICE}\n"""\n\n{imports}'
-            f"from perfd_client.shapes import {', '.join(sorted(shapes))}\n"
-            "from perfd_client.typed import Arguments, remote\n"
+            "from perfd_client import shapes\nfrom perfd_client.typed import Remote\n"
             "class Methods:\n" + "\n".join(declarations)
         ),
         f"{CLIENT}/shapes.py": (

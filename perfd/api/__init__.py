@@ -1,19 +1,6 @@
 """The method table. It feeds dispatch, help, the schema and the client's typed methods."""
 
-from perfd.api import bpf, event_list, events, guests, machines, races, stats, sysfs, tasks
+from perfd.api import events, guests, machines, races, stats, sysfs, tasks  # noqa: F401 - fill it
 from perfd.api.table import METHODS, Method, find_method
 
-__all__ = [
-    "METHODS",
-    "Method",
-    "bpf",
-    "event_list",
-    "events",
-    "find_method",
-    "guests",
-    "machines",
-    "races",
-    "stats",
-    "sysfs",
-    "tasks",
-]
+__all__ = ["METHODS", "Method", "find_method"]

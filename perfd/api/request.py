@@ -14,8 +14,7 @@ if TYPE_CHECKING:
 
     from perfd.api.table import Method
     from perfd.model.hardware.ledger import Effect
-    from perfd.model.machine.machine import Machine
-    from perfd.model.machine.registry import Owner
+    from perfd.model.machine.machine import Machine, Owner
 
 
 class Request(Operation):

@@ -1,4 +1,4 @@
-"""The methods that say what a machine is doing: tasks, cgroups, hotplug and the clock."""
+"""The methods that say what a machine is doing: tasks, cgroups, hotplug, BPF and the clock."""
 
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from perfd.api.request import Request
 from perfd.api.table import Done, method
 from perfd.errors import Refusal, quoted
 from perfd.model.core import hotplug, tasks
+from perfd.model.core.calls import smp_call
 from perfd.model.core.catch_up import move_clock, tell_listeners
 from perfd.model.core.context import Cgroup, Task
 from perfd.model.core.operation import Steps
@@ -185,3 +186,22 @@ def pass_time(request: Request, args: AdvanceArguments) -> Steps[Time]:
     move_clock(system, args.ns)
     yield from tell_listeners(system)
     return Time(system.clock.now)
+
+
+class RunBpfArguments(CpuArguments):
+    caller: Caller = None
+    explain: Explain = False
+
+
+@method("cpu.run_bpf", EINVAL="the CPU is offline")
+def run_bpf(request: Request, args: RunBpfArguments) -> Steps[Called]:
+    """Trigger a BPF program on a CPU, as `perf stat --bpf-counters` does: one cross-call.
+
+    The program's own reads are `event.read_local`, with that CPU as their caller. Until the
+    clock moves, they share the exit that it forced on a guest.
+    """
+    request.call_from(args.caller)
+    cpu = request.machine.online_cpu(args.cpu)
+    yield from smp_call(request, cpu, lambda cpu: None)
+    request.machine.last_bpf_run[cpu.number] = cpu.system.clock.now
+    return Called(request.xcalls)

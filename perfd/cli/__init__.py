@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from perfd import __version__
-from perfd.cli.catalogue import COMMANDS, PURPOSES
+from perfd.cli.help import COMMANDS, PURPOSES
 
 
 class _ImportedOnDemand(UserDict[str, Any]):

@@ -44,7 +44,7 @@ def explore(
     from perfd.report import explore as report
     from perfd.report.perfetto import trace_writer
     from perfd.report.progress import progress
-    from perfd.studies.explore import search
+    from perfd.studies import explore as search
 
     loaded = [with_changes(each, changes) for each in load_scenarios(file, races_first=True)]
     scenarios = dict(enumerate(loaded, start=1))

@@ -85,7 +85,7 @@ def load(
     from contextlib import ExitStack
     from dataclasses import asdict, replace
 
-    from perfd.cli.signals import unwinding_on_signal
+    from perfd.cli.streams import unwinding_on_signal
     from perfd.daemon.process import daemon_process
     from perfd.daemon.service import allow_descriptors
     from perfd.report.load import show_load

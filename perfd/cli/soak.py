@@ -42,7 +42,7 @@ def soak(
     import threading
     from dataclasses import asdict
 
-    from perfd.cli.signals import on_stop_signal
+    from perfd.cli.streams import on_stop_signal
     from perfd.model.hardware.clock import SECOND
     from perfd.model.hardware.duration import parse_duration
     from perfd.report.machine import say_assumptions

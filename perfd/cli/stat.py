@@ -59,8 +59,7 @@ def stat(
     from perfd.model.hardware.clock import MILLISECOND
     from perfd.report import stat as report
     from perfd.report.terminal import show_caveats
-    from perfd.studies.stat.counting import PerfStat
-    from perfd.studies.stat.plan import plan_counters, plan_schedule
+    from perfd.studies.stat.counting import PerfStat, plan_counters, plan_schedule
 
     if as_json and separator is not None:
         raise BadInput("give either -x or -j, not both")

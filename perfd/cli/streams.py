@@ -1,9 +1,10 @@
-"""Standard streams that are closed, or that fail, must not cost a command its files."""
+"""Neither a standard stream that is closed or fails, nor a signal, may cost a command its files."""
 
 import io
 import os
+import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from typing import Any
 
@@ -46,3 +47,30 @@ def outliving_streams() -> Iterator[None]:
             stack.close()
             if stdout and stdout.failure and not isinstance(stdout.failure, BrokenPipeError):
                 raise OSError(f"cannot write standard output: {stdout.failure.strerror}")
+
+
+@contextmanager
+def on_stop_signal(handler: Callable[..., object]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            # `nohup` must still work.
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def unwinding_on_signal() -> Iterator[None]:
+    """Leave the block as for Ctrl-C, and then end as the signal would have."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    try:
+        with on_stop_signal(interrupt):
+            yield
+    finally:
+        if received:
+            signal.raise_signal(received[0])

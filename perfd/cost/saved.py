@@ -10,7 +10,7 @@ from perfd.cost.caveats import core_only
 from perfd.cost.diff import FAILED_STEPS, PROGRAM, READINGS, Kind, Side
 from perfd.cost.result import Collected, Rates, Result, as_rates, is_own
 from perfd.errors import BadInput
-from perfd.formats.json_documents import json_documents
+from perfd.formats.documents import json_documents
 from perfd.formats.text import read_text
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
 from perfd.model.hardware.cpulist import CPUS_MAX

@@ -32,8 +32,7 @@ from perfd.daemon.framing import (
     open_odd_envelope,
 )
 from perfd.daemon.session import LOGIN, Session
-from perfd.daemon.smp.doorbell import Doorbell
-from perfd.daemon.smp.timeslice import TimeSlice
+from perfd.daemon.turns import Doorbell, TimeSlice
 from perfd.errors import Refusal
 
 #: Past this much unsent output, a client's requests wait until it reads.

@@ -1,7 +1,9 @@
-"""The machines that a daemon holds."""
+"""The machines that a daemon holds, and the memory that they take."""
 
 import gc
+import mmap
 import os
+import sys
 import time
 from functools import partial
 from itertools import count
@@ -10,15 +12,35 @@ from pathlib import Path
 import trio
 from structlog.typing import FilteringBoundLogger
 
+from perfd.api.machines import Memory
 from perfd.daemon.logs import sink_of
-from perfd.daemon.memory import MemoryGauge
-from perfd.daemon.smp.running import RunningMachine
-from perfd.daemon.smp.timeslice import PASSES_SAT_OUT, TimeSlice
+from perfd.daemon.running import RunningMachine
+from perfd.daemon.turns import PASSES_SAT_OUT, TimeSlice
 from perfd.errors import Refusal, no_such, quoted
 from perfd.formats.journal import JournalWriter
+from perfd.model.machine.build import count_cpus
 from perfd.model.machine.description import Description
-from perfd.model.machine.layout import count_cpus
 from perfd.model.machine.machine import Machine
+
+_STATM = Path("/proc/self/statm")
+# A collection stops every machine, so clients get this share of the daemon's time for them.
+_SHARE_MAX = 0.2
+
+
+class MemoryGauge:
+    def __init__(self) -> None:
+        self._rests_until = 0.0
+
+    def read(self) -> Memory:
+        if (began := time.monotonic()) < self._rests_until:
+            wait = self._rests_until - began
+            raise Refusal("EBUSY", f"memory was just measured; ask again in {wait:.2f} s")
+        gc.collect()
+        pages = int(_STATM.read_text().split()[1]) if sys.platform == "linux" else 0
+        memory = Memory(sys.getallocatedblocks(), pages * mmap.PAGESIZE)
+        self._rests_until = began + (time.monotonic() - began) / _SHARE_MAX
+        return memory
+
 
 DEFAULT_MACHINE = "default"
 NAMED_MACHINES_MAX = 256

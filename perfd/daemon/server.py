@@ -17,7 +17,7 @@ from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.daemon.session import Session
 from perfd.errors import Refusal
 from perfd.model.machine.description import Description
-from perfd.model.pmus.installed import installed
+from perfd.model.pmus.plugin import installed
 
 CONNECTIONS_MAX = 2048
 DRAIN_SECONDS = 5

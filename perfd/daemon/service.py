@@ -15,8 +15,7 @@ from msgspec.structs import replace
 from structlog.typing import FilteringBoundLogger
 
 from perfd.daemon import systemd
-from perfd.daemon.access import find_token, insist_on_loopback
-from perfd.daemon.listeners import address_of, listen, resolve
+from perfd.daemon.listeners import address_of, find_token, insist_on_loopback, listen, resolve
 from perfd.daemon.logs import make_logger
 from perfd.daemon.server import CONNECTIONS_MAX, Daemon, Observer
 from perfd.errors import BadInput
@@ -96,7 +95,7 @@ def _metrics_server(
     listeners: list[socket.socket], token: str | None, log: FilteringBoundLogger
 ) -> Observer:
     try:
-        from perfd.daemon.scrapes import MetricsServer
+        from perfd.daemon.metrics import MetricsServer
     except ImportError:
         raise BadInput(
             "metrics need two more packages: install perfd's `metrics` extra, "

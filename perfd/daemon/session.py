@@ -20,12 +20,12 @@ from perfd.api.machines import (
 )
 from perfd.api.request import Request
 from perfd.api.table import Done, Method, NoArguments
-from perfd.daemon.access import is_token
+from perfd.daemon.listeners import is_token
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
-from perfd.daemon.smp.running import RunningMachine, unheeded
+from perfd.daemon.running import RunningMachine, unheeded
 from perfd.errors import Refusal
 from perfd.model.core.operation import Steps
-from perfd.model.machine.registry import Owner
+from perfd.model.machine.machine import Owner
 
 LOGIN = "connection.login"
 

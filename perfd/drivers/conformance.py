@@ -9,8 +9,7 @@ from perfd.api.client import LocalClient
 from perfd.errors import Refusal
 from perfd.model.hardware.clock import MILLISECOND
 from perfd.model.hardware.sysfs import NOT_EVENTS
-from perfd.model.pmus.installed import fault_in, installed
-from perfd.model.pmus.plugin import Cpu, Driver, Event
+from perfd.model.pmus.plugin import Cpu, Driver, Event, fault_in, installed
 from perfd_client.wire import Call, PerfdError
 
 T = TypeVar("T")

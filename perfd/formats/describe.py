@@ -14,8 +14,7 @@ from perfd.model.machine.description import CorePmuDescription, CpuDescription, 
 from perfd.model.machine.overview import Overview, folded, overview_of
 from perfd.model.machine.presets import PRESETS
 from perfd.model.pmus import catalogue
-from perfd.model.pmus.catalogue import Module, Processor
-from perfd.model.pmus.identify import by_model, by_name
+from perfd.model.pmus.catalogue import Module, Processor, by_model, by_name
 from perfd.notes import Note
 
 _DO_BETTER = "A capture would settle it: see `perfd machine --how`."

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from perfd.errors import BadInput
-from perfd.formats.documents import parse_documents
+from perfd.formats.documents import naming_odd_spaces, parse_documents
 from perfd.formats.located import Located, blaming, line_of
-from perfd.formats.spaces import naming_odd_spaces
 from perfd.formats.text import read_text
 from perfd.model.machine.checking import Invalid, check
 from perfd.model.machine.description import Strict

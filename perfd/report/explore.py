@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from perfd.report.terminal import say, show_caveats
-from perfd.studies.explore.search import Exploration
+from perfd.studies.explore import Exploration
 
 
 def replay_command(

@@ -1,8 +1,7 @@
 """The results of a load test."""
 
 from perfd.report.terminal import say, show_table
-from perfd_client.load.player import EXPLAINED_ONE_IN
-from perfd_client.load.run import Comparison, Run
+from perfd_client.load.run import EXPLAINED_ONE_IN, Comparison, Run
 
 
 def show_load(comparison: Comparison) -> None:

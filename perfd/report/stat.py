@@ -12,8 +12,7 @@ from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND
 from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name
 from perfd.report.terminal import console, paragraph, printable, say, show_table
-from perfd.studies.stat.counting import Interval
-from perfd.studies.stat.plan import is_supported
+from perfd.studies.stat.counting import Interval, is_supported
 from perfd.studies.stat.rows import Metric, Row, rows_of
 from perfd_client.shapes import LedgerView
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from perfd.report.terminal import paragraph, say
 from perfd.studies.sweep.curves import COST_NAMES, Cost, Curves
-from perfd.studies.sweep.row import ASSUMED, RELEASE, Row
+from perfd.studies.sweep.points import ASSUMED, RELEASE, Row
 from perfd.studies.sweep.run import Sweep
 
 _FAILURES_SHOWN_MAX = 10

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from perfd.cli import main
-from perfd.cli.catalogue import COMMANDS
+from perfd.cli.help import COMMANDS
 from tests.support import ROOT, perfd
 
 EXAMPLES = [example for entry in COMMANDS.values() for example in entry.examples]

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from perfd.model.hardware.ledger import Ledger
-from perfd_client.load import player
+from perfd_client.load import run as player
 from perfd_client.load.plan import Plan
 from perfd_client.load.run import compare
 from tests.support import perfd

@@ -6,7 +6,7 @@ from perfd.daemon.process import daemon_process
 from perfd_client import Client
 from perfd_client.asynchronous import AsyncClient
 from perfd_client.load.plan import Plan
-from perfd_client.load.player import play_share
+from perfd_client.load.run import play_share
 
 
 def test_a_load_needs_no_newer_key(monkeypatch):

@@ -10,7 +10,7 @@ import msgpack
 import pytest
 
 from perfd.daemon import service, systemd
-from perfd.daemon.access import find_token, is_token
+from perfd.daemon.listeners import find_token, is_token
 from perfd.errors import BadInput
 from perfd.formats.config import Config
 from perfd_client import AsyncClient, Client, PerfdError

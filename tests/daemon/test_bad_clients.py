@@ -14,8 +14,8 @@ from perfd.api.table import NoArguments
 from perfd.api.tasks import AdvanceArguments
 from perfd.daemon import connection
 from perfd.daemon.process import daemon_process
-from perfd.daemon.smp.running import RunningMachine
-from perfd.daemon.smp.timeslice import TimeSlice
+from perfd.daemon.running import RunningMachine
+from perfd.daemon.turns import TimeSlice
 from perfd.model.core import counting
 from perfd_client import Client
 from tests.support import MS, RawClient, Sim, eventually, refused

@@ -5,7 +5,7 @@ import pytest
 from perfd.api import METHODS, footprint
 from perfd.daemon import machines
 from perfd.daemon.logs import make_logger
-from perfd.daemon.smp.running import unheeded
+from perfd.daemon.running import unheeded
 from perfd.formats.journal import replay_journal
 from perfd.model.machine import machine
 from perfd.model.machine.description import Description

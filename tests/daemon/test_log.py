@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from perfd.daemon import logsink
+from perfd.daemon import logs
 from perfd.daemon.logs import make_logger, sink_of
 from perfd.daemon.process import wait_until_serving
 from perfd_client import Client
@@ -94,7 +94,7 @@ def test_once_there_is_room_again_the_log_says_what_it_lost(tmp_path):
 
 
 def test_only_so_much_waits_for_a_stalled_reader_and_every_line_is_accounted_for(pipe, monkeypatch):
-    monkeypatch.setattr(logsink, "BACKLOG_MAX", 1000)
+    monkeypatch.setattr(logs, "BACKLOG_MAX", 1000)
     reader, writer = pipe
     fill(writer.fileno())
     log = make_logger(writer, "info")

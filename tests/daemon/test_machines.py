@@ -8,8 +8,8 @@ import trio.testing
 
 from perfd.api import find_method
 from perfd.api.events import EventArguments, OpenArguments
-from perfd.daemon.smp.running import RunningMachine
-from perfd.daemon.smp.timeslice import TimeSlice
+from perfd.daemon.running import RunningMachine
+from perfd.daemon.turns import TimeSlice
 from perfd.model.core import counting
 from perfd.model.machine.description import Description
 from perfd.model.machine.machine import Machine

@@ -17,7 +17,7 @@ from perfd.daemon import metrics
 from perfd.daemon.listeners import listen
 from perfd.daemon.logs import make_logger
 from perfd.daemon.machines import Machines
-from perfd.daemon.scrapes import REQUEST_BYTES_MAX, SCRAPE_SECONDS, SCRAPES_MAX, MetricsServer
+from perfd.daemon.metrics import REQUEST_BYTES_MAX, SCRAPE_SECONDS, SCRAPES_MAX, MetricsServer
 from perfd.model.hardware.ledger import FIGURES
 from perfd.model.machine.description import Description
 from perfd_client import Client
@@ -230,7 +230,7 @@ async def test_a_scrape_of_8192_cpus_gives_way_often_and_has_few_series(machines
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch, tmp_path):
-    monkeypatch.delitem(sys.modules, "perfd.daemon.scrapes")
+    monkeypatch.delitem(sys.modules, "perfd.daemon.metrics")
     monkeypatch.setitem(sys.modules, "h11", None)
 
     result = perfd("serve", "--listen", f"unix:{tmp_path}/a", "--metrics", f"unix:{tmp_path}/b")

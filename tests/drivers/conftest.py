@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from perfd.model.pmus.installed import installed
+from perfd.model.pmus.plugin import installed
 from tests.drivers.guide import FILES
 
 

@@ -3,7 +3,7 @@ from itertools import count
 import pytest
 
 from perfd.drivers import Driver, Refusal, check_driver
-from perfd.model.pmus.installed import installed
+from perfd.model.pmus.plugin import installed
 from tests.drivers.guide import FILES
 
 

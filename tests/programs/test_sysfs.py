@@ -8,7 +8,7 @@ import pytest
 from perfd.api.client import LocalClient
 from perfd.model.hardware.cpulist import parse_cpu_list
 from perfd.model.pmus import catalogue
-from perfd.model.pmus.identify import by_model
+from perfd.model.pmus.catalogue import by_model
 from perfd.programs.sysfs import MachineFiles
 from perfd.programs.sysfs.disk import Disk
 from perfd.programs.sysfs.topology import format_mask

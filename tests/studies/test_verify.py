@@ -15,9 +15,9 @@ import pytest
 from perfd.errors import BadInput
 from perfd.formats.machine import load_profile
 from perfd.studies.verify import compare, interrupts, linux, placement, profile
+from perfd.studies.verify.compare import predict
 from perfd.studies.verify.measure import Measurement, typical
 from perfd.studies.verify.operations import OPERATIONS, Counted
-from perfd.studies.verify.predict import predict
 from tests.programs.interrupts import IS_QUIET
 from tests.support import ROOT, eventually, need_to_count_interrupts, perfd
 

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Arguments = dict[str, Any]
 
 
 class Blocking(Protocol):
@@ -19,12 +18,16 @@ class Blocking(Protocol):
 
 
 class Remote(Generic[P, R]):
-    def __init__(self, method: str, declaration: Callable[Concatenate[Any, P], Arguments]) -> None:
-        self.method = method
+    """Its declaration has no body: `event_read` sends the arguments it is given to `event.read`."""
+
+    def __init__(self, declaration: Callable[Concatenate[Any, P], R]) -> None:
+        self.method = method = declaration.__name__.replace("_", ".", 1)
+        positional = declaration.__code__.co_varnames[1:]
 
         @wraps(declaration)
         def invoke(client: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-            arguments = declaration(client, *args, **kwargs)
+            declaration(client, *args, **kwargs)  # Python checks them against its signature.
+            arguments = dict(zip(positional, args, strict=False), **kwargs)
             given = {name: value for name, value in arguments.items() if value is not None}
             return client.call(method, **given)
 
@@ -36,9 +39,3 @@ class Remote(Generic[P, R]):
     def __get__(self, client: AsyncClient, owner: type) -> Callable[P, Awaitable[R]]: ...
     def __get__(self, client: object, owner: type) -> Any:
         return self._invoke.__get__(client, owner)
-
-
-def remote(
-    method: str, reply: type[R]
-) -> Callable[[Callable[Concatenate[Any, P], Arguments]], Remote[P, R]]:
-    return lambda declaration: Remote(method, declaration)

@@ -1,6 +1,6 @@
 """A capture: files of a machine's /sys and /proc, as lines of `path:content`.
 
-`files` finds them in saved text, or reads them on this host. `topology` and `pmus` make sense of
+`files` finds them in saved text, or reads them on this host. `hardware` makes sense of
 them. Any file may be missing.
 """
 
@@ -10,8 +10,7 @@ from msgspec.structs import asdict, replace
 
 from perfd.errors import quoted
 from perfd.formats.capture.files import CPU, CPUINFO, SYSCTL, Files
-from perfd.formats.capture.pmus import hz_of, read_pmus
-from perfd.formats.capture.topology import read_topology
+from perfd.formats.capture.hardware import hz_of, read_pmus, read_topology
 from perfd.formats.describe import describe
 from perfd.formats.located import blaming
 from perfd.formats.survey import Identity

@@ -20,8 +20,10 @@ from perfd.formats.guest.model import (
     Step,
     Vcpu,
     count_steps,
+    parse_msr,
+    parse_number,
+    vendor_of,
 )
-from perfd.formats.guest.numbers import parse_msr, parse_number, vendor_of
 from perfd.formats.migrations import migrate_machine
 from perfd.formats.steps import Header, StepReader, check_keys
 from perfd.model.machine.checking import DEPTH_MAX, Invalid, check

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from perfd.errors import BadInput
-from perfd.formats.guest.model import STEPS_MAX, VCPUS_MAX, Guest
-from perfd.formats.guest.numbers import vendor_of
+from perfd.formats.guest.model import STEPS_MAX, VCPUS_MAX, Guest, vendor_of
 from perfd.formats.guest.spool import Kind, Record, Spool
 from perfd.formats.guest.trace_lines import LINE_LENGTH_MAX, Access, Exit, Lost, Other, parse_line
 from perfd.formats.text import open_text

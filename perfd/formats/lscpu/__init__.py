@@ -1,16 +1,13 @@
 """Saved lscpu output, in each of its forms.
 
-`text` and `json_form` find rows and fields. Rows, from `-p` and `-e`, say where each CPU is
-(`rows`). Fields, from the summary, give only counts (`summary`), so the numbering is guessed
-(`numbering`).
+`text` finds rows and fields. Rows, from `-p` and `-e`, say where each CPU is
+(`rows`). Fields, from the summary, give only counts, so the numbering is guessed (`summary`).
 """
 
 from perfd.errors import BadInput
-from perfd.formats.lscpu.fault import Fault
-from perfd.formats.lscpu.json_form import read_json
 from perfd.formats.lscpu.rows import survey_rows
 from perfd.formats.lscpu.summary import Summary
-from perfd.formats.lscpu.text import Output, read_plain
+from perfd.formats.lscpu.text import Fault, Output, read_json, read_plain
 from perfd.formats.survey import Survey
 from perfd.model.hardware.cpulist import format_cpu_list
 

@@ -3,8 +3,7 @@
 from collections import defaultdict
 
 from perfd.errors import quoted
-from perfd.formats.lscpu.fault import Fault, whole_number
-from perfd.formats.lscpu.text import Row
+from perfd.formats.lscpu.text import Fault, Row, whole_number
 from perfd.formats.survey import Identity, Survey, numbered
 from perfd.model.hardware.cpu import UNKNOWN, Place
 from perfd.model.hardware.cpulist import CPUS_MAX

@@ -2,9 +2,8 @@
 
 from perfd.errors import Refusal
 from perfd.model.core import mediated
-from perfd.model.core.accounting import account
 from perfd.model.core.calls import lock_children, lock_context, lock_context_of
-from perfd.model.core.catch_up import look_at
+from perfd.model.core.catch_up import catch_up, look_at
 from perfd.model.core.context import Context, CpuContext, Task
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import DEAD, EXIT, SOFTWARE, Event
@@ -166,3 +165,21 @@ def close_event(op: Operation, event: Event) -> Steps[None]:
     close_ns = op.dispatcher.ledger.costs.close_ns
     op.dispatcher.timeline.work(op, op.cpu, "close", op.cause, close_ns)
     event.retire()
+
+
+def account(op: Operation, event: Event, change: int, *, of_task: bool) -> None:
+    """`change` is 1 as a user's event is made, and -1 as it is freed."""
+    system = op.cpu.system
+    if system.kernel.core_only:
+        return
+    system.timeline.turn_to(op)
+    system.static_keys.count(op, event, change, of_task=of_task)
+    if event.attr.freq:
+        is_first = not system.frequency_events
+        for cpu in system.cpus:
+            if cpu.is_tickless and cpu.online:
+                catch_up(cpu)
+                # It is kicked, so that it starts its tick.
+                if is_first and cpu is not op.cpu:
+                    system.ledger.ipis(op.cpu, cpu, "forced_tick", 1)
+        system.frequency_events += change

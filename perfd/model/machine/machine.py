@@ -1,23 +1,80 @@
-"""A built machine."""
+"""A built machine, the names that clients give to things in it, and whom each ends with."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
+from typing import Generic, TypeVar
 
-from perfd.errors import Refusal, quoted
+from perfd.errors import Refusal, no_such, quoted
 from perfd.model.core.activity import enter_guest, msrs_to_switch, set_activity
 from perfd.model.core.context import Cgroup, CpuContext, Task
 from perfd.model.core.event import Event
 from perfd.model.core.tasks import run
 from perfd.model.hardware.workload import Rates, Workload, per_millisecond
-from perfd.model.machine.build import build_system
+from perfd.model.machine.build import build_system, listed_cpus
 from perfd.model.machine.changes import asked_forms, forms_of
 from perfd.model.machine.description import Description, Running, WorkloadDescription
-from perfd.model.machine.layout import listed_cpus
 from perfd.model.machine.presets import with_preset
-from perfd.model.machine.registry import Registry
 from perfd.model.pmus.event_names import EventNames
-from perfd.model.pmus.resolve import Resolved, resolve_events
-from perfd.model.pmus.workload_names import signals_named
+from perfd.model.pmus.resolve import Resolved, resolve_events, signals_named
+
+T = TypeVar("T")
+
+#: A connection's number.
+Owner = int
+
+
+class Registry(Generic[T]):
+    def __init__(self, kind: str, limit: int) -> None:
+        self.kind = kind
+        self.limit = limit
+        self.items: dict[str, T] = {}
+        self._reserved: set[str] = set()
+        self._owners: dict[str, Owner] = {}
+        self._owned: defaultdict[Owner, dict[str, None]] = defaultdict(dict)
+
+    def find(self, name: str, argument: str = "name") -> T:
+        try:
+            return self.items[name]
+        except KeyError:
+            problem = no_such(self.kind, name, self.items)
+            if name in self._reserved:
+                problem = f"{self.kind} {quoted(name)} is still being made"
+            raise Refusal("ENOENT", f"{argument}: {problem}") from None
+
+    @contextmanager
+    def reserving(self, name: str) -> Iterator[None]:
+        """Hold a name while its thing is made, which may take several cross-calls."""
+        if name in self.items or name in self._reserved:
+            raise Refusal("EEXIST", f"name: {self.kind} {quoted(name)} exists already")
+        if len(self.items) + len(self._reserved) >= self.limit:
+            raise Refusal("ENOSPC", f"the limit is {self.limit} {self.kind}s")
+        self._reserved.add(name)
+        try:
+            yield
+        finally:
+            self._reserved.remove(name)
+
+    def add(self, name: str, item: T, owner: Owner | None) -> None:
+        self.items[name] = item
+        if owner is not None:
+            self._owners[name] = owner
+            self._owned[owner][name] = None
+
+    def remove(self, name: str) -> None:
+        del self.items[name]
+        if (owner := self._owners.pop(name, None)) is not None:
+            del self._owned[owner][name]
+            if not self._owned[owner]:
+                del self._owned[owner]
+
+    def owned_by(self, owner: Owner) -> Iterator[tuple[str, T]]:
+        """Things may come and go meanwhile. Those that have gone are passed over."""
+        for name in list(self._owned.get(owner, ())):
+            if self._owners.get(name) == owner:
+                yield name, self.items[name]
+
 
 EVENTS_MAX = 1_000_000
 TASKS_MAX = 100_000

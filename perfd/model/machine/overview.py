@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.machine.build import build_system, kernel_settings
+from perfd.model.machine.build import build_system, kernel_settings, places_of
 from perfd.model.machine.captured import UNKNOWN_MODULE
 from perfd.model.machine.description import Description, Kernel
-from perfd.model.machine.layout import places_of
 from perfd.model.machine.presets import with_preset
 from perfd.model.pmus.pmu_names import family
 

@@ -8,7 +8,7 @@ from perfd.errors import Refusal, no_such
 from perfd.model.hardware.sysfs import NOT_EVENTS
 from perfd.model.machine.description import LAYOUT_KEYS, Description, Kernel
 from perfd.model.pmus import catalogue
-from perfd.model.pmus.installed import installed
+from perfd.model.pmus.plugin import installed
 
 S = TypeVar("S", bound=Struct)
 

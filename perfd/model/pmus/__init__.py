@@ -1,1 +1,1 @@
-"""PMU drivers, one to a file, behind the interface in `perfd.model.core.driver`."""
+"""PMU drivers, behind the interface in `perfd.model.core.driver`."""

@@ -8,8 +8,7 @@ from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.pmus.placement import Need
 from perfd.model.pmus.samplers import IBS_PERIOD_STEP
-from perfd.model.pmus.x86 import EN, NO_COUNTER, OS, USR, X86Pmu
-from perfd.model.pmus.x86_facts import Facts
+from perfd.model.pmus.x86 import EN, NO_COUNTER, OS, USR, Facts, X86Pmu
 
 GUEST_ONLY, HOST_ONLY = 1 << 40, 1 << 41
 GLOBAL_CTL = 0xC0000301

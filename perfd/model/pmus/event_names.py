@@ -7,7 +7,7 @@ from perfd.errors import Refusal, no_such, quoted
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.generic import SPELLINGS
 from perfd.model.pmus import vendor
-from perfd.model.pmus.tracepoint import TRACEPOINT_NAME, TracepointPmu
+from perfd.model.pmus.software import TRACEPOINT_NAME, TracepointPmu
 from perfd.model.pmus.vendor import Code
 
 _RAW = re.compile(r"r(?:0x)?([0-9a-fA-F]{1,16})")

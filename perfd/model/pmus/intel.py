@@ -1,6 +1,7 @@
 """Intel's core PMU: what it counts, and its registers."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -8,11 +9,46 @@ from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu, SwitchedMsr
 from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
-from perfd.model.pmus import topdown
+from perfd.model.hardware.workload import NOTHING, Rates
 from perfd.model.pmus.intel_events import ANY, IntelEvents
 from perfd.model.pmus.placement import FIXED, METRICS
-from perfd.model.pmus.x86 import EN, INT, NO_COUNTER, OS, USR, WORD, seats_of
-from perfd.model.pmus.x86_facts import CODE, Facts
+from perfd.model.pmus.x86 import CODE, EN, INT, NO_COUNTER, OS, USR, WORD, Facts, seats_of
+
+
+@lru_cache(256)
+def _breakdown(slots: int, cycles: int, instructions: int) -> dict[str, int]:
+    """Assumed: an instruction takes one slot, and the others are lost in fixed proportions."""
+    retiring = min(instructions, slots)
+    lost = slots - retiring
+    speculation, frontend = lost // 10, lost * 3 // 10
+    backend = lost - speculation - frontend
+    return {
+        "slots": slots,
+        "topdown-retiring": retiring,
+        "topdown-bad-spec": speculation,
+        "topdown-fe-bound": frontend,
+        "topdown-be-bound": backend,
+        "topdown-heavy-ops": retiring // 8,
+        "topdown-br-mispredict": speculation * 7 // 8,
+        "topdown-fetch-lat": frontend // 2,
+        "topdown-mem-bound": backend * 2 // 3,
+        # Older cores' names. sysfs gives the first a scale that turns it into slots.
+        "topdown-total-slots": cycles,
+        "topdown-slots-retired": retiring,
+        "topdown-slots-issued": retiring + speculation,
+        "topdown-fetch-bubbles": frontend,
+    }
+
+
+_TOPDOWN = frozenset(_breakdown(0, 0, 0))
+
+
+def _topdown_rates(signal: str, rates: Rates, slots_per_cycle: int) -> tuple[int, int]:
+    cycles, instructions = rates.get("cycles", NOTHING), rates.get("instructions", NOTHING)
+    slots = rates.get("slots") or [each * slots_per_cycle for each in cycles]
+    user, kernel = (_breakdown(*mode) for mode in zip(slots, cycles, instructions, strict=True))
+    return user[signal], kernel[signal]
+
 
 FIXED_CTR_CTRL, GLOBAL_CTRL, PEBS_ENABLE = 0x38D, 0x38F, 0x3F1
 
@@ -31,8 +67,8 @@ class _IntelPmu(IntelEvents):
 
     def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
         signal = self.signal(event)
-        if signal in topdown.SIGNALS and signal not in cpu.rates:
-            return topdown.rates_of(signal, cpu.rates, self.facts.slots_per_cycle)
+        if signal in _TOPDOWN and signal not in cpu.rates:
+            return _topdown_rates(signal, cpu.rates, self.facts.slots_per_cycle)
         return super().rates(event, cpu)
 
     def modes(self, event: Event, cpu: CpuContext) -> tuple[bool, bool]:

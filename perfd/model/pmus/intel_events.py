@@ -6,8 +6,16 @@ from perfd.errors import Refusal
 from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.pmus.placement import FIXED, METRICS, Need
-from perfd.model.pmus.x86 import NO_COUNTER, WORD, X86Pmu
-from perfd.model.pmus.x86_facts import CODE, FILTERS, Constraint, ExtraRegister, Facts
+from perfd.model.pmus.x86 import (
+    CODE,
+    FILTERS,
+    NO_COUNTER,
+    WORD,
+    Constraint,
+    ExtraRegister,
+    Facts,
+    X86Pmu,
+)
 
 ANY, IN_TX, IN_TX_CP = 1 << 21, 1 << 32, 1 << 33
 #: The fixed counter that the topdown metrics are shares of.

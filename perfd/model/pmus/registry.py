@@ -9,20 +9,15 @@ from perfd.model.core.driver import Pmu
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.pmus.amd import AmdPmu
 from perfd.model.pmus.arm import ArmPmu
-from perfd.model.pmus.box import BoxPmu
 from perfd.model.pmus.core_pmu import PowerPmu
-from perfd.model.pmus.declared import DeclaredPmu
-from perfd.model.pmus.installed import installed_driver
 from perfd.model.pmus.intel import intel_pmu
 from perfd.model.pmus.intel_pt import IntelPt
-from perfd.model.pmus.msr import MsrPmu
-from perfd.model.pmus.plugin import PluginPmu, spec_of
+from perfd.model.pmus.plugin import PluginPmu, installed_driver, spec_of
 from perfd.model.pmus.samplers import IbsPmu, TracePmu
-from perfd.model.pmus.shared import SharedPmu
-from perfd.model.pmus.software import SoftwarePmu
-from perfd.model.pmus.tracepoint import TracepointPmu
+from perfd.model.pmus.shared import BoxPmu, SharedPmu
+from perfd.model.pmus.software import DeclaredPmu, MsrPmu, SoftwarePmu, TracepointPmu
 from perfd.model.pmus.vpa import VpaPmu
-from perfd.model.pmus.x86_facts import Facts
+from perfd.model.pmus.x86 import Facts
 
 
 class Settings(NamedTuple):

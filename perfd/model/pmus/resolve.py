@@ -8,12 +8,13 @@ from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Attr
 from perfd.model.hardware import generic
+from perfd.model.hardware.generic import SPELLINGS
 from perfd.model.hardware.sysfs import WHOLE_WORDS, deposit
 from perfd.model.pmus.core_pmu import PowerPmu
 from perfd.model.pmus.event_names import EventNames
 from perfd.model.pmus.eventstring import EventSpec, Term, parse_events, spelt
 from perfd.model.pmus.pmu_names import family, matching
-from perfd.model.pmus.tracepoint import TracepointPmu
+from perfd.model.pmus.software import TracepointPmu
 from perfd.model.pmus.vendor import Code
 
 _OTHER_TERMS = ("name", "period", "freq", "branch_type")
@@ -234,3 +235,25 @@ def _attr(modifiers: str) -> Attr:
         exclude_idle="I" in modifiers,
         precise=_PRECISE_MAX if "P" in modifiers else modifiers.count("p"),
     )
+
+
+def signals_named(name: str, names: EventNames) -> list[str]:
+    """Two kinds of core may give one name two codes, and so two signals."""
+    pmus = names.pmus.values()
+    signals = [pmu.signal_named(name) or pmu.signal_named(SPELLINGS.get(name, "")) for pmu in pmus]
+    if not any(signals) and names.real:
+        events = [each for group in resolve_events(name, names) for each in group]
+        if all(each.origin == (0, 0) and not each.written.modifiers for each in events):
+            signals = [_signal(each) for each in events]
+    if not any(signals):
+        known = [each for pmu in pmus for each in pmu.events if pmu.signal_named(each)]
+        raise Refusal("ENOENT", no_such("workload event", name, dict.fromkeys(known)))
+    return list(dict.fromkeys(filter(None, signals)))
+
+
+def _signal(event: Resolved) -> str | None:
+    pmu, config = event.pmu, event.attr.config
+    if isinstance(pmu, TracepointPmu):
+        # Those that are modelled follow from what the machine does.
+        return None if config in pmu.signals else pmu.signal_of(config)
+    return pmu.signal_named(f"r{config:x}")

@@ -1,5 +1,10 @@
-"""Software events."""
+"""PMUs with no counters to place: software events, tracepoints, free-running MSRs, declared ones.
 
+A kernel numbers its tracepoints as it boots, so any name or number opens.
+"""
+
+import re
+import zlib
 from copy import copy
 
 from perfd.model.core.context import CpuContext
@@ -68,3 +73,71 @@ class SoftwarePmu(Pmu):
 
     def is_throttled(self, event: Event) -> bool:
         return event.period > 1 or self._is_clock(event)
+
+
+#: `system:name`, perhaps with wildcards.
+TRACEPOINT_NAME = re.compile(r"[a-z0-9_\-*?]+:[\w*?]+", re.ASCII)
+#: Linux's numbers have 16 bits. Ours are above them, so that one of Linux's never means another.
+_OURS = 1 << 32
+_SIGNALS = {"sched:sched_switch": "context-switches"}
+
+
+class TracepointPmu(Pmu):
+    def config_of(self, name: str) -> int:
+        return self.events.get(name, _OURS | zlib.crc32(name.encode()))
+
+    def signal_of(self, config: int) -> str:
+        return _SIGNALS.get(self.signals.get(config, ""), f"tracepoint {config}")
+
+    def assumption(self, config: int, label: str) -> str:
+        if config in self.signals:
+            return ""
+        return (
+            f"{label} is taken for a tracepoint that exists. It is not modelled, so it counts only"
+            " what a workload gives it."
+        )
+
+    def signal(self, event: Event) -> str:
+        return self.signal_of(event.attr.config)
+
+    def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
+        return NOTHING if cpu.in_guest else super().rates(event, cpu)
+
+    def static_key(self, event: Event) -> tuple[str, int]:
+        return self.name, event.attr.config
+
+    def overflow_interrupts(self, event: Event) -> bool:
+        return False
+
+    def is_throttled(self, event: Event) -> bool:
+        return event.period > 1
+
+
+#: Assumed: 2.1 GHz, in ticks per millisecond.
+_TSC_RATE = 2_100_000
+_FOLLOWS = {"aperf": "cycles", "pperf": "cycles", "mperf": "ref-cycles", "irperf": "instructions"}
+
+
+class MsrPmu(Pmu):
+    def signal(self, event: Event) -> str:
+        name = self.signals[event.attr.config]
+        return _FOLLOWS.get(name, name)
+
+    def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
+        return (_TSC_RATE, 0) if self.signal(event) == "tsc" else super().rates(event, cpu)
+
+
+class DeclaredPmu(Pmu):
+    """Its option `rates` has occurrences per nanosecond, all of which are in user mode."""
+
+    def __init__(self, spec: PmuSpec) -> None:
+        super().__init__(spec)
+        self._rates = {self.events[name]: rate for name, rate in spec.options["rates"].items()}
+
+    def signal(self, event: Event) -> None:
+        return None
+
+    def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
+        attr = event.attr
+        excluded = attr.exclude_guest if cpu.in_guest else attr.exclude_host
+        return 0 if excluded else self._rates[attr.config] * MILLISECOND, 0

@@ -14,9 +14,8 @@ from anyio.from_thread import BlockingPortalProvider
 from distributed import Client, KilledWorker, as_completed, get_worker
 
 from perfd.errors import BadInput, quoted
-from perfd.studies.sweep.points import Point
+from perfd.studies.sweep.points import RELEASE, Point, Row
 from perfd.studies.sweep.pool import KILLED_ITS_WORKER, run_in_child, worker_group
-from perfd.studies.sweep.row import RELEASE, Row
 
 _CONNECT_SECONDS = 10
 _LINGER_SECONDS = 1

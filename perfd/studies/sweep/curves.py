@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from perfd.cost.result import Collected
 from perfd.model.hardware.clock import MICROSECOND, SECOND
-from perfd.studies.sweep.row import Row
+from perfd.studies.sweep.points import Row
 
 Axis = Literal["machine", "interval", "agent"]
 Cost = Literal["disturbances", "isolated", "time", "sweep"]

@@ -1,13 +1,18 @@
-"""The kinds of point. Each carries all its input, so a worker opens none of the user's files."""
+"""The kinds of point, and the row that each gives.
+
+A point carries all its input, so a worker opens none of the user's files.
+"""
 
 import hashlib
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from perfd import __version__
 from perfd.cost.setting import Options, options_in, setting_of
 from perfd.errors import BadInput, Refusal
 from perfd.formats.agent import Agent, PolicyName, Sampler
@@ -18,21 +23,66 @@ from perfd.formats.scenario.model import Scenario
 from perfd.model.hardware.clock import SECOND
 from perfd.model.machine.description import Cost, Description, IdleStateDescription, Profile
 from perfd.notes import Note, texts
-from perfd.studies.explore.search import explore
-from perfd.studies.sweep.row import (
-    ASSUMED,
-    FORMAT,
-    FORMAT_VERSION,
-    KEY_DIGITS,
-    RELEASE,
-    Row,
-    Status,
-)
+from perfd.studies.explore import explore
 from perfd.workloads.agent.outcome import evaluate
 from perfd.workloads.agent.policies import POLICIES, DoesNotApply
 from perfd.workloads.agent.question import AgentOptions, Question, pose
 from perfd.workloads.agent.set_up import SetUp
 from perfd.workloads.agent.size import check_size
+
+FORMAT = "perfd-sweep"
+FORMAT_VERSION = 1
+RELEASE = f"perfd {__version__}"
+#: In a row's detail, what its policy assumed follows this.
+ASSUMED = "Assumed: "
+KEY_DIGITS = 24
+# The letter keeps a spreadsheet from taking a key for a number.
+KEY_PATTERN = f"p[0-9a-f]{{{KEY_DIGITS}}}"
+
+Status = Literal["ok", "inapplicable", "failed", "error"]
+
+
+class Row(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """Every figure is an integer, which any locale's spreadsheet saves alike."""
+
+    format: Literal["perfd-sweep"]
+    version: Literal[1]
+    kind: Literal["compare", "explore", "soak"]
+    machine: str = ""
+    agent: str = ""
+    #: As given; empty for the agent's own.
+    interval: str = ""
+    policy: str = ""
+    scenario: str = ""
+    seed: int | None = None
+    status: Status
+    detail: str = ""
+    cpus: int | None = None
+    interval_ns: int | None = None
+    span_ns: int | None = None
+    disturbances: int | None = None
+    isolated_disturbances: int | None = None
+    xcalls: int | None = None
+    ipis: int | None = None
+    wakeups: int | None = None
+    migrations: int | None = None
+    thread_wakeups: int | None = None
+    exits: int | None = None
+    taken_ns: int | None = None
+    sweep_ns: int | None = None
+    skew_ns: int | None = None
+    counters: int | None = None
+    counted_ppm: int | None = None
+    orders: int | None = None
+    failing_orders: int | None = None
+    release: str
+    #: Last, so that a line with a whole key is a whole line.
+    key: Annotated[str, Meta(pattern=f"^{KEY_PATTERN}$")]
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("failed", "error")
+
 
 _DETAIL_LENGTH_MAX = 2000
 _COUNTS = ("disturbances", "xcalls", "ipis", "wakeups", "migrations", "thread_wakeups", "exits")

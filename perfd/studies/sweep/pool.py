@@ -14,8 +14,7 @@ from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 from anyio.from_thread import start_blocking_portal
 
 from perfd.errors import BadInput
-from perfd.studies.sweep.points import Point
-from perfd.studies.sweep.row import Row
+from perfd.studies.sweep.points import Point, Row
 from perfd_client.tether import tether
 
 ATTEMPTS_MAX = 3

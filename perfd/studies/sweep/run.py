@@ -7,8 +7,7 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from perfd.errors import BadInput
-from perfd.studies.sweep.points import Point
-from perfd.studies.sweep.row import Row
+from perfd.studies.sweep.points import Point, Row
 from perfd.studies.sweep.store import Store
 
 Runner = Callable[[Sequence[Point]], Generator[Row, None, None]]

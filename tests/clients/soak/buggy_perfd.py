@@ -8,7 +8,7 @@ from perfd.daemon.session import Session
 from perfd.model.core import control, read
 from perfd.model.core.dispatch import Dispatcher
 from perfd.model.hardware.ledger import Ledger
-from perfd.model.pmus.declared import DeclaredPmu
+from perfd.model.pmus.software import DeclaredPmu
 
 BUGS = {}
 

@@ -2,7 +2,7 @@ from random import Random
 
 import pytest
 
-from perfd_client.soak.trend import Trend
+from perfd_client.soak.checks import Trend
 
 
 def trend_of(shape, samples=500):

@@ -1,12 +1,28 @@
-"""One epoch's machine, and the things on it that the actors share."""
+"""One epoch's machine, what the actors share on it, and what every actor is."""
 
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from random import Random
 from typing import Any, Protocol
 
 from perfd_client.blocking import Client
 from perfd_client.soak.checks import Checks
 from perfd_client.soak.tally import TalliedClient, Tally
+from perfd_client.wire import PerfdError
+
+_POLL_SECONDS = 0.005
+
+
+def eventually(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        if condition():
+            return True
+        time.sleep(_POLL_SECONDS)
+    return condition()
+
 
 CGROUPS = ("left", "right")
 _UNPLUGGABLE_CPUS = 3
@@ -122,3 +138,46 @@ class Stage:
         ]
         declared = [*self.description.get("pmus", ()), *({**p, "events": self.rates} for p in pmus)]
         owner.call("machine.create", name=self.name, **self.description | {"pmus": declared})
+
+
+# On a hybrid processor, no PMU owns an offline CPU.
+_OFFLINE = ("EINVAL", "ENODEV", "ENOENT")
+
+
+class Actor:
+    def __init__(self, stage: Stage, name: str, random: Random) -> None:
+        self.stage = stage
+        self.name = name
+        self.random = random
+        self.client = stage.connect()
+
+    def play(self, over: threading.Event) -> None:
+        """Act for one round, and leave no call under way."""
+        self.step()
+        while not over.is_set():
+            self.step()
+
+    def step(self) -> None:
+        raise NotImplementedError
+
+    def events_held(self) -> int:
+        return 0
+
+    def tasks_held(self) -> int:
+        return 0
+
+    def steady_cpu(self) -> int:
+        return self.random.choice(self.stage.steady)
+
+    def any_cpu(self) -> int:
+        return self.random.choice(self.stage.cpus)
+
+
+@contextmanager
+def unless_offline() -> Iterator[None]:
+    """Hotplug may take a CPU at any moment. Every other refusal is still a failure."""
+    try:
+        yield
+    except PerfdError as error:
+        if error.code not in _OFFLINE or "is offline" not in error.message:
+            raise

@@ -13,12 +13,10 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, TypeVar, get_args
 
 from perfd_client.vpmu import msrs
-from perfd_client.vpmu.amd import AmdRegisters
 from perfd_client.vpmu.counter import Counter
 from perfd_client.vpmu.host import Thread, look_at_host
-from perfd_client.vpmu.intel import IntelRegisters
 from perfd_client.vpmu.msrs import GeneralProtection, Shape
-from perfd_client.vpmu.registers import Registers
+from perfd_client.vpmu.registers import AmdRegisters, IntelRegisters, Registers
 from perfd_client.vpmu.stats import VpmuStats
 from perfd_client.vpmu.steps import RUN_HANDLER, Steps
 

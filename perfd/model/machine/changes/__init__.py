@@ -13,7 +13,7 @@ from perfd.errors import Refusal, no_such
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import READ_ANY_CPU, READ_ON_CPUS
 from perfd.model.core.rules import Rules
-from perfd.model.machine.changes import group_ioctl, guest_host_filter, shared_reads, spare_sleeping
+from perfd.model.machine.changes import variants
 from perfd.model.machine.description import Description, Form
 from perfd.model.pmus.intel_pt import IntelPt, MainlinePt, PostedPt
 from perfd.model.pmus.vpa import PostedVpaPmu, VpaPmu, VpaTracepoint
@@ -50,8 +50,8 @@ def _driver(usual: type[Pmu], instead: type[Pmu]) -> Variant:
 
 def _read_capability(cap: int) -> dict[Form, Variant]:
     return {
-        "absent": Variant(pmu=shared_reads.without(cap)),
-        "as_posted": Variant(shared_reads.as_posted(cap)),
+        "absent": Variant(pmu=variants.without_capability(cap)),
+        "as_posted": Variant(variants.posted_capability(cap)),
     }
 
 
@@ -74,7 +74,7 @@ CHANGES = {
     "guest_host_filter": Change(
         "An x86 counter can count in guests only, or in the host only.",
         '"perf, intel: Use GO/HO bits in perf-ctr" and its series, 2011',
-        {"absent": Variant(guest_host_filter.absent)},
+        {"absent": Variant(variants.no_guest_filter)},
     ),
     "read_any_cpu": Change(
         "A driver can let every CPU read its counters with no cross-call.",
@@ -97,7 +97,7 @@ CHANGES = {
     "group_ioctl": Change(
         "An ioctl on a whole group makes one cross-call, not one for each member.",
         "perfd's own proposal; no patch is modelled",
-        dict.fromkeys(("as_posted", "corrected"), Variant(group_ioctl.present)),
+        dict.fromkeys(("as_posted", "corrected"), Variant(variants.group_at_once)),
         default="absent",
     ),
     # It is KVM's, so the vPMU client acts on it, from `machine.info`.
@@ -108,7 +108,7 @@ CHANGES = {
     "spare_sleeping": Change(
         "Enable, disable and a new period send no cross-call for a task that is not running.",
         "measured on Linux 7.3; Linux 6.12 lacks it",
-        dict.fromkeys(("as_posted", "corrected"), Variant(spare_sleeping.present)),
+        dict.fromkeys(("as_posted", "corrected"), Variant(variants.sparing_sleepers)),
         default="absent",
         since=(7, 3),
     ),

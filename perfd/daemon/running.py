@@ -14,7 +14,7 @@ end before the next was read, and those of two connections would never overlap.
 """
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from time import monotonic_ns
 from typing import Any, cast
 
@@ -28,16 +28,44 @@ from perfd.api.machines import SubscribeArguments, subscribe
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
 from perfd.api.tasks import AdvanceArguments
-from perfd.daemon.smp.deadlock import find_deadlock
-from perfd.daemon.smp.doorbell import Doorbell
-from perfd.daemon.smp.timeslice import TimeSlice
+from perfd.daemon.turns import Doorbell, TimeSlice
 from perfd.errors import Refusal
 from perfd.formats.journal import JournalWriter
 from perfd.model.core.catch_up import move_clock
 from perfd.model.core.context import CpuContext
+from perfd.model.core.dispatch import Dispatcher
+from perfd.model.core.operation import CrossCall, Mutex, Operation
 from perfd.model.core.system import System
-from perfd.model.machine.machine import Machine
-from perfd.model.machine.registry import Owner
+from perfd.model.machine.machine import Machine, Owner
+
+
+def _awaited_hold(dispatcher: Dispatcher, op: Operation | None) -> CpuContext | None:
+    """The held CPU that an operation is stuck behind. Mutexes alone cannot form a cycle."""
+    while op is not None:
+        wait = op.waits_for
+        if isinstance(wait, Mutex):
+            op = wait.holder
+        elif not isinstance(wait, CrossCall):
+            break
+        elif (op := dispatcher.ahead_of(op)) is None and wait.target in dispatcher.held:
+            return wait.target
+    return None
+
+
+def find_deadlock(
+    dispatcher: Dispatcher, waiting: Mapping[Owner, Request]
+) -> tuple[Request, CpuContext] | None:
+    """A request in a cycle, and the CPU that its own connection holds in that cycle."""
+    for holder in dict.fromkeys(dispatcher.held.values()):
+        owner, seen = holder, set()
+        while owner in waiting and owner not in seen:
+            seen.add(owner)
+            if (cpu := _awaited_hold(dispatcher, waiting[owner])) is None:
+                break
+            if (owner := dispatcher.held[cpu]) == holder:
+                return waiting[holder], cpu
+    return None
+
 
 OnDone = Callable[[Request], None]
 _DAEMON: Owner = 0

@@ -1,1 +1,0 @@
-"""Every order that a scenario's parallel blocks can run in."""
