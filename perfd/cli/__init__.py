@@ -9,6 +9,13 @@ import click
 from perfd import __version__
 from perfd.cli.help import COMMANDS, PURPOSES
 
+#: Where a command is, if not in a module of its own name.
+_MODULES = {
+    "list": "machine",
+    "soak": "load",
+    **dict.fromkeys(("serve", "call", "top", "journal"), "daemon"),
+}
+
 
 class _ImportedOnDemand(UserDict[str, Any]):
     def __getitem__(self, name: str) -> click.Command:
@@ -44,7 +51,7 @@ class _Perfd(click.Group):
 
 @click.group(
     cls=_Perfd,
-    commands=_ImportedOnDemand({name: name for name in COMMANDS} | {"list": "listing"}),
+    commands=_ImportedOnDemand({name: _MODULES.get(name, name) for name in COMMANDS}),
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="`perfd COMMAND --help` has each one's options, and an example. The exit status is 0"
     " for success, 1 for a failed check or a refused call, and 2 for bad input.",

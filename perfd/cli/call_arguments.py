@@ -9,7 +9,7 @@ import msgspec
 
 from perfd.api import METHODS
 from perfd.errors import BadInput, quoted
-from perfd.model.hardware.duration import parse_duration
+from perfd.model.hardware.clock import parse_duration
 
 _INTEGER = re.compile(r"-?(0x[0-9a-f]+|0o[0-7]+|0b[01]+|[1-9][0-9]{0,999})", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"[0-9.]+ ?[a-zµμ]+", re.IGNORECASE)

@@ -1,8 +1,10 @@
+"""The commands that show a machine, and what there is to choose from."""
+
 from typing import Any
 
 import click
 
-from perfd.cli.common import costs_option, json_option, kernel_options, print_json
+from perfd.cli.common import costs_option, json_option, kernel_options, machine_option, print_json
 from perfd.cli.help import Command
 
 
@@ -44,3 +46,36 @@ def machine(
         click.echo(machine_yaml(loaded), nl=False)
     else:
         show_machine(loaded)
+
+
+_TOPICS = (
+    "pmus",
+    "events",
+    "presets",
+    "processors",
+    "profiles",
+    "agents",
+    "changes",
+    "examples",
+    "methods",
+    "plugins",
+)
+
+
+@click.command("list", cls=Command)
+@click.argument("topics", nargs=-1, type=click.Choice(_TOPICS), metavar="[TOPIC]...")
+@machine_option()
+@kernel_options
+def list_(topics: tuple[str, ...], machine: str | None, kernel: dict[str, Any]) -> None:
+    """List a machine's PMUs and events, or what else there is to choose from.
+
+    A TOPIC is pmus, events, presets, processors, profiles, agents, changes, examples, methods or
+    plugins.
+    """
+    from perfd.formats.machine import load_machine
+    from perfd.report.listing import show_topics
+    from perfd.report.machine import say_assumptions
+
+    description, notes = load_machine(machine, kernel=kernel)
+    say_assumptions(note.text for note in notes)
+    show_topics(topics or ("pmus", "events", "presets", "examples"), description)

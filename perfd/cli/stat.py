@@ -99,7 +99,7 @@ def stat(
 
 def _span_ns(command: tuple[str, ...], duration: str | None) -> int | None:
     from perfd.errors import BadInput, quoted
-    from perfd.model.hardware.duration import parse_duration
+    from perfd.model.hardware.clock import parse_duration
 
     if not command:
         return None if duration is None else parse_duration(duration, option="--duration")

@@ -12,7 +12,7 @@ from perfd.errors import BadInput, Refusal
 from perfd.formats.documents import load_document
 from perfd.formats.examples import find_file, shipped
 from perfd.formats.text import read_text
-from perfd.model.hardware.duration import parse_duration
+from perfd.model.hardware.clock import parse_duration
 from perfd.model.machine.checking import Invalid, check
 from perfd.model.machine.description import INT64_MAX, Name, Natural, Strict
 

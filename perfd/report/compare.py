@@ -6,7 +6,7 @@ from typing import Any
 
 from perfd.cost.causes import cause_name
 from perfd.cost.result import by_cause, by_cpu, most_on_one
-from perfd.model.hardware.duration import format_duration
+from perfd.model.hardware.clock import format_duration
 from perfd.model.machine.costs import complete_profile
 from perfd.notes import texts
 from perfd.report import answer as shared

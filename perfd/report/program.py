@@ -4,8 +4,7 @@ from typing import Any
 
 from perfd.cost.causes import cause_name
 from perfd.cost.result import by_cause, most_on_one
-from perfd.model.hardware.clock import SECOND
-from perfd.model.hardware.duration import format_duration
+from perfd.model.hardware.clock import SECOND, format_duration
 from perfd.notes import texts
 from perfd.report import answer as shared
 from perfd.report.document import Document, Panel, Table, Text, counted, paragraphs

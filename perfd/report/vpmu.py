@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from perfd.model.hardware.duration import format_duration
+from perfd.model.hardware.clock import format_duration
 from perfd.report.terminal import paragraph, say, show_caveats, show_table
 from perfd.workloads.guest.outcome import Failure, GuestRun, HostCount, PolicyRun
 

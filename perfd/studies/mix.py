@@ -13,7 +13,7 @@ from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Scenario, Step, count_steps, unfold
 from perfd_client import mix
 from perfd_client.load import plan as load
-from perfd_client.vpmu.probe import can_run_guests
+from perfd_client.mix import can_run_guests
 
 STEPS_MAX = 100_000
 # One connection must not take the machine, or its ledger, from under the others.

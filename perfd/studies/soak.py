@@ -1,6 +1,5 @@
 """Soaking a daemon process, and keeping the evidence if it fails."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -17,11 +16,10 @@ from perfd.errors import BadInput
 from perfd.model.machine.description import declared_pmus
 from perfd_client import Client
 from perfd_client.soak.driver import Driver, Failure, Footprint, Plan
-from perfd_client.soak.stage import CPUS_MIN
+from perfd_client.soak.stage import CPUS_MIN, Subject
 from perfd_client.tether import tether
 
 DAYS_MAX = 365
-_LOG_BYTES_READ = 4096
 
 
 @dataclass(frozen=True)
@@ -53,37 +51,6 @@ class Soak:
     left_out: list[str]
 
 
-@dataclass
-class _Subject:
-    """Without a `pid` it is somebody else's daemon, whose log and journals we do not have."""
-
-    address: str
-    process_group: int
-    pid: int | None = None
-    directory: Path | None = None
-    perfd: Sequence[str] = PERFD
-
-    def logged_errors(self) -> str:
-        if self.directory is None:
-            return ""
-        with (self.directory / "daemon.log").open(errors="replace") as log:
-            return log.read(_LOG_BYTES_READ)
-
-    def journals(self) -> dict[Path, str]:
-        """Each with its machine's name."""
-        names = {}
-        for path in self.directory.glob("*.journal") if self.directory else ():
-            with path.open("rb") as journal:
-                if (header := journal.readline()).endswith(b"\n"):
-                    names[path] = json.loads(header)["name"]
-        return names
-
-    def discard_journals(self) -> None:
-        for path, machine in self.journals().items():
-            if machine.startswith("soak-"):
-                path.unlink()
-
-
 def run_soak(
     plan: Plan,
     *,
@@ -106,7 +73,7 @@ def run_soak(
     stop = stop or threading.Event()
     if connect is not None:
         with tether() as group:
-            driver = Driver(_Subject(connect, group), plan, stop, advance)
+            driver = Driver(Subject(connect, PERFD, group), plan, stop, advance)
             driver.tally.left_out["daemon"] = (
                 "The daemon may have other clients, so its connections, descriptors, tasks and log"
                 " are not checked."
@@ -123,7 +90,7 @@ def run_soak(
         ) as daemon,
     ):
         pid = daemon.process.pid
-        subject = _Subject(daemon.address, os.getpgid(pid), pid, directory)
+        subject = Subject(daemon.address, PERFD, os.getpgid(pid), pid, directory)
         driver = Driver(subject, plan, stop, advance)
         failure = driver.run()
     if status := daemon.process.returncode:

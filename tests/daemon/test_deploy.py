@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from perfd.cli.serve import serve
+from perfd.cli.daemon import serve
 from perfd.formats.config import Config, load_config
 from perfd.formats.documents import parse_documents
 from perfd_client import Client

@@ -14,8 +14,7 @@ from perfd.api import METHODS
 from perfd.daemon.framing import Framer
 from perfd.errors import BadInput
 from perfd.formats.journal import replay_journal
-from perfd.model.hardware.clock import TIME_MAX_NS
-from perfd.model.hardware.duration import format_duration, parse_duration
+from perfd.model.hardware.clock import TIME_MAX_NS, format_duration, parse_duration
 from perfd_client import PerfdError
 from tests.damage import mutated, numbers, spliced, wire_values
 from tests.support import ROOT, RawClient

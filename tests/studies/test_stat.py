@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from perfd.errors import BadInput
-from perfd.model.hardware.duration import parse_duration
+from perfd.model.hardware.clock import parse_duration
 from tests.support import host_lacks, need_events, perfd, tool
 
 VPA = ("--machine", "powervm-lpar", "-e", "vpa_pmu/l1_to_l2_lat/", "-a", "-I", 1000)

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from perfd_client.typed import Blocking
+from perfd_client.vpmu.msrs import Msr
 from perfd_client.wire import Call, PerfdError, Reply
 
 _NAMING = ("name", "task", "group", "parent", "cgroup")
@@ -91,3 +93,13 @@ class Part:
                     self._owed[ender, key, value] = None
             elif step.method == ender:
                 self._owed.pop((ender, key, self._renamed(step)[key]), None)
+
+
+def can_run_guests(client: Blocking) -> bool:
+    """They are written for Intel's version 2, on cores of one kind."""
+    info = client.call("machine.info")
+    if not info.get("virtualization", True):
+        return False
+    cpu = next(each["cpu"] for each in info["cpus"] if each["online"])
+    registers = {each["msr"] for each in client.call("cpu.msrs", cpu=cpu)["msrs"]}
+    return Msr.GLOBAL_CTRL in registers and any(pmu["name"] == "cpu" for pmu in info["pmus"])

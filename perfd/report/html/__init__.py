@@ -4,8 +4,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from perfd.cost.causes import cause_name
 from perfd.formats.outputs import write_whole
+from perfd.model.hardware.clock import format_duration
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.hardware.duration import format_duration
 from perfd.report.document import Document
 from perfd.report.html.numbers import abbreviated, share
 from perfd.report.html.view import view_of

@@ -10,9 +10,8 @@ from msgspec import structs
 
 from perfd.api.client import LocalClient
 from perfd.cost.groups import SAMPLING, Group, gets_counters
-from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
+from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
-from perfd.model.hardware.duration import format_duration
 from perfd.model.machine.overview import kernel_of
 from perfd.workloads.agent.question import Question
 

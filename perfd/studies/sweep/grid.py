@@ -15,7 +15,7 @@ from perfd.formats.examples import find_file
 from perfd.formats.machine import load_machine
 from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Step, unfold
-from perfd.model.hardware.duration import parse_duration
+from perfd.model.hardware.clock import parse_duration
 from perfd.studies.sweep.points import ComparePoint, ExplorePoint, Point, SoakPoint
 from perfd.workloads.agent.policies import POLICIES
 from perfd.workloads.agent.question import AgentOptions

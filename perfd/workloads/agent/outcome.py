@@ -11,9 +11,8 @@ from typing import Any
 from perfd.cost.result import Collected, Rates, Result, as_rates, by_cpu, own_counts
 from perfd.cost.sampling import samples_max
 from perfd.formats.agent import PolicyName
-from perfd.model.hardware.clock import SECOND
+from perfd.model.hardware.clock import SECOND, format_duration
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.hardware.duration import format_duration
 from perfd.model.hardware.ledger import CAUSES_OF_TIME
 from perfd.model.hardware.span import OnSpan
 from perfd.model.machine.costs import complete_profile

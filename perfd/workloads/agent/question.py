@@ -11,9 +11,8 @@ from perfd.cost.groups import Group, usable_groups
 from perfd.cost.setting import Setting
 from perfd.errors import BadInput, quoted
 from perfd.formats.agent import Agent, Sampler
-from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
+from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration, parse_duration
 from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
-from perfd.model.hardware.duration import format_duration, parse_duration
 from perfd.model.machine.description import Description
 from perfd.notes import Note
 from perfd.workloads.agent.registers import why_not_by_msr

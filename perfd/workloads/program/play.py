@@ -9,9 +9,8 @@ from perfd.cost.ledgers import between
 from perfd.cost.result import Collected, Result, as_rates, own_counts
 from perfd.cost.sampling import samples_max
 from perfd.cost.setting import Setting
-from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
+from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
-from perfd.model.hardware.duration import format_duration
 from perfd.model.hardware.span import OnSpan
 from perfd.notes import Note
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates

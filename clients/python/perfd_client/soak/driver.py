@@ -19,7 +19,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from perfd_client.blocking import Client
-from perfd_client.mix import Step
+from perfd_client.mix import Step, can_run_guests
 from perfd_client.shapes import Memory
 from perfd_client.soak.actors import (
     Agent,
@@ -34,7 +34,6 @@ from perfd_client.soak.checks import CheckFailed, Checks, Trend
 from perfd_client.soak.faults import Killer, Programs, Saboteur, Staller
 from perfd_client.soak.stage import Actor, Stage, Subject, draw_machine, eventually
 from perfd_client.soak.tally import TalliedClient, Tally, XCalls
-from perfd_client.vpmu.probe import can_run_guests
 from perfd_client.wire import PerfdError
 
 

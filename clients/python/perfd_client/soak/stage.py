@@ -1,11 +1,14 @@
 """One epoch's machine, what the actors share on it, and what every actor is."""
 
+import json
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
 from random import Random
-from typing import Any, Protocol
+from typing import Any
 
 from perfd_client.blocking import Client
 from perfd_client.soak.checks import Checks
@@ -25,24 +28,42 @@ def eventually(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 CGROUPS = ("left", "right")
+_LOG_BYTES_READ = 4096
 _UNPLUGGABLE_CPUS = 3
 CPUS_MIN = _UNPLUGGABLE_CPUS + 2
 _PRESETS = ("intel-server", "skylake-x", "sapphire-rapids", "zen3", "alder-lake", "neoverse-v1")
 
 
-class Subject(Protocol):
-    """The daemon under test."""
+@dataclass
+class Subject:
+    """The daemon under test. Without a `pid` it is somebody else's, with no log or journals."""
 
     address: str
-    #: None for somebody else's, which may have other clients.
-    pid: int | None
     #: How to run perfd's commands, and the process group that they join.
     perfd: Sequence[str]
     process_group: int
+    pid: int | None = None
+    directory: Path | None = None
 
-    def logged_errors(self) -> str: ...
+    def logged_errors(self) -> str:
+        if self.directory is None:
+            return ""
+        with (self.directory / "daemon.log").open(errors="replace") as log:
+            return log.read(_LOG_BYTES_READ)
 
-    def discard_journals(self) -> None: ...
+    def journals(self) -> dict[Path, str]:
+        """Each with its machine's name."""
+        names = {}
+        for path in self.directory.glob("*.journal") if self.directory else ():
+            with path.open("rb") as journal:
+                if (header := journal.readline()).endswith(b"\n"):
+                    names[path] = json.loads(header)["name"]
+        return names
+
+    def discard_journals(self) -> None:
+        for path, machine in self.journals().items():
+            if machine.startswith("soak-"):
+                path.unlink()
 
 
 def draw_machine(random: Random, epoch: int) -> dict[str, Any]:

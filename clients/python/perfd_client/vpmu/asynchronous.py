@@ -1,28 +1,26 @@
 """The vPMU under trio."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Self, TypeVar
 
 import trio
 
 from perfd_client.asynchronous import AsyncClient
-from perfd_client.vpmu.stats import VpmuStats
+from perfd_client.vpmu.blocking import Operations
 from perfd_client.vpmu.steps import RUN_HANDLER, Steps
-from perfd_client.vpmu.vcpu import Options, Policy, Vcpu, start_vcpu
+from perfd_client.vpmu.vcpu import Options, Policy, start_vcpu
 
 T = TypeVar("T")
 Handler = Callable[["AsyncVpmu"], Awaitable[object]]
 
 
-class AsyncVpmu:
+class AsyncVpmu(Operations):
     """`Vpmu`, with its methods awaited. Use as `async with await AsyncVpmu.start(client, cpu):`.
 
     Tasks that share it take turns, as threads do at KVM's vCPU mutex. A cancellation takes effect
     before a call begins, or in the PMI handler, so that it never leaves a counter half changed.
     """
-
-    _vcpu: Vcpu
 
     def __init__(self, client: AsyncClient, on_pmi: Handler | None) -> None:
         self._client = client
@@ -48,43 +46,6 @@ class AsyncVpmu:
         options = Options(policy, name, version, general, fixed, full_width_writes, cr4_pce)
         vpmu._vcpu = await vpmu._run(start_vcpu(cpu, options))
         return vpmu
-
-    @property
-    def name(self) -> str:
-        return self._vcpu.thread.name
-
-    @property
-    def cpu(self) -> int:
-        return self._vcpu.thread.cpu
-
-    async def rdmsr(self, msr: int, *, caller: int | None = None) -> int:
-        return await self._run(self._vcpu.rdmsr(msr, caller))
-
-    async def wrmsr(self, msr: int, value: int, *, caller: int | None = None) -> None:
-        await self._run(self._vcpu.wrmsr(msr, value, caller))
-
-    async def rdpmc(self, index: int, *, kernel: bool = True) -> int:
-        return await self._run(self._vcpu.rdpmc(index, kernel=kernel))
-
-    async def work(
-        self, counts: Mapping[str, int], *, kernel: bool = False, overflows_max: int | None = None
-    ) -> None:
-        await self._run(self._vcpu.work(counts, kernel=kernel, overflows_max=overflows_max))
-
-    async def emulate(self, *, branch: bool = False, kernel: bool = False) -> None:
-        await self._run(self._vcpu.emulate(branch=branch, kernel=kernel))
-
-    async def exit(self) -> None:
-        await self._run(self._vcpu.exit())
-
-    async def sleep(self) -> None:
-        await self._run(self._vcpu.sleep())
-
-    async def migrate(self, cpu: int) -> None:
-        await self._run(self._vcpu.migrate(cpu))
-
-    async def stats(self) -> VpmuStats:
-        return await self._run(self._vcpu.stats())
 
     async def aclose(self, *, caller: int | None = None) -> None:
         with trio.CancelScope(shield=True):

@@ -1,13 +1,15 @@
-"""The vPMU over a blocking client."""
+"""What a vPMU does, and the one that does it over a blocking client."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Protocol, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 from perfd_client.vpmu.stats import VpmuStats
 from perfd_client.vpmu.steps import RUN_HANDLER, Steps
-from perfd_client.vpmu.vcpu import Options, Policy, start_vcpu
+from perfd_client.vpmu.vcpu import Options, Policy, Vcpu, start_vcpu
 from perfd_client.wire import Call, PerfdError, Reply
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -15,7 +17,87 @@ class Pipelining(Protocol):
     def pipeline(self, calls: Iterable[Call]) -> list[Reply | PerfdError]: ...
 
 
-class Vpmu:
+class _Operation(Generic[P, T]):
+    """Steps that `Vpmu` runs, and that `AsyncVpmu` awaits."""
+
+    def __init__(self, steps: Callable[Concatenate[Any, P], Steps[T]]) -> None:
+        self._invoke = wraps(steps)(lambda vpmu, *a, **k: vpmu._run(steps(vpmu, *a, **k)))
+
+    @overload
+    def __get__(self, vpmu: "Vpmu", owner: type) -> Callable[P, T]: ...
+    @overload
+    def __get__(self, vpmu: "Operations", owner: type) -> Callable[P, Awaitable[T]]: ...
+    def __get__(self, vpmu: object, owner: type) -> Any:
+        return self._invoke.__get__(vpmu, owner)
+
+
+class Operations:
+    _vcpu: Vcpu
+
+    @property
+    def name(self) -> str:
+        return self._vcpu.thread.name
+
+    @property
+    def cpu(self) -> int:
+        """Where the vCPU runs, or last ran."""
+        return self._vcpu.thread.cpu
+
+    @_Operation
+    def rdmsr(self, msr: int, *, caller: int | None = None) -> Steps[int]:
+        """The guest's RDMSR, or with `caller`, KVM_GET_MSRS by a host thread on that CPU."""
+        return self._vcpu.rdmsr(msr, caller)
+
+    @_Operation
+    def wrmsr(self, msr: int, value: int, *, caller: int | None = None) -> Steps[None]:
+        """The guest's WRMSR, or with `caller`, KVM_SET_MSRS by a host thread on that CPU.
+
+        A negative value stands for its 64-bit two's complement.
+        """
+        return self._vcpu.wrmsr(msr, value, caller)
+
+    @_Operation
+    def rdpmc(self, index: int, *, kernel: bool = True) -> Steps[int]:
+        """Read general counter n, or fixed counter n as 0x40000000 + n."""
+        return self._vcpu.rdpmc(index, kernel=kernel)
+
+    @_Operation
+    def work(
+        self, counts: Mapping[str, int], *, kernel: bool = False, overflows_max: int | None = None
+    ) -> Steps[None]:
+        """Run until these events have occurred, such as `{"instructions": 35}`, taking PMIs.
+
+        Raises `PmiStorm` as soon as their pace shows that there would be over `overflows_max`.
+        """
+        return self._vcpu.work(counts, kernel=kernel, overflows_max=overflows_max)
+
+    @_Operation
+    def emulate(self, *, branch: bool = False, kernel: bool = False) -> Steps[None]:
+        """Run one instruction in the hypervisor's emulator, where no hardware counter sees it."""
+        return self._vcpu.emulate(branch=branch, kernel=kernel)
+
+    @_Operation
+    def exit(self) -> Steps[None]:
+        """Exit for something other than the PMU, such as I/O, and enter again."""
+        return self._vcpu.exit()
+
+    @_Operation
+    def sleep(self) -> Steps[None]:
+        """Give up the CPU. Whatever the guest does next schedules the vCPU back in."""
+        return self._vcpu.sleep()
+
+    @_Operation
+    def migrate(self, cpu: int) -> Steps[None]:
+        """Schedule the vCPU in on `cpu`. Its events follow it."""
+        return self._vcpu.migrate(cpu)
+
+    @_Operation
+    def stats(self) -> Steps[VpmuStats]:
+        """The figures so far. Asking disturbs no CPU."""
+        return self._vcpu.stats()
+
+
+class Vpmu(Operations):
     """One vCPU's PMU, on the machine that `client` points at. Its guest starts running on `cpu`.
 
     `reuse` pauses a counter's host event and resumes it if it can; `recreate` always releases it;
@@ -42,59 +124,6 @@ class Vpmu:
         self._on_pmi = on_pmi
         options = Options(policy, name, version, general, fixed, full_width_writes, cr4_pce)
         self._vcpu = self._run(start_vcpu(cpu, options))
-
-    @property
-    def name(self) -> str:
-        return self._vcpu.thread.name
-
-    @property
-    def cpu(self) -> int:
-        """Where the vCPU runs, or last ran."""
-        return self._vcpu.thread.cpu
-
-    def rdmsr(self, msr: int, *, caller: int | None = None) -> int:
-        """The guest's RDMSR, or with `caller`, KVM_GET_MSRS by a host thread on that CPU."""
-        return self._run(self._vcpu.rdmsr(msr, caller))
-
-    def wrmsr(self, msr: int, value: int, *, caller: int | None = None) -> None:
-        """The guest's WRMSR, or with `caller`, KVM_SET_MSRS by a host thread on that CPU.
-
-        A negative value stands for its 64-bit two's complement.
-        """
-        self._run(self._vcpu.wrmsr(msr, value, caller))
-
-    def rdpmc(self, index: int, *, kernel: bool = True) -> int:
-        """Read general counter n, or fixed counter n as 0x40000000 + n."""
-        return self._run(self._vcpu.rdpmc(index, kernel=kernel))
-
-    def work(
-        self, counts: Mapping[str, int], *, kernel: bool = False, overflows_max: int | None = None
-    ) -> None:
-        """Run until these events have occurred, such as `{"instructions": 35}`, taking PMIs.
-
-        Raises `PmiStorm` as soon as their pace shows that there would be over `overflows_max`.
-        """
-        self._run(self._vcpu.work(counts, kernel=kernel, overflows_max=overflows_max))
-
-    def emulate(self, *, branch: bool = False, kernel: bool = False) -> None:
-        """Run one instruction in the hypervisor's emulator, where no hardware counter sees it."""
-        self._run(self._vcpu.emulate(branch=branch, kernel=kernel))
-
-    def exit(self) -> None:
-        """Exit for something other than the PMU, such as I/O, and enter again."""
-        self._run(self._vcpu.exit())
-
-    def sleep(self) -> None:
-        """Give up the CPU. Whatever the guest does next schedules the vCPU back in."""
-        self._run(self._vcpu.sleep())
-
-    def migrate(self, cpu: int) -> None:
-        """Schedule the vCPU in on `cpu`. Its events follow it."""
-        self._run(self._vcpu.migrate(cpu))
-
-    def stats(self) -> VpmuStats:
-        """The figures so far. Asking disturbs no CPU."""
-        return self._run(self._vcpu.stats())
 
     def close(self, *, caller: int | None = None) -> None:
         """Release the events, from `caller` or the vCPU's own CPU, and end its thread."""
