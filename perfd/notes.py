@@ -58,6 +58,7 @@ CODES = {
     "bpf": _hidden("the program uses BPF, which is not run", "not_served"),
     "unserved": _hidden("the program did something whose cost is not modelled", "not_served"),
     "log_gap": _hidden("the log lacks some of the program's calls", "skipped"),
+    "not_replayed": _hidden("the machine refuses a call that worked in the log", "skipped"),
     "ledger_reset": _hidden("another client reset the daemon's ledger"),
 }
 

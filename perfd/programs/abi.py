@@ -137,3 +137,18 @@ ARCHITECTURES = {
     "s390x": Architecture(331),
     "ppc64le": Architecture(319, no_direction=1 << 29),
 }
+
+
+#: The commands of `bpf` that only look at what others have loaded, as `perf record` does.
+BPF_LISTING = {
+    "BPF_PROG_GET_NEXT_ID": 11,
+    "BPF_MAP_GET_NEXT_ID": 12,
+    "BPF_PROG_GET_FD_BY_ID": 13,
+    "BPF_MAP_GET_FD_BY_ID": 14,
+    "BPF_OBJ_GET_INFO_BY_FD": 15,
+    "BPF_PROG_QUERY": 16,
+    "BPF_BTF_GET_FD_BY_ID": 19,
+    "BPF_BTF_GET_NEXT_ID": 23,
+    "BPF_LINK_GET_FD_BY_ID": 30,
+    "BPF_LINK_GET_NEXT_ID": 31,
+}

@@ -1,6 +1,6 @@
 """A program's threads and events as calls on a machine, through any blocking client."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import count
@@ -9,6 +9,7 @@ from typing import Any
 from perfd.model.hardware.clock import MILLISECOND
 from perfd.programs import cgroups
 from perfd.programs.abi import EventAttr
+from perfd.programs.noting import Notes
 from perfd.programs.process import OpenEvent, Thread
 from perfd_client.shapes import PmuInfo
 from perfd_client.typed import Blocking
@@ -21,6 +22,8 @@ PROGRAMS_PREFIX = "exec "
 TARGETS_PREFIX = "target "
 #: A thread that is silent for longer was asleep. Calls in a row are closer, even under strace.
 PAUSE_NS = 5 * MILLISECOND
+#: A thread that calls in so many rounds, this far apart, did not just come to make its calls.
+_ROUNDS_OF_A_STAY, _ROUND_NS = 3, 100 * MILLISECOND
 _SWITCHES = ("disabled", "inherit", "pinned", "exclusive", "enable_on_exec", "context_switch")
 EXCLUSIONS = ("exclude_user", "exclude_kernel", "exclude_host", "exclude_guest")
 
@@ -47,8 +50,11 @@ class Link:
         #: Where counted tasks should run; and where threads go only if they have no choice.
         self.targets: frozenset[int] = frozenset()
         self.isolated: frozenset[int] = frozenset()
-        #: What was guessed, as sentences, and how often.
-        self.assumed: Counter[str] = Counter()
+        #: The isolated CPUs that were not named as the workload's, where its threads disturb.
+        self.guarded: frozenset[int] = frozenset()
+        self.notes = Notes()
+        self._held_ns = 0
+        self._worker: str | None = None
         self._cgroups = cgroups.Cgroups(self.call)
         #: When each thread that is awake last called, earliest first.
         self._awake: dict[Thread, int] = {}
@@ -72,9 +78,6 @@ class Link:
     def call(self, method: str, /, **arguments: object) -> Mapping[str, Any]:
         return self._client.call(method, **arguments)
 
-    def assume(self, reason: str) -> None:
-        self.assumed[reason] += 1
-
     def catch_up(self) -> None:
         """Let the time pass. A thread that makes no call in it sleeps, unless it is counted."""
         if self.time_ns <= self._machine_ns:
@@ -93,7 +96,31 @@ class Link:
 
     def held_up(self, span_ns: int) -> None:
         """The front end kept the threads waiting this long, which is no pause of theirs."""
-        self._awake = {thread: called_ns + span_ns for thread, called_ns in self._awake.items()}
+        self._held_ns += span_ns
+        if span_ns > MILLISECOND:
+            self._awake = {thread: ns + span_ns for thread, ns in self._awake.items()}
+
+    def confined_to(self, thread: Thread) -> int | None:
+        """The guarded CPU that one of the program's threads is on, if it has only isolated ones."""
+        if thread.cpu not in self.guarded or thread.exited or thread.is_foreign:
+            return None
+        if thread.affinity is None:
+            return None if thread.is_counted and thread.cpu in self.targets else thread.cpu
+        return thread.cpu if thread.affinity <= self.isolated else None
+
+    def note_busy(self, cpu: int, how: str) -> None:
+        advice = "Keep it off that CPU or, if it is the workload, name the CPU in --target."
+        self.notes.add("busy_thread", f"A thread stays on isolated CPU {cpu}, {how}. {advice}")
+
+    def preempt(self, cpu: int, times: int) -> None:
+        """A thread takes a CPU so many times. A task with no events stands in for it."""
+        self.catch_up()
+        if self._worker is None:
+            self.call("task.create", name=(name := f"{self.prefix}thread at work"))
+            self._worker = name
+        for _ in range(times):
+            self.call("task.visit", name=self._worker, cpu=cpu, by_timer=True)
+            self.call("task.sleep", name=self._worker)
 
     def is_running(self, thread: Thread) -> bool:
         """Or would be, but for another thread on its CPU."""
@@ -113,14 +140,24 @@ class Link:
 
     def wake(self, thread: Thread, cpu: int) -> None:
         """A thread that is alone can only have been woken by its own timer, which needs no IPI."""
-        self.assume(
-            f"A pinned thread that makes no call for {PAUSE_NS // MILLISECOND} ms is asleep."
+        self.notes.add(
+            "assumed",
+            f"A pinned thread that makes no call for {PAUSE_NS // MILLISECOND} ms is asleep.",
         )
         self._put(thread, cpu, "task.visit", by_timer=len(self.tasks) == 1)
 
     def calling(self, thread: Thread) -> None:
         """The thread is about to act on an open event."""
         self.catch_up()
+        self._run_caller(thread)
+        if thread.cpu in self.guarded:
+            now_ns = self.time_ns - self._held_ns
+            if not thread.rounds or now_ns - thread.round_ns >= _ROUND_NS:
+                thread.rounds, thread.round_ns = thread.rounds + 1, now_ns
+                if thread.rounds == _ROUNDS_OF_A_STAY:
+                    self.note_busy(thread.cpu, "and calls with no wakeup that can be counted")
+
+    def _run_caller(self, thread: Thread) -> None:
         here = self._threads_on[thread.cpu].values()
         if len(here) == 1 and thread in here:
             # Alone and running, as at most calls.
@@ -133,16 +170,17 @@ class Link:
 
     def place(self, thread: Thread) -> None:
         """A thread that another counts runs beside it. On the same CPU, reads would be free."""
-        self.assume(
+        self.notes.add(
+            "assumed",
             "A counted task runs all the time, on a CPU of its own if it can have one."
-            " Say where with --target."
+            " Say where with --target.",
         )
         thread.cpu = self._emptiest(thread, self.targets)
         self.run(thread)
 
     def place_process(self, child: Thread) -> None:
         """Most parents wait, as a shell does. One that calls meanwhile finds another CPU."""
-        self.assume("A counted process hands its CPU to the child that it forks.")
+        self.notes.add("assumed", "A counted process hands its CPU to the child that it forks.")
         self.run(child)
 
     def _emptiest(self, thread: Thread, preferred: frozenset[int]) -> int:
@@ -190,7 +228,7 @@ class Link:
 
     def _call_open(self, **arguments: object) -> None:
         for reason in self.call("event.open", **arguments).get("assumptions", ()):
-            self.assume(reason)
+            self.notes.add("stand_in", f"{reason} To be sure, run it without that event.")
 
     def _run_surely(self, thread: Thread) -> None:
         self.run(thread)
@@ -226,7 +264,7 @@ class Link:
     def _enter_cgroup(self, event: OpenEvent) -> str | None:
         if event.cgroup is None or event.cpu is None:
             return None
-        self.assume(cgroups.ASSUMPTION)
+        self.notes.add("assumed", cgroups.ASSUMPTION)
         name, resident = self._cgroups.made(event.cgroup), next(iter(self._queues[event.cpu]), None)
         if resident is not None and resident not in self._cpu_of:
             self._cgroups.offer(event, event.cpu, resident)
@@ -251,6 +289,7 @@ class Link:
         self._leave(name)
         if method == "task.visit":
             preempted.add(displaced)
+            thread.visits, thread.rounds = thread.visits + 1, 0
         else:
             preempted.clear()
         queue[name], self._cpu_of[name] = False, cpu

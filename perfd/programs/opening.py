@@ -116,13 +116,14 @@ def check_group(attr: EventAttr, leader: OpenEvent | None, leader_s_pmu: PmuInfo
     refuse("EINVAL", {"it needs a trace for its leader": needs_trace and not has_aux(leader_s_pmu)})
 
 
-def unserved(attr: EventAttr, pmu: PmuInfo | None) -> Iterator[str]:
-    """What an event that has opened will not do."""
+def unserved(attr: EventAttr, pmu: PmuInfo | None) -> Iterator[tuple[str, str]]:
+    """What an event that has opened will not do, as a note's code and text."""
     if attr.sample_period:
-        yield "A sampling event's interrupts are counted, but it gives no samples or signals."
+        yield "not_served", "A sampling event's interrupts are counted, but it gives no samples."
     if attr.mmap or attr.comm or attr.task or attr.context_switch:
-        yield "No records of mappings, names, forks or switches are written."
+        yield "not_served", "No records of mappings, names, forks or switches are written."
     if attr.type == Type.BREAKPOINT or is_probe(pmu):
-        yield "A breakpoint or probe watches nothing, and the cost of setting it is not counted."
+        said = "A breakpoint or probe watches nothing, and the cost of setting it is not counted."
+        yield "unserved", f"{said} Run it without them."
     if attr.inherit and attr.remove_on_exec:
-        yield "A child's exec does not remove the events that it inherited."
+        yield "not_served", "A child's exec does not remove the events that it inherited."

@@ -68,6 +68,12 @@ class Thread(Struct, eq=False):
     counted_by: int = 0
     #: Those that its next exec enables or removes.
     awaiting_exec: dict[OpenEvent, None] = {}
+    has_used_perf: bool = False
+    #: Its arrivals and wakeups that the ledger has counted.
+    visits: int = 0
+    #: Since the last of those, its rounds of calls from a guarded CPU, and when the latest began.
+    rounds: int = 0
+    round_ns: int = 0
 
     @property
     def is_counted(self) -> bool:

@@ -30,18 +30,17 @@ _SWITCHES: dict[int, str] = {
     Ioctl.DISABLE: "event.disable",
     Ioctl.RESET: "event.reset",
 }
-NO_BREAKPOINTS = (
-    "Its breakpoints were refused, since this machine has no breakpoint PMU. Linux has one, and so"
-    " has a capture."
+_NO_BREAKPOINTS = (
+    "Its breakpoints were refused, since this machine has no breakpoint PMU, though Linux has one."
+    " Run it without them."
 )
-NO_CORE_PMU = (
+_NO_CORE_PMU = (
     "Its hardware events were refused, since this machine has no core PMU. To count their cost,"
     " give --machine one that has."
 )
 _OF_A_CORE = (Type.HARDWARE, Type.HW_CACHE, Type.RAW)
 _OPEN_FLAGS = 2 * abi.PERF_FLAG_FD_CLOEXEC - 1
 _CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
-_NO_BPF = "BPF programs are refused, as by a kernel without BPF."
 
 
 def _supports(names: str, *, but: str = "") -> Callable[[_Call], _Call]:
@@ -50,16 +49,17 @@ def _supports(names: str, *, but: str = "") -> Callable[[_Call], _Call]:
 
 
 class SystemCalls:
-    """`home` is the CPU on which threads start, and which they prefer when they must move."""
+    """`home` is the CPU on which threads start, and which they prefer when they must move.
 
-    def __init__(self, link: Link, home: int) -> None:
-        self._link = link
+    `is_host` says that the machine is only the default, which in CI is seldom the one meant.
+    """
+
+    def __init__(self, link: Link, home: int, *, is_host: bool = False) -> None:
+        self._link, self._note, self._is_host = link, link.notes.add, is_host
         self._home = home
         self._ids = count()
         self._breakpoints: set[OpenEvent] = set()
         self.threads: OrderedDict[int | None, Thread] = OrderedDict()
-        #: What the program asked for and did not get, as sentences, and how often.
-        self.unserved: Counter[str] = Counter()
         self._refused_with_exclusions: defaultdict[object, Counter[str]] = defaultdict(Counter)
 
     def add_thread(self, pid: int | None) -> Thread:
@@ -109,17 +109,19 @@ class SystemCalls:
             self._try_pmu(thread, attr, of_task=target is not None)
             raise
         if attr.type in _OF_A_CORE and not self._link.has_core_pmu:
-            self.unserved[NO_CORE_PMU] += 1
+            self._note("unserved" if self._is_host else "driver_refusal", _NO_CORE_PMU)
         elif pmu is None and attr.type == Type.BREAKPOINT:
-            self.unserved[NO_BREAKPOINTS] += 1
+            self._note("unserved", _NO_BREAKPOINTS)
         elif pmu is None and attr.type > Type.BREAKPOINT:
-            self.unserved[f"This machine has no PMU of type {attr.type}, so its events fail."] += 1
+            said = f"This machine has no PMU of type {attr.type}, so its events fail."
+            self._note("unserved", f"{said} Give --machine a capture of one that has.")
         with self._naming_refusals(attr):
             event = self.open(thread, attr, cpu=on_cpu, target=target, leader=leader, cgroup=cgroup)
         event.ring = ring
         if attr.type == Type.BREAKPOINT:
             self._breakpoints.add(event)
-        self.unserved.update(opening.unserved(attr, pmu))
+        for code, said in opening.unserved(attr, pmu):
+            self._note(code, said)
         return event
 
     @contextmanager
@@ -132,13 +134,15 @@ class SystemCalls:
         except PerfdError as refusal:
             # Tools try a core's and the kernel's own events as a matter of course.
             if pmu and attr.type > Type.BREAKPOINT and "instructions" not in pmu["events"]:
-                self.unserved[said := f"The driver {pmu['name']} refused an event: {refusal}"] += 1
+                said = f"The driver {pmu['name']} refused an event: {refusal}"
+                self._note("driver_refusal", said)
                 if excludes:
                     self._refused_with_exclusions[selector][said] += 1
             raise
         if not excludes and selector in self._refused_with_exclusions:
             # perf finds out what a PMU can exclude by trying, and it has now got its event.
-            self.unserved -= self._refused_with_exclusions.pop(selector)
+            for said, times in self._refused_with_exclusions.pop(selector).items():
+                self._note("driver_refusal", said, -times)
 
     def _pmu(self, attr: EventAttr) -> PmuInfo | None:
         """None for a generic event, too."""
@@ -164,6 +168,7 @@ class SystemCalls:
         cgroup: str | None = None,
     ) -> OpenEvent:
         """`cgroup` is a path such as `/a/b`, or any other name that tells cgroups apart."""
+        thread.has_used_perf = True
         self._link.run(thread)
         if target not in (None, thread) and not self._link.is_running(target):
             self._link.place(target)
@@ -189,6 +194,7 @@ class SystemCalls:
         wanted = event.attr.read_format
         whole = wanted & abi.PERF_FORMAT_GROUP
         members = event.group if whole else [event]
+        thread.has_used_perf = True
         self._link.calling(thread)
         if size < abi.read_size(wanted, len(members)):
             if self._link.use(event, thread, "event.info")["state"] == "error":
@@ -233,7 +239,7 @@ class SystemCalls:
             case Ioctl.REFRESH:
                 can_refresh = attr.sample_period and not attr.inherit
                 refuse("EINVAL", {"it must sample, and not be inherited": not can_refresh})
-                self.unserved["A refreshed event stays on after its overflows."] += 1
+                self._note("not_served", "A refreshed event stays on after its overflows.")
                 self.control(thread, event, command)
             case Ioctl.SET_OUTPUT:
                 fd = ctypes.c_int(argument).value
@@ -245,10 +251,11 @@ class SystemCalls:
                 pmu = self._pmu(attr)
                 traces = attr.type == Type.TRACEPOINT or opening.is_probe(pmu)
                 refuse("EINVAL", {"it takes no filter": not (traces or opening.has_aux(pmu))})
-                self.unserved["A filter is accepted unread, and filters nothing."] += 1
+                self._note("not_served", "A filter is accepted unread, and filters nothing.")
             case Ioctl.SET_BPF | Ioctl.QUERY_BPF:
-                self.unserved[_NO_BPF] += 1
-                raise PerfdError(f"EOPNOTSUPP: {_NO_BPF}")
+                is_query = command == Ioctl.QUERY_BPF
+                self._link.notes.of_bpf(abi.BPF_LISTING["BPF_PROG_QUERY"] if is_query else None)
+                raise PerfdError("EOPNOTSUPP: BPF programs are refused, as by a kernel without BPF")
             case Ioctl.MODIFY_ATTRIBUTES:
                 self._modify(thread, event, copy_attr(user, argument))
             case _:
@@ -283,7 +290,7 @@ class SystemCalls:
         has_aux = opening.has_aux(self._pmu(event.attr))
         page = rings.map_ring(event, length, flags, offset, has_aux=has_aux)
         if length > abi.PAGE_SIZE:
-            self.unserved["A ring buffer stays empty."] += 1
+            self._note("not_served", "A ring buffer stays empty.")
         return page
 
     def munmap(self, event: OpenEvent) -> None:
@@ -321,17 +328,18 @@ class SystemCalls:
         refuse("EINVAL", {"a register has 8 bytes": size % 8})
         refuse("ENXIO", {"the CPU is offline": cpu not in self._link.online})
         self._link.calling(thread)
+        thread.has_used_perf = True
         words = range(min(size, abi.PAGE_SIZE) // 8)
         values = [self._link.read_msr(thread, cpu, msr % 2**32) for _ in words]
         if not all(values):
-            self.unserved["An MSR that is not modelled reads as 0."] += 1
+            self._note("not_served", "An MSR that is not modelled reads as 0.")
         return struct.pack(f"{len(values)}Q", *values)
 
     @_supports("pwrite", but="An MSR keeps its value")
     def write_msr(self, thread: Thread, cpu: int, msr: int, data: bytes) -> int:
         """A write calls the CPU just as a read does."""
         written = len(self.read_msr(thread, cpu, msr, len(data)))
-        self.unserved["A write to an MSR is counted, and changes nothing."] += 1
+        self._note("not_served", "A write to an MSR is counted, and changes nothing.")
         return written
 
     @_supports("clone clone3 fork vfork")

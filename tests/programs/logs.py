@@ -51,3 +51,8 @@ def caused(result, cause, figure="xcalls"):
 
 def noted(result, kind, words):
     return sum(note["count"] for note in result[kind] if words in note["reason"])
+
+
+def codes(result):
+    """Those of the notes that stop a pass."""
+    return {note["code"] for note in result["notes"] if note["effect"] != "harmless"}

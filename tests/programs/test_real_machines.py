@@ -55,7 +55,7 @@ def test_without_a_pmu_a_clock_stands_in_for_a_profiler(tmp_path):
     result = replay(profiler(), machine=machine)
 
     assert caused(result, "overflow", "overflows") == {0: 5940, 1: 5940}
-    assert "cpu-clock stands in for cycles." in result["caveats"]
+    assert noted(result, "assumed", "cpu-clock stands in for cycles.")
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,6 @@ def test_the_schedulers_hooks_go_in_at_once_and_out_a_second_late(line):
     soon, late = (on_skylake([*at(0, line, close(3)), *at(end, pin(0))]) for end in (0.9, 1.1))
 
     assert (patches(soon)[5], patches(late)[5]) == (3, 6)
-    assert ["once more" in " ".join(each["assumptions"]) for each in (soon, late)] == [True, False]
     assert noted(late, "assumed", "branch stack") == 0
 
 

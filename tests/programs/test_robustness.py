@@ -13,7 +13,7 @@ from perfd.api.client import LocalClient
 from perfd.errors import BadInput
 from perfd.programs.strace import threads
 from perfd.programs.strace.calls import LoggedProgram
-from perfd.programs.strace.lenient import LenientLink, Setting
+from perfd.programs.strace.lenient import LenientLink, LogOptions
 from perfd.workloads.program.logfile import read_lines
 from tests.programs import logs
 from tests.programs.logs import EXEC, EXIT, FORK, THREAD, by, close, opened, pin, read
@@ -22,8 +22,8 @@ from tests.programs.logs import EXEC, EXIT, FORK, THREAD, by, close, opened, pin
 class Replayer:
     def __init__(self):
         self.client = LocalClient({"cores": 4, "drivers": ["cpu", "software"]})
-        link = LenientLink(Setting(self.client, {n: n for n in range(4)}, 0, [1, 2, 3], {}))
-        self.notes = link.caveats
+        link = LenientLink(LogOptions(self.client, {n: n for n in range(4)}, 0, [1, 2, 3], {}))
+        self.notes = link.notes
         self.feed = LoggedProgram(link).follow
 
 
@@ -77,8 +77,7 @@ def test_a_damaged_log_is_replayed_or_refused(lines, junk):
     except BadInput as error:
         assert "the log uses CPU" in str(error) or "centuries" in str(error)
     else:
-        notes = (*replayer.notes.skipped.values(), *replayer.notes.assumed.values())
-        assert all(1 <= note.first_line <= len(data.splitlines()) for note in notes)
+        assert all(1 <= note.first_line <= len(data.splitlines()) for note in replayer.notes)
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,7 @@ def test_a_ring_s_first_page_offers_no_rdpmc(process):
     index, capabilities = struct.unpack_from("12xI24xQ", page)
     assert (len(page), index, capabilities) == (4096, 0, 0b10)
     assert struct.unpack_from("4Q", page, 1024) == (0, 0, 4096, 8 * 4096)
-    assert list(process.system.unserved) == ["A ring buffer stays empty."]
+    assert [note.code for note in process.link.notes] == ["not_served"]
 
 
 def test_a_ring_keeps_its_size_and_is_shared_only_on_its_cpu(process):

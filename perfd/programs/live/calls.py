@@ -36,11 +36,19 @@ _CONDITIONS = {
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
 #: event's pipe back in place after an `mmap`.
 _ONLY_NOTICED = ("set_robust_list", "poll", "ppoll", "select", "pselect6", "epoll_ctl")
-ABSENT = {
-    "bpf": "BPF fails with ENOSYS.",
-    "io_uring_setup": "io_uring fails with ENOSYS.",
-    FOREIGN: "32-bit system calls fail with ENOSYS.",
+#: These fail with ENOSYS. Programs do without io_uring, but a 32-bit one cannot do anything.
+_ABSENT = {
+    "io_uring_setup": ("not_served", "io_uring fails with ENOSYS."),
+    FOREIGN: ("unserved", "32-bit system calls fail with ENOSYS. Run a 64-bit build."),
 }
+_NO_SIGNALS = (
+    "An event's overflows send no signal, so what its handler does was not seen. To count that,"
+    " use perfd replay."
+)
+_AT_A_LIMIT = (
+    "The host's limit on open files or inotify watches made an open fail. Raise `ulimit -Hn` or"
+    " fs.inotify.max_user_watches."
+)
 
 
 class Caller:
@@ -111,7 +119,7 @@ class Served:
             "execveat": lambda trap: self._exec(trap, trap.integer(0), trap.arguments[1]),
             "exit": self._exit,
             **dict.fromkeys(_ONLY_NOTICED, lambda trap: None),
-            **dict.fromkeys(ABSENT, self._absent),
+            **dict.fromkeys(("bpf", *_ABSENT), self._absent),
         }
         return {name: (handler, _CONDITIONS.get(name)) for name, handler in handlers.items()}
 
@@ -158,9 +166,7 @@ class Served:
             return self._files.give(trap, held, close_on_exec=close_on_exec)
         finally:
             if not held.links:
-                self._calls.unserved[
-                    "The host's limit on open files or inotify watches made an open fail."
-                ] += 1
+                self._link.notes.add("unserved", _AT_A_LIMIT)
                 self._calls.release(thread, event)
 
     def _reader(self, trap: Trap) -> Callable[[int], bytes] | None:
@@ -222,7 +228,7 @@ class Served:
 
     def _fcntl(self, trap: Trap) -> None:
         if self._held(trap):
-            self._calls.unserved["An event's overflows send no signal."] += 1
+            self._link.notes.add("unserved", _NO_SIGNALS)
 
     def _mmap(self, trap: Trap) -> None:
         if held := self._held(trap, 4):
@@ -248,7 +254,10 @@ class Served:
         mask = trap.read(trap.arguments[2], min(trap.arguments[1] & _INT, self._mask_bytes))
         self._family.look_for_children()
         self._link.catch_up()
-        self._calls.sched_setaffinity(self._thread(trap, trap.integer(0)), _as_cpus(mask))
+        self._calls.sched_setaffinity(
+            subject := self._thread(trap, trap.integer(0)), _as_cpus(mask)
+        )
+        self._family.work.follow(subject)
         return 0
 
     def _getcpu(self, trap: Trap) -> int:
@@ -279,7 +288,10 @@ class Served:
         self._family.exit(thread)
 
     def _absent(self, trap: Trap) -> int:
-        self._calls.unserved[ABSENT[trap.name]] += 1
+        if trap.name == "bpf":
+            self._link.notes.of_bpf(trap.integer(0))
+        else:
+            self._link.notes.add(*_ABSENT[trap.name])
         return -errno.ENOSYS
 
 

@@ -16,6 +16,7 @@ from perfd.programs import abi
 from perfd.programs.link import Link
 from perfd.programs.live import procfs
 from perfd.programs.live.host import CannotRun
+from perfd.programs.live.work import Work
 from perfd.programs.process import Thread
 from perfd.programs.syscalls import SystemCalls
 from perfd_client.wire import PerfdError
@@ -43,6 +44,10 @@ class Family:
     def __init__(self, calls: SystemCalls, link: Link) -> None:
         self._calls = calls
         self._link = link
+        self.work = Work(link)
+        #: The processes that have ended after using perf, and how many the program has had.
+        self.perf_users: set[int] = set()
+        self.process_count = 0
         self._keeper = self._seen_pid = 0
         #: Readable when a process has ended.
         self.endings = select.epoll()
@@ -97,6 +102,12 @@ class Family:
             if tid not in self._by_tid and (status := procfs.status(tid)) and self._is_ours(status):
                 self._adopt(tid, status, is_ours=True, orphaned_by=orphaned_by)
 
+    def look_at_work(self) -> None:
+        if self.work.accounts:
+            self.look_for_children()
+            for thread in list(self.work.accounts):
+                self.work.follow(thread)
+
     def cloning(self, thread: Thread) -> None:
         self.look_for_children()
         self._by_tid[thread.pid or 0].cloner = thread
@@ -131,7 +142,11 @@ class Family:
 
     def _end(self, thread: Thread) -> Thread:
         assert thread.pid is not None
-        del self._by_tid.pop(thread.pid).threads[thread.pid]
+        self.work.follow(thread)
+        self.work.accounts.pop(thread, None)
+        del (process := self._by_tid.pop(thread.pid)).threads[thread.pid]
+        if thread.has_used_perf:
+            self.perf_users.add(process.pid)
         self._tell(self._calls.exit, thread)
         return thread
 
@@ -167,10 +182,12 @@ class Family:
             process = Process(status.pid, pidfd, is_outsider, thread, thread)
             self._by_pid[status.pid] = self._by_pidfd[pidfd] = process
             self.endings.register(pidfd, select.EPOLLIN)
+            self.process_count += not is_outsider
         process.threads[tid], thread.is_foreign = thread, process.is_outsider
         self._by_tid[tid] = process
         if parent is not None and not process.is_outsider:
             self._tell(self._calls.clone, parent, thread, flags)
+        self.work.follow(thread)
         return True
 
     @staticmethod

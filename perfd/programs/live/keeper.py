@@ -2,16 +2,25 @@
 
 It adopts orphans, since only an ancestor may read their memory. It passes signals on. And if perfd
 is killed it kills the program, whose calls nobody would answer. It runs with every signal blocked.
+
+It is also the tracer of all the program's threads, since only a tracer hears how a process ended
+whose parent waits for it. It stops none of their system calls.
 """
 
 import os
 import signal
+import struct
 import time
 from contextlib import suppress
 
 from perfd.programs.live import libc, procfs
 
 PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PTRACE_CONT, _PTRACE_SEIZE, _PTRACE_LISTEN, _PTRACE_EVENT_STOP = 7, 0x4206, 0x4208, 128
+_TRACE_FORK_VFORK_CLONE = 2 | 4 | 8
+_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+#: A descendant's pid, and its exit code or minus its signal. Pid 0 says that tracing is denied.
+FAILURE = struct.Struct("2i")
 #: Those that perfd passes on.
 RELAYED = (
     signal.SIGHUP,
@@ -43,8 +52,18 @@ def take_charge(perfd: int) -> None:
     libc.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def keep(program: int) -> int:
-    """Returns the program's status as a shell gives it, or 0 if it only obeyed `STOP`."""
+def trace(program: int, failures: int) -> None:
+    try:
+        libc.call("ptrace", _PTRACE_SEIZE, program, 0, _TRACE_FORK_VFORK_CLONE)
+    except OSError:
+        os.write(failures, FAILURE.pack(0, 0))
+
+
+def keep(program: int, failures: int) -> int:
+    """Returns the program's status as a shell gives it, or 0 if it only obeyed `STOP`.
+
+    Each other process that fails is written to the file `failures`.
+    """
     status: int | None = None
     heard: dict[int, float] = {}
     steps, deadline = iter(_STOPPING), None
@@ -52,10 +71,16 @@ def keep(program: int) -> int:
     while True:
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == program:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    status = 128 - code if code < 0 else code
-                    status = 0 if status in excused else status
+                pid, how = ended
+                if os.WIFSTOPPED(how):
+                    _resume(pid, os.WSTOPSIG(how), event=how >> 16)
+                    continue
+                code = os.waitstatus_to_exitcode(how)
+                as_a_shell = 128 - code if code < 0 else code
+                if pid == program:
+                    status = 0 if as_a_shell in excused else as_a_shell
+                elif code and as_a_shell not in excused:
+                    os.write(failures, FAILURE.pack(pid, code))
         except ChildProcessError:
             assert status is not None
             return status
@@ -76,6 +101,15 @@ def keep(program: int) -> int:
                 _signal_all(signal.SIGTERM if sent in _OF_A_TERMINAL else sent)
             elif time.monotonic() > heard.pop(sent, 0) + _SAME_SIGNAL_S:
                 os.kill(program, sent)
+
+
+def _resume(tid: int, number: int, event: int) -> None:
+    """Let a thread do what it would have done with no tracer: take its signal, or stay stopped."""
+    stays = event == _PTRACE_EVENT_STOP and number in _JOB_CONTROL
+    with suppress(ProcessLookupError):
+        libc.call(
+            "ptrace", _PTRACE_LISTEN if stays else _PTRACE_CONT, tid, 0, 0 if event else number
+        )
 
 
 def _next_signal(deadline: float | None) -> int | None:

@@ -11,11 +11,13 @@ import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from time import monotonic_ns
 from typing import NamedTuple, NoReturn
 
 from perfd.programs.live import keeper, libc, procfs, seccomp
 from perfd.programs.live.host import INSTEAD, OWN_FAILURE, CannotRun, host_architecture
 from perfd.programs.live.numbers import Architecture
+from perfd.programs.noting import STOPPING
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127
 #: Without these, a program would seem to cost nothing. Each is tried with no valid argument.
@@ -28,6 +30,10 @@ class Launched(NamedTuple):
     #: The program's parent, and a descriptor that is readable once all has ended.
     keeper: int
     ended: int
+    #: The file of the keeper's `FAILURE`s.
+    failures: int
+    #: When each signal to stop came from outside, by the monotonic clock.
+    interrupts_ns: list[int]
 
     def status(self) -> int:
         """Wait for the end, and return the program's status as a shell gives it."""
@@ -50,19 +56,27 @@ def launch(
         raise CannotRun(f"exec needs a /proc that shows its own processes. {INSTEAD}")
     program = seccomp.compile_filter(architecture, calls)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    interrupts_ns: list[int] = []
+
+    def relay(number: int, _: object) -> None:
+        if number in STOPPING:
+            interrupts_ns.append(monotonic_ns())
+        os.kill(pid, keeper.relay(number))
+
     # The listener closes last, or a program that is being killed would see its calls fail.
     with ours, theirs, ExitStack() as descriptors, ExitStack() as stack:
+        descriptors.callback(os.close, failures := os.memfd_create("failures"))
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             stack.callback(signal.signal, signal.SIGCHLD, on_child)
             if not (pid := os.fork()):
                 start = _Start(command, environment, architecture, program, mask, on_child)
-                _become_keeper(perfd, start, theirs)
+                _become_keeper(perfd, start, theirs, failures)
             stack.callback(os.waitpid, pid, 0)
             stack.callback(os.kill, pid, keeper.KILL)
             for number in keeper.RELAYED:
-                before = signal.signal(number, lambda got, _: os.kill(pid, keeper.relay(got)))
+                before = signal.signal(number, relay)
                 signal.siginterrupt(number, False)
                 stack.callback(signal.signal, number, before)
         finally:
@@ -78,7 +92,7 @@ def launch(
         descriptors.callback(os.close, fds[0])
         descriptors.callback(os.close, ended := os.pidfd_open(pid))
         _hear_trial_calls(listener := seccomp.Listener(fds[0], architecture), ours)
-        yield Launched(listener, pid, ended)
+        yield Launched(listener, pid, ended, failures, interrupts_ns)
         if code := int(ours.recv(16) or 0):
             status = NOT_FOUND if code == errno.ENOENT else NOT_RUNNABLE
             raise CannotRun(f"cannot run {command[0]!r}: {os.strerror(code)}", status)
@@ -130,15 +144,19 @@ class _Start(NamedTuple):
     on_child: object
 
 
-def _become_keeper(perfd: int, start: _Start, channel: socket.socket) -> NoReturn:
+def _become_keeper(perfd: int, start: _Start, channel: socket.socket, failures: int) -> NoReturn:
     status = OWN_FAILURE
     try:
         gc.disable()  # What perfd has dropped is for perfd to finalize.
         keeper.take_charge(perfd)
+        is_traced = os.eventfd(0, os.EFD_CLOEXEC)
         if not (program := os.fork()):
+            os.eventfd_read(is_traced)
             _become_program(start, channel)
         channel.close()
-        status = keeper.keep(program)
+        keeper.trace(program, failures)
+        os.eventfd_write(is_traced, 1)
+        status = keeper.keep(program, failures)
     finally:
         os._exit(status)
 

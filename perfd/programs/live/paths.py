@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 
 from perfd.programs.live import libc, libpfm, procfs
-from perfd.programs.live.cwd import WorkingFolders
 from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.numbers import Architecture
 from perfd.programs.live.seccomp import PATH_MAX, Handler, Trap, When
+from perfd.programs.noting import Notes
 from perfd.programs.sysfs import TRACEFS, MachineFiles, proc
 from perfd.programs.sysfs.disk import Disk
 from perfd.programs.sysfs.tree import Folder, Found, Link, Msr, error, find
@@ -29,6 +29,40 @@ _NAME = r"/+(?!(?:enable|filter|ftrace|header_event|header_page)(?:/|$))[^/]+"
 _TRACEPOINT = re.compile(rf"/tracing/+events{_NAME}(?:{_NAME}(?:/+id|/+format)?)?/*$")
 _LIST_OF_TRACEPOINTS = re.compile(r"/tracing/(?:available_events|events(?:/[^/]+)?)$")
 _OWN_LINK = re.compile(r"/proc/(?:self|thread-self)/(cwd|fd/\d+)")
+_NO_TRACEPOINT = (
+    "It looked up a tracepoint that this machine's tracefs does not list. To count that event, use"
+    " perfd replay."
+)
+_FEW_TRACEPOINTS = (
+    "It listed tracepoints, and a real kernel has far more. If it picks its events from that list,"
+    " use perfd replay."
+)
+
+
+class _WorkingFolders:
+    """seccomp cannot change a call's arguments, so a `chdir` into one of the machine's folders
+    cannot really happen. We note it, and follow the process's relative paths from there."""
+
+    def __init__(self) -> None:
+        #: A process that is not here has its parent's. None means the one that the host knows.
+        self._by_process: dict[int, str | None] = {}
+
+    def of(self, tid: int) -> str | None:
+        while self._by_process and (status := procfs.status(tid)):
+            if status.pid in self._by_process:
+                return self._by_process[status.pid]
+            tid = status.parent
+        return None
+
+    def change(self, tid: int, folder: str | None) -> None:
+        if folder == (before := self.of(tid)) or not (status := procfs.status(tid)):
+            return
+        noted = {pid: at for pid, at in self._by_process.items() if Path(f"/proc/{pid}").exists()}
+        # Its children stay where they are.
+        for children in Path(f"/proc/{status.pid}/task").glob("*/children"):
+            noted = dict.fromkeys(map(int, children.read_text().split()), before) | noted
+        noted[status.pid] = folder
+        self._by_process = noted if any(noted.values()) else {}
 
 
 class Paths:
@@ -41,12 +75,11 @@ class Paths:
         architecture: Architecture,
         affinity: Callable[[int], Collection[int]],
         msrs: MsrFiles,
+        notes: Notes,
     ) -> None:
         self._files, self._disk, self._architecture = files, disk, architecture
-        self._affinity, self._msrs = affinity, msrs
-        self._working = WorkingFolders()
-        #: How often it looked for a tracepoint that a real kernel may well have, and listed them.
-        self.missed_tracepoints = self.listed_tracepoints = 0
+        self._affinity, self._msrs, self._notes = affinity, msrs, notes
+        self._working = _WorkingFolders()
 
     def calls(self) -> dict[str, tuple[Handler, When | None]]:
         """Each call to trap. An older call is its `at` form without the first argument."""
@@ -97,7 +130,8 @@ class Paths:
         try:
             found = find(self._files.root, path, follow=follow)
         except FileNotFoundError:
-            self.missed_tracepoints += bool(_TRACEPOINT.search(path))
+            if _TRACEPOINT.search(path):
+                self._notes.add("unserved", _NO_TRACEPOINT)
             raise
         return found._replace(diverted=True) if diverted else found
 
@@ -143,7 +177,8 @@ class Paths:
             flags &= os.O_ACCMODE
         elif found.node is not None and writes:
             raise error(errno.EISDIR if isinstance(found.node, Folder) else errno.EACCES)
-        self.listed_tracepoints += bool(_LIST_OF_TRACEPOINTS.search(found.path))
+        if _LIST_OF_TRACEPOINTS.search(found.path):
+            self._notes.add("unserved", _FEW_TRACEPOINTS)
         if isinstance(found.node, Folder):
             self._disk.fill(found.path, found.node)
         with _closing(os.open(self._real(found), flags & ~os.O_PATH, mode & 0o7777)) as fd:

@@ -3,12 +3,11 @@
 import errno
 import os
 import select
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from time import monotonic_ns
 
-from perfd.model.hardware.clock import MILLISECOND
+from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.programs.link import Link
 from perfd.programs.live import keeper
 from perfd.programs.live.calls import Served
@@ -24,24 +23,22 @@ from perfd.programs.sysfs import MachineFiles
 from perfd.programs.sysfs.disk import temporary_disk
 from perfd_client.wire import PerfdError
 
-OPAQUE = (
-    "A process hid its memory, by changing user or by PR_SET_DUMPABLE."
-    " It saw the host's files, and its perf calls failed."
+_OPAQUE = (
+    "A process hid its memory, by changing user or by PR_SET_DUMPABLE. It saw the host's files,"
+    " and its perf calls failed. Turn that off, or use perfd replay."
 )
-MSR_WRITES = (
+_MSR_WRITES = (
     "It wrote an MSR by another call than pwrite, which exec does not see. To count that, use"
     " perfd replay."
 )
-NO_TRACEPOINT = (
-    "It looked up a tracepoint that this machine's tracefs does not list. To count that event, use"
-    " perfd replay."
+_UNTRACED = (
+    "This system denies ptrace, so a child's crash would not have been seen. Run perfd outside any"
+    " debugger or strace, where ptrace is allowed."
 )
-FEW_TRACEPOINTS = (
-    "It listed tracepoints, and a real kernel has far more. If it picks its events from that list,"
-    " use perfd replay."
-)
-#: So often we ask whether to stop, see that a daemon's machine is still there, and bring a manual
-#: clock up to date.
+#: A program that goes on for longer after a signal was not stopped by it.
+_STOPPING_MAX_NS = 3 * SECOND
+#: So often we ask whether to stop, look at the threads' work, see that a daemon's machine is still
+#: there, and bring a manual clock up to date.
 _HEARTBEAT_NS = 50 * MILLISECOND
 
 
@@ -51,8 +48,8 @@ def supervise(
     link: Link,
     machine: MachineFiles,
     is_time_to_stop: Callable[[], bool],
-) -> int:
-    """Returns the program's status as a shell gives it."""
+) -> tuple[int, int | None]:
+    """Returns its status as a shell gives it, and when a signal from outside stopped it."""
     with (
         temporary_disk() as disk,
         closing(EventFiles(calls.munmap)) as files,
@@ -60,21 +57,24 @@ def supervise(
     ):
         msrs = MsrFiles()
         served = Served(calls, link, family, files, msrs)
-        paths = Paths(machine, disk, host_architecture(), served.affinity, msrs)
+        paths = Paths(machine, disk, host_architecture(), served.affinity, msrs, link.notes)
         table = {**served.calls(), **paths.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
         with launch(command, machine.environment, trapped) as program:
             family.begin(program.keeper)
-            _Loop(calls, link, family, files, handlers).run(program, is_time_to_stop)
-            calls.unserved += Counter(
-                {
-                    MSR_WRITES: int(msrs.were_written),
-                    NO_TRACEPOINT: paths.missed_tracepoints,
-                    FEW_TRACEPOINTS: paths.listed_tracepoints,
-                }
-            )
-            return program.status()
+            start_ns = monotonic_ns()
+            _Loop(calls, link, family, files, handlers).run(program, start_ns, is_time_to_stop)
+            if msrs.were_written:
+                link.notes.add("unserved", _MSR_WRITES)
+            failures = os.pread(program.failures, os.fstat(program.failures).st_size, 0)
+            for pid, code in keeper.FAILURE.iter_unpack(failures):
+                link.notes.of_ending(code, used_perf=pid in family.perf_users)
+                if not pid and family.process_count > 1:
+                    link.notes.add("unserved", _UNTRACED)
+            times = (max(ns - start_ns, 0) for ns in program.interrupts_ns)
+            stops = (ns for ns in times if 0 <= link.time_ns - ns <= _STOPPING_MAX_NS)
+            return program.status(), next(stops, None)
 
 
 class _Loop:
@@ -93,18 +93,19 @@ class _Loop:
         self._handlers = handlers
         self._has_started = False
 
-    def run(self, program: Launched, is_time_to_stop: Callable[[], bool]) -> None:
+    def run(self, program: Launched, start_ns: int, is_time_to_stop: Callable[[], bool]) -> None:
         listener, link = program.listener, self._link
         poll = select.poll()
         # In this order, whatever closed or ended before a call was made is seen along with it.
         for fd in (listener.fd, program.ended, self._family.endings, self._files.closings):
             poll.register(fd, select.POLLIN)
         only_a_call = [(listener.fd, select.POLLIN)]
-        start_ns, timer_ns, is_stopping = monotonic_ns(), 0, False
+        timer_ns, is_stopping = 0, False
         while True:
             if link.time_ns >= timer_ns:
                 if not is_stopping and (is_stopping := is_time_to_stop()):
                     os.kill(program.keeper, keeper.STOP)
+                self._family.look_at_work()
                 if link.is_shared:
                     link.catch_up()
                     link.call("clock.advance", ns=0)
@@ -126,13 +127,17 @@ class _Loop:
                 if trap.is_opaque:
                     result = self._serve_blindly(trap, result)
                 self._has_started = True
-                if (serving_ns := monotonic_ns() - start_ns - link.time_ns) > MILLISECOND:
-                    link.held_up(serving_ns)
+                link.held_up(monotonic_ns() - start_ns - link.time_ns)
                 trap.answer(result)
 
     def _serve(self, trap: Trap) -> int | None:
         try:
             process = self._family.calling(trap.tid)
+            if account := self._family.work.accounts.get(process.caller):
+                account.traps += 1
+                # Any call shows a wakeup. A move counts its own.
+                if not trap.name.startswith("sched_"):
+                    self._link.calling(process.caller)
             if self._files.mapping:
                 self._files.finish_mapping(trap, process.threads)
             return self._handlers[trap.name](trap)
@@ -149,7 +154,7 @@ class _Loop:
                 "exec must read the program's memory, and this system denies process_vm_readv"
                 f" (see kernel.yama.ptrace_scope). {INSTEAD}"
             )
-        self._calls.unserved[OPAQUE] += 1
+        self._link.notes.add("unserved", _OPAQUE)
         return result if trap.name == "perf_event_open" else None
 
     def _settle(self) -> None:

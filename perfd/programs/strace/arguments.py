@@ -37,6 +37,7 @@ def _counted(prefix: str, names: str) -> dict[str, int]:
 #: The kernel's names for numbers, as strace prints them. With `-X raw` it prints the numbers.
 SYMBOLS = {
     **{name: number for name, number in vars(abi).items() if type(number) is int},
+    **abi.BPF_LISTING,
     **{f"PERF_EVENT_IOC_{each.name}": each.value for each in abi.Ioctl},
     **{f"PERF_TYPE_{each.name}": each.value for each in abi.Type},
     **{f"PERF_COUNT_SW_{each.name}": each.value for each in abi.Software},

@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from perfd.programs import abi
 from perfd.programs.abi import Ioctl
@@ -16,6 +17,7 @@ from perfd.programs.strace.merging import LogFile, merged
 from perfd.programs.strace.other_files import OtherFiles
 from perfd.programs.strace.refusals import Refusals
 from perfd.programs.strace.sharing import Sharing, StrangerTable
+from perfd.programs.strace.silences import Silences
 from perfd.programs.strace.threads import Threads
 from perfd.programs.syscalls import SystemCalls
 
@@ -43,11 +45,14 @@ _TASK_SWITCHES = (abi.PR_TASK_PERF_EVENTS_ENABLE, abi.PR_TASK_PERF_EVENTS_DISABL
 class LoggedProgram:
     def __init__(self, link: LenientLink) -> None:
         self._link = link
-        self._skip, self._assume = link.caveats.skip, link.caveats.assume
-        self._system = SystemCalls(link, link.setting.caller)
+        self._skip, self._assume, self._miss = (
+            partial(link.notes.add, code) for code in ("skipped", "assumed", "log_gap")
+        )
+        self._silences = Silences(link)
+        self._system = SystemCalls(link, link.options.caller)
         self._files = Descriptors(self._system)
         self._tables = self._files.tables
-        self._sharing = Sharing(self._files, link.caveats)
+        self._sharing = Sharing(self._files, link.notes)
         self._threads = Threads(self._system, self._files, self._sharing, self._exiting)
         self._logs_exec = False
         formats = link.pmus[abi.Type.RAW]["formats"] if abi.Type.RAW in link.pmus else {}
@@ -56,7 +61,6 @@ class LoggedProgram:
         self._others = OtherFiles(link, self._system, self._files, self._sharing, self._refusals)
         #: Failed ones included.
         self._opens = 0
-        self.has_times = False
         self._handlers: dict[str, Callable[[Thread, Record], object]] = {
             "perf_event_open": self._open,
             "ioctl": self._ioctl,
@@ -66,6 +70,7 @@ class LoggedProgram:
             "sched_getaffinity": self._get_affinity,
             "prctl": self._prctl,
             "sendmsg": self._sendmsg,
+            "bpf": lambda thread, record: link.notes.of_bpf(leading(record.arguments)),
             **dict.fromkeys(("open", "openat", "openat2"), self._others.open),
             **dict.fromkeys(lines.TRANSFERS, self._others.access),
             **dict.fromkeys(lines.READS, self._read),
@@ -73,30 +78,27 @@ class LoggedProgram:
             **dict.fromkeys(("fcntl", "fcntl64"), self._fcntl),
             **dict.fromkeys(("execve", "execveat"), self._exec),
             **dict.fromkeys((*lines.CLONES, lines.CLONING), self._clone),
-            lines.EXITED: lambda thread, record: self._threads.exit(thread),
+            lines.EXITED: self._exited,
             lines.CHILD_ENDED: self._child_ended,
         }
-        self._reader = StraceReader(self._handlers, self._threads.may_matter, link.caveats)
+        self._reader = StraceReader(self._handlers, self._threads.may_matter, link.notes)
 
     @property
     def is_understood(self) -> bool:
         return bool(self._opens or self._others.msr_calls)
 
-    @property
-    def gaps(self) -> list[str]:
-        """Why the program may cost far more than its replay."""
-        return list(filter(None, (self._refusals.sentence(), *self._link.caveats.gaps)))
-
     def follow(self, log: Iterable[str]) -> None:
         self._play(self._reader.records(log))
-        self.has_times = self._reader.clock.origin_ns is not None
 
     def follow_files(self, files: Sequence[LogFile]) -> None:
         if len(files) == 1:
-            self.follow(files[0].lines(self._link.caveats))
+            self.follow(files[0].lines(self._link.notes))
         else:
-            self._play(merged(files, self._handlers, self._link.caveats))
-            self.has_times = True
+            self._play(merged(files, self._handlers, self._link.notes))
+        self._link.finish()
+        self._silences.finish()
+        if refused := self._refusals.sentence():
+            self._miss(refused)
 
     def _play(self, records: Iterable[Record]) -> None:
         for record in records:
@@ -104,11 +106,14 @@ class LoggedProgram:
                 self._threads.attached(record.result)
                 continue
             self._link.time_ns = record.time_ns or self._link.time_ns
+            thread = self._threads.speaker(record.pid)
             try:
-                self._handlers[record.name](self._threads.speaker(record.pid), record)
+                self._handlers[record.name](thread, record)
             except Unreadable:
                 name = "clone" if record.name == lines.CLONING else record.name
-                self._skip(f"A call of {name} whose arguments cannot be read.")
+                self._miss(f"A call of {name} whose arguments cannot be read. {lines.AGAIN}")
+            if self._link.guarded:
+                self._silences.follow(thread)
 
     def _open(self, thread: Thread, record: Record) -> None:
         attr, (pid, cpu, group_fd, flags) = arguments.open_call(record.arguments)
@@ -118,10 +123,10 @@ class LoggedProgram:
             self._skip(f"A call of perf_event_open that failed ({record.error}).")
             return
         if arguments.hides_flags(record.arguments):
-            self._link.caveats.miss(_HIDDEN)
+            self._miss(_HIDDEN)
         if attr.type == abi.Type.RAW and self._has_config1 and "config1" not in record.arguments:
-            self._link.caveats.guess(_NO_CONFIG1)
-        (cpu,) = [-1] if cpu < 0 else self._link.setting.on_machine([cpu])
+            self._link.notes.add("stand_in", _NO_CONFIG1)
+        (cpu,) = [-1] if cpu < 0 else self._link.options.on_machine([cpu])
         self._link.calling(thread)
         self._sharing.vacate(thread, record.result)
         self._sharing.name(self._tables[thread], record.result, None)
@@ -136,6 +141,7 @@ class LoggedProgram:
             group_fd = -1
         elif self._sharing.holder(self._tables[thread], group_fd) is None:
             self._assume("An event whose leader the log does not open stands alone.")
+            self._miss(_NOT_OPENED)
             group_fd = -1
         if pid >= 0 and attr.inherit:
             self._assume("Only children whose clone is in the log inherit events.")
@@ -165,10 +171,12 @@ class LoggedProgram:
             self._files.set_close_on_exec(thread, fd, request == abi.FIOCLEX)
         if (name := _IOCTL_NAMES.get(request := request & 0xFFFF)) is None:
             return
+        if request == Ioctl.SET_BPF:
+            self._link.notes.of_bpf()
         if record.error:
             self._skip(f"A {name} that failed ({record.error}).")
         elif holder is None:
-            self._link.caveats.miss(_NOT_OPENED)
+            self._miss(_NOT_OPENED)
         elif request in (Ioctl.ENABLE, Ioctl.DISABLE, Ioctl.RESET, Ioctl.PERIOD):
             argument = leading(split(record.arguments, 3)[2])
             self._system.control(thread, self._files.event(thread, fd), request, argument)
@@ -177,20 +185,24 @@ class LoggedProgram:
             self._system.control(thread, self._files.event(thread, fd), request)
         else:
             self._tables[thread].get(fd)  # Even this call shows who shares the event.
-            self._skip(f"A {name}, which is not modelled.")
+            said = f"A {name}, which is not modelled."
+            if request == Ioctl.MODIFY_ATTRIBUTES:
+                self._link.notes.add("not_replayed", f"{said} Run the program under `perfd exec`.")
+            else:
+                self._skip(said)
 
     def _sendmsg(self, thread: Thread, record: Record) -> None:
         sent = _RIGHTS.search(record.arguments)
         for fd in re.findall(r"(?:^|, )(\d{1,9})", sent[1]) if sent and not record.error else ():
             if self._sharing.holder(self._tables[thread], int(fd)) is not None:
-                self._link.caveats.miss(_PASSED_ON)
+                self._miss(_PASSED_ON)
                 return
 
     def _read(self, thread: Thread, record: Record) -> None:
         fd, is_event = arguments.descriptor(record.arguments)
         holder = self._sharing.holder(self._tables[thread], fd)
         if holder is None and is_event:
-            self._link.caveats.miss(_NOT_OPENED)
+            self._miss(_NOT_OPENED)
             return
         if holder is None or is_event is False:
             self._others.access(thread, record)
@@ -284,8 +296,15 @@ class LoggedProgram:
             self._threads.cloning[thread] = flags
         else:
             self._threads.end_clone(thread, record.result, flags)
+            if child := self._system.threads.get(record.result):
+                self._silences.follow(child)
+
+    def _exited(self, thread: Thread, record: Record) -> None:
+        self._link.notes.of_ending(record.result, used_perf=thread.has_used_perf)
+        self._threads.exit(thread)
 
     def _exiting(self, thread: Thread) -> None:
+        self._silences.leave(thread)
         self._assume_exec(thread)
         self._link.catch_up()
 
@@ -301,7 +320,9 @@ class LoggedProgram:
         pid, mask = arguments.affinity(record.arguments)
         subject = self._threads.named(pid) if pid else thread
         self._link.catch_up()
-        self._system.sched_setaffinity(subject, self._link.setting.on_machine(mask))
+        self._system.sched_setaffinity(subject, self._link.options.on_machine(mask))
+        if subject in self._threads.traced:
+            self._silences.follow(subject)
 
     def _get_affinity(self, thread: Thread, record: Record) -> None:
         """A mask of one CPU shows where the thread already was. A wider one says nothing."""
@@ -311,7 +332,7 @@ class LoggedProgram:
         subject = self._threads.named(pid) if pid else thread
         if len(mask) == 1:
             self._link.catch_up()
-            subject.affinity = self._link.setting.on_machine(mask)
+            subject.affinity = self._link.options.on_machine(mask)
             if subject.cpu not in subject.affinity:
                 (subject.cpu,) = subject.affinity
                 if subject in self._link.tasks:

@@ -1,10 +1,12 @@
 """strace's lines, as whole calls: prefixes taken off, and interrupted lines put together."""
 
 import re
+import signal
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from perfd.programs.strace.caveats import Caveats
+from perfd.programs.noting import Notes
+from perfd.programs.strace.arguments import descriptor
 from perfd.programs.strace.mending import LINE, Mender
 from perfd.programs.strace.times import LogClock, is_gap
 
@@ -24,6 +26,7 @@ _BRACKET_WITHIN = 24
 _RESULT = re.compile(r"(.*)\)\s*= ?(\?|0x[0-9a-f]{1,16}|-?\d{1,20})(?: ?(E[A-Z0-9_]{1,24})\b)?")
 _UNFINISHED = re.compile(r"<(?:unfinished|pid changed to (\d{1,7})) ?\.\.\.>\s*$")
 _ATTACHED = re.compile(r"(?:(?:(?:/[\w.-]+){1,9}/)?strace: )?Process (\d{1,7}) attached.*\s*$")
+_ENDED = re.compile(r"exited with ?(\d{0,3})|killed by ?(\w{0,16})")
 _SUPERSEDED = re.compile(r"superseded by execve in pid (\d{1,7})")
 _CHILD_ENDED = re.compile(
     r"SIGCHLD .*?si_code=(?:CLD_(?:EXITED|KILLED|DUMPED)|0x[123])\b.*?si_pid=(\d{1,7})"
@@ -36,9 +39,10 @@ _AFTER_THE_END = (
     "The log goes on after its only thread has exited, so this is a lower bound."
     " If it is strace -ff's files joined, record with -ttt, and give each as an argument."
 )
+AGAIN = "Record it again, with strace -o."
 _OPEN_LOST = (
     "A call of perf_event_open is not whole in the log, so all that was done with its event is"
-    " lost, and this is a lower bound. Record it again, with strace -o."
+    f" lost, and this is a lower bound. {AGAIN}"
 )
 
 
@@ -49,7 +53,8 @@ class Record(NamedTuple):
     time_ns: int | None
     name: str
     arguments: str = ""
-    #: For `CHILD_ENDED` and `ATTACHED`, the pid concerned.
+    #: For `CHILD_ENDED` and `ATTACHED`, the pid concerned. For `EXITED`, the exit code, or minus
+    #: the signal that killed it.
     result: int = 0
     #: Set if the call failed, or never returned.
     error: str | None = None
@@ -59,11 +64,11 @@ class StraceReader:
     """`names` are the calls wanted. Of those, the frequent are parsed only if `matters`."""
 
     def __init__(
-        self, names: Collection[str], matters: Callable[[int | None, int], bool], caveats: Caveats
+        self, names: Collection[str], matters: Callable[[int | None, int], bool], notes: Notes
     ) -> None:
         self._names = names
         self._matters = matters
-        self._caveats = caveats
+        self._notes = notes
         self._mender = Mender(names)
         self.clock = LogClock()
         self._unfinished: dict[int | None, tuple[str, str]] = {}
@@ -76,10 +81,10 @@ class StraceReader:
         return self._has_bare_pids is not None
 
     def records(self, lines: Iterable[str]) -> Iterator[Record]:
-        caveats, mender = self._caveats, self._mender
+        notes, mender = self._notes, self._mender
         held_at, stray = 0, ""
         for number, piece in enumerate(lines, start=1):
-            caveats.line = number
+            notes.line = number
             line, match = piece, LINE.match(piece)
             # With no time before it, what looks like another call may be the program's text.
             in_doubt = not match or (not match[2] and match[4] and match[4] not in self._names)
@@ -87,10 +92,10 @@ class StraceReader:
                 line, match = call, LINE.match(call)
             stray = ""
             if mender.held:
-                caveats.line = held_at
+                notes.line = held_at
                 if match is not None:
                     yield from self._parse(mender.release())
-                    caveats.line = number
+                    notes.line = number
                 else:
                     line = mender.join(piece)
             # On standard error, strace announces a new thread in the middle of another's line.
@@ -100,37 +105,39 @@ class StraceReader:
             if match is not None:
                 if not self._is_wanted(match, line):
                     continue
-            elif caveats.line == number:
+            elif notes.line == number:
                 self._note_other_text(stray := line.rstrip("\n"))
                 continue
             if mender.hold(line, piece):
-                held_at = caveats.line
+                held_at = notes.line
             else:
                 yield from self._parse(line, match)
         if mender.held:
-            caveats.line = held_at
+            notes.line = held_at
             yield from self._parse(mender.release())
         for name, _ in self._unfinished.values():
             if name in ("perf_event_open", "ioctl"):
-                caveats.skip(f"A call of {name} that never finished.")
+                notes.add("skipped", f"A call of {name} that never finished.")
 
     def _note_other_text(self, line: str) -> None:
         if "PERF_EVENT_IOC_" in line or "{type=" in line:
-            self._caveats.skip("Part of a perf call, whose start is not in the log.")
+            self._notes.add(
+                "log_gap", f"Part of a perf call, whose start is not in the log. {AGAIN}"
+            )
         elif line.strip():
-            self._caveats.assume("A line that is no system call is the program's own output.")
+            self._notes.add("assumed", "A line that is no system call is the program's own output.")
 
     def _is_wanted(self, match: re.Match[str], line: str) -> bool:
-        pid, whole, fraction, name, descriptor, resumed, marker = match.groups()
+        pid, whole, fraction, name, fd, resumed, marker = match.groups()
         if whole is not None and is_gap(whole):
             self.clock.add_gap(whole, fraction)
         if marker is None and (name or resumed) not in self._names:
             return False
-        if descriptor is None or name not in _FREQUENT or " = " not in line:
+        if fd is None or name not in _FREQUENT or " = " not in line or "...>" in line[-16:]:
             return True
-        if self._matters(self._pid(pid, line), int(descriptor)):
+        if self._matters(self._pid(pid, line), int(fd)):
             return True
-        return line.startswith(_SHOWN_TO_MATTER, match.end() + len(descriptor))
+        return line.startswith(_SHOWN_TO_MATTER, match.end() + len(fd))
 
     def _pid(self, text: str | None, line: str) -> int | None:
         """On standard error a pid is in brackets, so a bare number is the program's output."""
@@ -148,9 +155,9 @@ class StraceReader:
         pid, is_stamped = self._pid(pid_text, line), whole is not None and not is_gap(whole)
         before_ns = self.clock.elapsed_ns
         if is_stamped and not self.clock.set(whole, fraction):
-            self._caveats.miss(_OUT_OF_ORDER)
+            self._notes.add("log_gap", _OUT_OF_ORDER)
         elif self._has_ended and not (is_stamped and self.clock.elapsed_ns > before_ns):
-            self._caveats.miss(_AFTER_THE_END)
+            self._notes.add("log_gap", _AFTER_THE_END)
         time_ns = None if whole is None else self.clock.elapsed_ns
         rest = line[match.end() :]
         if marker is not None:
@@ -164,9 +171,12 @@ class StraceReader:
             yield record
 
     def _notice(self, pid: int | None, time_ns: int | None, text: str) -> Record | None:
-        if text.startswith(("exited with", "killed by")):
+        if found := _ENDED.match(text):
             self._unfinished.pop(pid, None)
-            return Record(pid, time_ns, EXITED)
+            if found[2] is None:
+                return Record(pid, time_ns, EXITED, result=int(found[1] or 0))
+            number = signal.Signals.__members__.get(found[2], signal.SIGABRT)
+            return Record(pid, time_ns, EXITED, result=-number)
         if found := _SUPERSEDED.match(text):
             return Record(int(found[1]), time_ns, EXITED)
         if found := _CHILD_ENDED.match(text):
@@ -192,20 +202,21 @@ class StraceReader:
             if key in unfinished and unfinished[key][0] == name:
                 start = unfinished.pop(key)[1]
                 return None if name == "close" else self._finished(pid, time_ns, name, start + text)
-        self._skip(name, f"A resumed call of {name} whose start is not in the log.")
+        self._lose(name, f"A resumed call of {name} whose start is not in the log.")
         return None
 
-    def _skip(self, name: str, reason: str) -> None:
-        if name == "perf_event_open":
-            self._caveats.miss(_OPEN_LOST)
-        else:
-            self._caveats.skip(reason)
+    def _lose(self, name: str, reason: str) -> None:
+        self._notes.add("log_gap", _OPEN_LOST if name == "perf_event_open" else f"{reason} {AGAIN}")
 
     def _finished(
         self, pid: int | None, time_ns: int | None, name: str, text: str
     ) -> Record | None:
         if (found := _RESULT.match(text)) is None:
-            self._skip(name, "A call whose line is cut short.")
+            fd, is_event = descriptor(text)
+            if name in _FREQUENT and fd >= 0 and not (is_event or self._matters(pid, fd)):
+                self._notes.add("skipped", "A call on another file, whose line is cut short.")
+            else:
+                self._lose(name, "A call whose line is cut short.")
             return None
         arguments, result, error = found.groups()
         if result == "?" or result.startswith("-"):

@@ -7,7 +7,7 @@ from contextlib import closing
 from typing import NamedTuple
 
 from perfd.errors import BadInput
-from perfd.programs.strace.caveats import Caveats
+from perfd.programs.noting import Notes
 from perfd.programs.strace.lines import ATTACHED, Record, StraceReader
 from perfd.programs.strace.times import past_midnight
 
@@ -23,7 +23,7 @@ _UNORDERED = (
 class LogFile(NamedTuple):
     name: str
     #: Each call reads from the start, and notes what it skips.
-    lines: Callable[[Caveats], Generator[str, None, None]]
+    lines: Callable[[Notes], Generator[str, None, None]]
 
 
 class _Placed(NamedTuple):
@@ -35,13 +35,13 @@ class _Placed(NamedTuple):
     record: Record | None
 
 
-def merged(files: Sequence[LogFile], names: Collection[str], caveats: Caveats) -> Iterator[Record]:
+def merged(files: Sequence[LogFile], names: Collection[str], notes: Notes) -> Iterator[Record]:
     """A file is open only from its first call to its last, since there may be thousands."""
     starts: list[tuple[int, int, LogFile]] = []
     is_coarse, last = False, None
     for pid, file in sorted(map(_with_pid, enumerate(files)), key=lambda pair: pair[0]):
-        caveats.source, caveats.line = file.name, 0
-        reader, unheard = StraceReader(names, _everything, Caveats()), Caveats()
+        notes.source, notes.line = file.name, 0
+        reader, unheard = StraceReader(names, _everything, Notes()), Notes()
         with closing(file.lines(unheard)) as lines:
             next((each for each in reader.records(lines) if each.name != ATTACHED), None)
         if (start_ns := reader.clock.origin_ns or 0) or reader.clock.is_time_of_day:
@@ -52,14 +52,14 @@ def merged(files: Sequence[LogFile], names: Collection[str], caveats: Caveats) -
         elif reader.has_calls:
             raise BadInput("several logs are merged by time, and this has none; use strace -ttt")
         else:
-            caveats.assume("A file with no call that a replay follows is left out.")
+            notes.add("assumed", "A file with no call that a replay follows is left out.")
     origin_ns = min((start_ns for start_ns, _, _ in starts), default=0)
-    each = (_placed(file, pid, at_ns - origin_ns, names, caveats) for at_ns, pid, file in starts)
+    each = (_placed(file, pid, at_ns - origin_ns, names, notes) for at_ns, pid, file in starts)
     for placed in heapq.merge(*each, key=lambda placed: placed[:2]):
         if (record := placed.record) is not None:
-            caveats.source, caveats.line = placed.source, placed.line
+            notes.source, notes.line = placed.source, placed.line
             if is_coarse and last and last.time_ns == placed.time_ns and last.pid != placed.pid:
-                caveats.miss(_UNORDERED)
+                notes.add("log_gap", _UNORDERED)
             last = placed
             yield record._replace(pid=record.pid or placed.pid, time_ns=placed.time_ns)
 
@@ -76,11 +76,11 @@ def _everything(pid: int | None, fd: int) -> bool:
 
 
 def _placed(
-    file: LogFile, pid: int, start_ns: int, names: Collection[str], caveats: Caveats
+    file: LogFile, pid: int, start_ns: int, names: Collection[str], notes: Notes
 ) -> Iterator[_Placed]:
     yield _Placed(start_ns, pid, file.name, 0, None)
-    reader = StraceReader(names, _everything, caveats)
-    caveats.source = file.name
-    for record in reader.records(file.lines(caveats)):
-        yield _Placed(start_ns + reader.clock.elapsed_ns, pid, file.name, caveats.line, record)
-        caveats.source = file.name
+    reader = StraceReader(names, _everything, notes)
+    notes.source = file.name
+    for record in reader.records(file.lines(notes)):
+        yield _Placed(start_ns + reader.clock.elapsed_ns, pid, file.name, notes.line, record)
+        notes.source = file.name

@@ -59,9 +59,11 @@ class OtherFiles:
         # The CPU has to be asked before it can say that it has no such register.
         size = _MSR_BYTES if record.error == "EIO" else record.result
         if size <= 0 or size % _MSR_BYTES:
-            self._link.caveats.skip(f"An MSR access that failed ({record.error or 'its size'}).")
+            self._link.notes.add(
+                "skipped", f"An MSR access that failed ({record.error or 'its size'})."
+            )
             return
-        (cpu,) = self._link.setting.on_machine([logged])
+        (cpu,) = self._link.options.on_machine([logged])
         # Every register costs the same call.
         msr = arguments.last(record.arguments) % 2**32 if record.name.endswith("64") else 0
         for _ in range(min(size, 4096) // _MSR_BYTES):
@@ -71,7 +73,9 @@ class OtherFiles:
         """The cgroup that an open names by its descriptor. `shown` is the path that -y gave."""
         table = self._tables[thread]
         if (path := shown or self._sharing.path(table, fd)) is None:
-            self._link.caveats.assume("Each cgroup descriptor with no path is another cgroup.")
+            self._link.notes.add(
+                "assumed", "Each cgroup descriptor with no path is another cgroup."
+            )
             path = f"/unnamed {next(self._unnamed) % _UNNAMED_CGROUPS_MAX}"
             self._sharing.name(table, fd, path)
         if found := _CGROUP.fullmatch(path):

@@ -10,7 +10,7 @@ from perfd.errors import BadInput
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.programs.abi import Software, Type
 from perfd.programs.process import OpenEvent, Thread
-from perfd.programs.strace.lenient import NO_READING, LenientLink, Setting
+from perfd.programs.strace.lenient import NO_READING, LenientLink, LogOptions
 
 Kind = tuple[int, int]
 
@@ -56,8 +56,8 @@ class Pattern(NamedTuple):
 class Survey(LenientLink):
     """For a first pass, which finds a typical CPU and leaves the machine alone."""
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, options: LogOptions) -> None:
+        super().__init__(options)
         self._opens: Counter[int] = Counter()
         #: Calls on a CPU's events from elsewhere, less those from the CPU itself.
         self._remoteness: Counter[int] = Counter()
@@ -65,7 +65,7 @@ class Survey(LenientLink):
         #: The CPUs that each type of PMU is used on. None stands for the MSR device.
         self._cpus_of: defaultdict[int | None, set[int]] = defaultdict(set)
         pmus = {pmu["name"]: pmu for pmu in self.pmus.values()}
-        self._masks = {number: pmus[name]["cpumask"] for number, name in setting.pmu_types.items()}
+        self._masks = {number: pmus[name]["cpumask"] for number, name in options.pmu_types.items()}
         self._calls: Counter[int] = Counter()
         self._open_now: Counter[int] = Counter()
         self._open_at_most: Counter[int] = Counter()
@@ -165,8 +165,8 @@ class RepeatingLink(LenientLink):
     events before it opens the next's, the copies wait for that close, and take turns too.
     """
 
-    def __init__(self, setting: Setting, pattern: Pattern) -> None:
-        super().__init__(setting)
+    def __init__(self, options: LogOptions, pattern: Pattern) -> None:
+        super().__init__(options)
         self._template, self._copies = pattern.template, pattern.copies
         self._shared = pattern.shared
         self._waiting: dict[Kind, list[_Call]] = {kind: [] for kind in pattern.in_turn}

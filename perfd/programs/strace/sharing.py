@@ -8,8 +8,8 @@ visibly uses that one's event.
 
 from __future__ import annotations
 
+from perfd.programs.noting import Notes
 from perfd.programs.process import Thread
-from perfd.programs.strace.caveats import Caveats
 from perfd.programs.strace.descriptors import Descriptor, Descriptors, Table
 
 
@@ -29,9 +29,10 @@ class StrangerTable(Table):
         if fd in self.entries or (lender := self._sharing.holder(self, fd)) is None:
             return self.entries.get(fd)
         self.borrows = True
-        self._sharing.caveats.assume(
+        self._sharing.notes.add(
+            "assumed",
             "A pid that uses another's event is a thread of the same process."
-            " Trace clone to be sure."
+            " Trace clone to be sure.",
         )
         return lender.entries[fd]
 
@@ -50,9 +51,9 @@ class StrangerTable(Table):
 
 
 class Sharing:
-    def __init__(self, files: Descriptors, caveats: Caveats) -> None:
+    def __init__(self, files: Descriptors, notes: Notes) -> None:
         self._files = files
-        self.caveats = caveats
+        self.notes = notes
         #: For each number, the strangers that have an event there, latest last.
         self.lenders: dict[int, dict[StrangerTable, None]] = {}
         #: For each number, the last stranger to have a path there.
@@ -80,8 +81,9 @@ class Sharing:
 
     def path(self, table: Table, fd: int) -> str | None:
         if fd not in table.paths and isinstance(table, StrangerTable) and fd in self.namers:
-            self.caveats.assume(
-                "A pid that uses another's MSR device or cgroup is a thread of the same process."
+            self.notes.add(
+                "assumed",
+                "A pid that uses another's MSR device or cgroup is a thread of the same process.",
             )
             table = self.namers[fd]
         return table.paths.get(fd)
@@ -90,8 +92,8 @@ class Sharing:
         """The kernel has just given this number out, so whatever had it is gone."""
         holder = self.holder(self._files.tables[thread], fd)
         if holder is self._files.tables[thread]:
-            self.caveats.assume(
-                "An event whose descriptor is given out again was closed just then."
+            self.notes.add(
+                "assumed", "An event whose descriptor is given out again was closed just then."
             )
             self._files.drop(thread, holder, fd, called=False)
         elif isinstance(holder, StrangerTable) and holder.left_by is not None:
@@ -107,9 +109,10 @@ class Sharing:
             for pid in list(self.left):
                 self.process_ended(pid)
         elif table.entries:
-            self.caveats.assume(
+            self.notes.add(
+                "assumed",
                 "A pid that exits with events open may be only a thread. They stay open until"
-                " SIGCHLD names it, their descriptors are reused, or every pid has exited."
+                " SIGCHLD names it, their descriptors are reused, or every pid has exited.",
             )
             self.process_ended(thread.pid)
             table.left_by, self.left[thread.pid], self._files.tables[thread] = (

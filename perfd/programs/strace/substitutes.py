@@ -29,7 +29,7 @@ class Substitutes:
         for name in pmu_types.values():
             if name not in by_name:
                 raise BadInput(f"--pmu: {no_such('PMU', name, by_name)}")
-        self._named = {number: by_name[name] for number, name in pmu_types.items()}
+        self.named = {number: by_name[name] for number, name in pmu_types.items()}
         self._atom = by_name.get("cpu_atom")
         #: For each kind of context, an event of its first PMU.
         self._plain: dict[str, str] = {}
@@ -42,7 +42,7 @@ class Substitutes:
 
     def exact(self, attr: EventAttr) -> Mapping[str, object] | None:
         """The arguments that select the event itself, if the log says enough."""
-        if pmu := self._named.get(attr.type):
+        if pmu := self.named.get(attr.type):
             return {"event": f"{pmu['name']}/config={attr.config:#x}/"}
         config = self._generic(attr.config) if attr.type in _GENERIC_TYPES else attr.config
         return {"type": attr.type, "config": config} if attr.type <= Type.RAW else None
@@ -51,7 +51,7 @@ class Substitutes:
         """What to lay over `exact`, as it decides which counters and extra registers are needed."""
         refined: dict[str, object] = {"precise_ip": attr.precise_ip} if attr.precise_ip else {}
         words = {name: n for name in ("config1", "config2") if (n := getattr(attr, name))}
-        if pmu := self._named.get(attr.type):
+        if pmu := self.named.get(attr.type):
             terms = (f"{name}={n:#x}" for name, n in {"config": attr.config, **words}.items())
             refined["event"] = f"{pmu['name']}/{','.join(terms)}/"
         elif attr.type == Type.RAW:
@@ -61,7 +61,7 @@ class Substitutes:
     def _generic(self, config: int) -> int:
         """On every hybrid x86 host, `cpu_core` has the raw type, and `cpu_atom` some other."""
         logged = config >> 32
-        pmu = self._named.get(logged) or (self._atom if logged not in (0, Type.RAW) else None)
+        pmu = self.named.get(logged) or (self._atom if logged not in (0, Type.RAW) else None)
         here = pmu["type"] if pmu else logged if self._atom else 0
         return here << 32 | config & _LOW_HALF
 
@@ -79,7 +79,7 @@ class Substitutes:
         if is_core and attr.freq and "hardware" not in self._plain:
             # It interrupts as often, and is what perf falls back to.
             events.insert(0, "cpu-clock")
-        if (pmu := self._named.get(attr.type)) and pmu["events"]:
+        if (pmu := self.named.get(attr.type)) and pmu["events"]:
             events.insert(0, f"{pmu['name']}/{pmu['events'][0]}/")
             advice = ""
         return {event: f"{event} stands in for {wanted}.{advice}" for event in events}

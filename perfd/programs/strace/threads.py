@@ -113,7 +113,7 @@ class Threads:
             if thread.events or thread in self.cloning:
                 self._by_pid.move_to_end(thread.pid)
             elif len(self._by_pid) >= THREADS_MAX:
-                self._sharing.caveats.assume(
-                    f"Of over {THREADS_MAX:,} pids, the longest silent have exited."
+                self._sharing.notes.add(
+                    "assumed", f"Of over {THREADS_MAX:,} pids, the longest silent have exited."
                 )
                 self.exit(thread)

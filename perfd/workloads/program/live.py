@@ -1,34 +1,23 @@
 """Running a program, to record its calls."""
 
 import os
-import signal
 from collections.abc import Sequence
 
 from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import SECOND
 from perfd.notes import Note
 from perfd.programs.link import PROGRAMS_PREFIX, Link
-from perfd.programs.live.calls import ABSENT
-from perfd.programs.live.seccomp import FOREIGN
-from perfd.programs.live.supervisor import (
-    FEW_TRACEPOINTS,
-    MSR_WRITES,
-    NO_TRACEPOINT,
-    OPAQUE,
-    supervise,
-)
-from perfd.programs.syscalls import NO_BREAKPOINTS, NO_CORE_PMU, SystemCalls
+from perfd.programs.live.supervisor import supervise
+from perfd.programs.syscalls import SystemCalls
 from perfd.programs.sysfs import MachineFiles
 from perfd.workloads.program.tape import Recorder, Run
 
 _PAUSE_AWAITED_MAX_S = 1
-#: Dying of one of these is the usual end of an agent.
-_STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
-_HIDING_A_COST = (OPAQUE, ABSENT[FOREIGN], NO_BREAKPOINTS, NO_TRACEPOINT, MSR_WRITES)
 _HOSTS_CPUID = Note(
     "guessed_machine",
     "It reads MSRs, and the CPUID instruction showed it this host's processor. If it picks its "
-    "registers by that, as turbostat does, it may read more of them on the real machine.",
+    "registers by that, as turbostat does, it may read more of them on the real machine. "
+    "Record it there, and use perfd replay.",
 )
 
 
@@ -40,7 +29,8 @@ def run_program(
     link = Link(recorder, prefix)
     link.isolated = frozenset(setting.isolated)
     link.targets = frozenset(setting.places_for_targets)
-    calls = SystemCalls(link, setting.home)
+    link.guarded = link.isolated.difference(setting.targets)
+    calls = SystemCalls(link, setting.home, is_host=setting.source == "host")
 
     def is_time_to_stop() -> bool:
         if duration_s is None or (late_s := link.time_ns / SECOND - duration_s) < 0:
@@ -50,16 +40,9 @@ def run_program(
         return recorder.stop(only_in_a_pause=late_s < _PAUSE_AWAITED_MAX_S)
 
     files = MachineFiles(recorder.machine, setting.isolated)
-    run.status = status = supervise(command, calls, link, files, is_time_to_stop)
-    codes = dict.fromkeys((*_HIDING_A_COST, FEW_TRACEPOINTS), "unserved") | {ABSENT["bpf"]: "bpf"}
-    # `host` is the default, and in CI is seldom the machine that was meant.
-    codes[NO_CORE_PMU] = "unserved" if setting.source == "host" else "driver_refusal"
-    for said, times in calls.unserved.items():
-        code = "driver_refusal" if said.startswith("The driver") else "not_served"
-        run.notes.append(Note(codes.get(said, code), said, times))
-    run.notes += [Note("assumed", said, times) for said, times in link.assumed.items()]
-    run.notes += [_HOSTS_CPUID] * ("cpu.read_msr" in run.counts)
-    if status and status - 128 not in _STOPPING and run.counts:
-        said = f"It failed with status {status}, so it may not have done all of its work."
-        run.notes.append(Note("crashed", said))
+    run.status, interrupted_ns = supervise(command, calls, link, files, is_time_to_stop)
+    if run.stopped_ns is None and interrupted_ns is not None:
+        run.stopped_ns = min(interrupted_ns, run.end_ns)
+    link.notes.of_ending(run.status, used_perf=bool(run.counts))
+    run.notes += [*link.notes, *[_HOSTS_CPUID] * ("cpu.read_msr" in run.counts)]
     return run

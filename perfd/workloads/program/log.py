@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from perfd.cost.setting import Setting
 from perfd.errors import BadInput
 from perfd.model.hardware.generic import FIRST_DYNAMIC_TYPE
-from perfd.notes import Note
-from perfd.programs.strace import STRACE_COMMAND, lenient
+from perfd.notes import CODES, Note
+from perfd.programs.strace import STRACE_COMMAND
 from perfd.programs.strace.calls import LoggedProgram
-from perfd.programs.strace.lenient import LenientLink
+from perfd.programs.strace.lenient import LenientLink, LogOptions
 from perfd.programs.strace.merging import LogFile
 from perfd.programs.strace.scaling import RepeatingLink, Survey
 from perfd.workloads.effort import check_calls, check_events
@@ -40,7 +40,9 @@ def follow_log(
         }
         statements.append("The log's PMU type numbers are taken to be this machine's (--pmu).")
     cpus = {cpu: cpu for cpu in setting.online}
-    given = lenient.Setting(recorder, cpus, setting.home, setting.places_for_targets, pmu_types)
+    isolated, targets = frozenset(setting.isolated), setting.places_for_targets
+    guarded = isolated.difference(setting.targets)
+    given = LogOptions(recorder, cpus, setting.home, targets, pmu_types, isolated, guarded)
     link = LenientLink(given)
     with open_logs(sources, advance, rereadable=scale) as files:
         if scale:
@@ -56,36 +58,31 @@ def follow_log(
             statements.append(pattern.statement)
             gaps += [_NOT_REPEATED.format(number) for number in pattern.left_alone[:4]]
             link = RepeatingLink(given, pattern)
-        program = _follow(files, link)
-    run, caveats = recorder.run, link.caveats
+        _follow(files, link)
+    run = recorder.run
     if still_open := run.counts["event.open"] - run.counts["event.close"]:
         statements.append(f"Events still open when the log ends ({still_open:,}) are not closed.")
     run.notes += [Note("statement", each) for each in statements]
-    run.notes += [Note("log_gap", each) for each in (*program.gaps, *gaps)]
-    for code, found in (("skipped", caveats.skipped), ("assumed", caveats.assumed)):
-        for said, each in found.items():
-            if said not in caveats.gaps:
-                own = "stand_in" if said in caveats.guesses else code
-                run.notes.append(Note(own, each.reason, each.count, each.first_line))
+    run.notes += [*(Note("log_gap", each) for each in gaps), *link.notes]
     return run
 
 
-def _follow(files: Sequence[LogFile], link: LenientLink) -> LoggedProgram:
+def _follow(files: Sequence[LogFile], link: LenientLink) -> None:
     program = LoggedProgram(link)
     try:
         program.follow_files(files)
-        link.finish()
     except (BadInput, PerfdError) as error:
-        source = link.caveats.source or files[0].name
+        source = link.notes.source or files[0].name
         if str(error).startswith(f"{source}: "):
             raise
-        raise BadInput.at(source, link.caveats.line or None, str(error)) from None
+        raise BadInput.at(source, link.notes.line or None, str(error)) from None
     if not program.is_understood:
         source = files[0].name + (f" and {len(files) - 1:,} more" if len(files) > 1 else "")
-        skipped = next(iter(link.caveats.skipped.values()), None)
-        clue = "" if skipped is None else f" Line {skipped.first_line}: {skipped.reason}"
+        skipped = next(
+            (each for each in link.notes if CODES[each.code].listed_in == "skipped"), None
+        )
+        clue = "" if skipped is None else f" Line {skipped.first_line}: {skipped.text}"
         raise BadInput(
             f"{source}: it has no perf call or MSR read that can be replayed;"
             f" record one with `{STRACE_COMMAND}`.{clue}"
         )
-    return program

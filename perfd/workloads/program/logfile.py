@@ -13,7 +13,7 @@ from typing import IO
 
 from perfd.errors import BadInput
 from perfd.formats.text import open_input, open_text
-from perfd.programs.strace.caveats import Caveats
+from perfd.programs.noting import Notes
 from perfd.programs.strace.merging import LogFile
 
 #: A longer line keeps its two ends, which hold the call and its result.
@@ -28,7 +28,7 @@ def open_logs(
 ) -> Iterator[list[LogFile]]:
     """`advance` is told how many bytes each read took. A pipe is copied if it is read twice."""
 
-    def lines(source: str, copy: IO[bytes] | None, notes: Caveats) -> Generator[str, None, None]:
+    def lines(source: str, copy: IO[bytes] | None, notes: Notes) -> Generator[str, None, None]:
         with open_input(source) if copy is None else nullcontext(copy) as file:
             if copy is not None:
                 copy.seek(0)
@@ -48,7 +48,7 @@ def open_logs(
         yield list(files.values())
 
 
-def read_lines(file: IO[bytes], notes: Caveats, advance: Callable[[int], object]) -> Iterator[str]:
+def read_lines(file: IO[bytes], notes: Notes, advance: Callable[[int], object]) -> Iterator[str]:
     try:
         readline = open_text(file, "replace", advance=advance).readline
         while line := readline(LINE_LENGTH_MAX):
@@ -61,6 +61,6 @@ def read_lines(file: IO[bytes], notes: Caveats, advance: Callable[[int], object]
                 line = _INVISIBLE.sub("", line).replace("\xa0", " ")
             yield line
     except EOFError:
-        notes.skip("The end of the log: its gzip data is cut short.")
+        notes.add("log_gap", "The end of the log: its gzip data is cut short. Copy it again.")
     except (gzip.BadGzipFile, zlib.error) as error:
         raise BadInput(f"its gzip data is damaged: {error}") from None

@@ -11,6 +11,7 @@ import pytest
 from perfd.programs.live import procfs
 from perfd.programs.live.numbers import ARCHITECTURES
 from perfd.testing import embedded_daemon
+from tests.programs.logs import codes
 from tests.support import eventually, host_lacks, need_events, perfd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="exec needs Linux")
@@ -95,11 +96,11 @@ def test_a_run_that_may_lack_some_of_its_work_is_a_lower_bound(step, saying):
 @pytest.mark.parametrize(
     ("step", "is_said"), [("list_tracepoints", True), ("look_for_tracefs_switches", False)]
 )
-def test_listing_tracepoints_is_a_caveat_and_other_files_are_none(step, is_said):
+def test_listing_tracepoints_stops_a_pass_and_other_files_do_not(step, is_said):
     result = result_of(*GUEST, "read_three_cpus", step)
 
-    assert not result["lower_bound"]
-    assert any("tracepoint" in each for each in result["caveats"]) == is_said
+    assert result["lower_bound"] == is_said
+    assert ("unserved" in codes(result)) == is_said
 
 
 def test_an_msr_that_is_closed_holds_none_of_perfds_descriptors():
