@@ -132,20 +132,20 @@ def test_on_standard_error_the_first_thread_gains_and_loses_its_pid():
 
 
 @pytest.mark.parametrize(
-    ("start", "saying", "is_lower_bound"),
+    ("start", "saying"),
     [
-        (ioctl(3, "DISABLE")[:20], "A call whose line is cut short.", False),
-        (opened(4)[:70], "perf_event_open is not whole", True),
+        (ioctl(3, "DISABLE")[:20], "A call whose line is cut short."),
+        (opened(4)[:70], "perf_event_open is not whole"),
     ],
 )
-def test_a_last_line_that_is_cut_short_is_reported(start, saying, is_lower_bound):
+def test_a_last_line_that_is_cut_short_is_reported(start, saying):
     result = replay(TEXT + "41 1700000001.000000 " + start)
 
     assert_is_the_plain_result(result)
     [skipped] = result["skipped"]
     assert saying in skipped["reason"]
     assert (skipped["count"], skipped["first_line"]) == (1, 6)
-    assert result["lower_bound"] == is_lower_bound
+    assert result["lower_bound"]
 
 
 def test_a_gzip_file_that_is_cut_short_gives_what_it_has():

@@ -1,5 +1,6 @@
 """Logs as they really reach us: mixed with other output, wrapped, split, abbreviated or refused."""
 
+import json
 import random
 import re
 import textwrap
@@ -120,17 +121,17 @@ THREADS = {
 
 
 def test_the_files_of_strace_ff_are_merged_by_time(tmp_path):
-    result = replay_files(tmp_path, THREADS)
+    result = json.loads(replay_files(tmp_path, THREADS, "--json").stdout)
 
-    assert "4 perf calls made 4 cross-calls" in result.stdout
-    assert "lower bound" not in result.stdout
+    assert sum(result["calls"].values()) == result["ledger"]["total"]["xcalls"] == 4
+    assert not result["lower_bound"]
 
 
 def test_files_are_merged_across_midnight(tmp_path):
     first = [f"23:59:59.0 {opened(3)}", f"00:00:02.0 {close(3)}"]
-    result = replay_files(tmp_path, {"log.7": first, "log.8": [f"00:00:01.0 {read(3)}"]})
+    result = replay_files(tmp_path, {"log.7": first, "log.8": [f"00:00:01.0 {read(3)}"]}, "--json")
 
-    assert "3 perf calls made 3 cross-calls" in result.stdout
+    assert json.loads(result.stdout)["ledger"]["total"]["xcalls"] == 3
 
 
 @pytest.mark.parametrize(

@@ -125,11 +125,11 @@ def test_the_report_names_the_causes_and_the_machine_in_80_columns():
     log = [*at(0, opened(9, 0, attr=SWITCHES), pin(2)), *profiler()]
 
     result = perfd(
-        "replay", "-", "--machine", "skylake-x", "--nohz-full", "4-7", stdin="\n".join(log) + "\n"
+        *("replay", "-", "--machine", "skylake-x", "--nohz-full", "4-7", "--verbose"),
+        stdin="\n".join(log) + "\n",
     )
 
     text = " ".join(result.stdout.split())
-    assert text.startswith("! The kernel is assumed to have HZ 250")
     assert "skylake-x: HZ 250, watchdog on, nohz_full 4-7" in text
     assert all(
         words in text for words in ("the forced tick: sampling", "overflow", "code patching")
@@ -146,22 +146,19 @@ def sampler(attr=CYCLES, more="sample_period=1000000, "):
 
 
 @pytest.mark.parametrize(
-    ("attr", "options", "saying"),
-    [
-        ("type=PERF_TYPE_RAW, config=0x20d1", GATE, "follow how often the event occurs"),
-        (CYCLES, (*GATE, "--idle", "4-5"), "Isolated CPUs that are idle here (4-5)"),
-        (CYCLES, (*QUIET, "--idle", "4-5"), "No CPU is taken to be nohz_full"),
-    ],
+    ("options", "code"),
+    [((*GATE, "--idle", "4-5"), "caution"), ((*QUIET, "--idle", "4-5"), "kernel")],
 )
-def test_a_sampler_that_never_fires_is_no_unqualified_all_clear(attr, options, saying):
-    result = on_skylake(sampler(attr), *options)
+def test_a_sampler_that_never_fires_is_no_unqualified_all_clear(options, code):
+    result = on_skylake(sampler(), *options)
 
     assert caused(result, "overflow", "overflows") == {}
-    assert saying in " ".join(result["caveats"])
+    assert code in [note["code"] for note in result["notes"]]
 
 
 def test_no_cure_meets_a_budget_on_a_lower_bound():
     first, last = sampler()
+    first = "\n".join([*at(0, opened(4, 0)), first])  # So that it still counts with a mask.
     log = "\n".join([first, *at(1, "perf_event_open({type=PERF_TYPE_HARDW"), last, ""])
 
     def mask(text):

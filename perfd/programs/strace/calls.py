@@ -30,6 +30,8 @@ _NO_CONFIG1 = (
     "The log hides a raw event's config1, so it is taken to be 0. Off-core events that differ in it"
     " compete for registers, and can rotate. Record it with strace -v."
 )
+#: Intel's event selects for off-core responses, the front end and load latency.
+_WITH_CONFIG1 = (0x2A, 0x2B, 0xB7, 0xBB, 0xC6, 0xCD)
 _NOT_OPENED = (
     "The log uses events that it does not open, so this is a lower bound."
     " Trace the program from its start, with dup, fcntl and clone too."
@@ -124,7 +126,8 @@ class LoggedProgram:
             return
         if arguments.hides_flags(record.arguments):
             self._miss(_HIDDEN)
-        if attr.type == abi.Type.RAW and self._has_config1 and "config1" not in record.arguments:
+        needs_config1 = attr.type == abi.Type.RAW and attr.config & 0xFF in _WITH_CONFIG1
+        if needs_config1 and self._has_config1 and "config1" not in record.arguments:
             self._link.notes.add("stand_in", _NO_CONFIG1)
         (cpu,) = [-1] if cpu < 0 else self._link.options.on_machine([cpu])
         self._link.calling(thread)
