@@ -47,7 +47,7 @@ def test_what_was_not_seen_cannot_be_told(judge, disturb, name):
 
 
 def test_sampling_an_event_with_no_assumed_rate_is_not_free(judge, disturb):
-    assert "assumed_rate" in judge(*disturb, "unrated_sampling", status=1)["gate"]["codes"]
+    assert caused(judge(*disturb, "unrated_sampling", status=1), "overflow", "overflows")[5]
 
 
 def test_a_late_start_has_not_settled(judge, disturb):
@@ -118,29 +118,31 @@ def test_a_reading_made_as_a_signal_stops_it_is_no_reading(user, disturb):
     assert "never_read" in json.loads((user.folder / "result").read_text())["gate"]["codes"]
 
 
-@pytest.mark.parametrize("arguments", ["stat", "record -C 0", "stat -a -I 500 -e cycles"])
+@pytest.mark.parametrize("arguments", ["stat", "record -o data -C 0", "stat -a -I 500 -e cycles"])
 def test_perf_passes_where_it_costs_little(judge, arguments):
-    flags, budget = (KERNEL, 100) if "-a" in arguments else (("--nohz-full", "none"), 10)
+    # Sampling at a frequency brings the tick back on every nohz_full CPU.
+    flags = ("--nohz-full", "none") if "record" in arguments else ()
+    budget = 100 if "-a" in arguments else 10
 
     judge(tool("perf"), *arguments.split(), "sleep", "2", status=0, flags=flags, budget=budget)
 
 
 def test_sampling_another_cpu_depends_on_nohz_full(judge):
-    command = (tool("perf"), "record", "-C", "0", "-F", "99", "sleep", "1")
+    command = (tool("perf"), "record", "-o", "data", "-C", "0", "-F", "99", "sleep", "1")
 
     gate = judge(*command, status=1, flags=())["gate"]
 
     assert (gate["verdict"], gate["option"]) == ("cannot_tell", "--nohz-full")
 
 
-@pytest.mark.parametrize("arguments", ["stat -e task-clock:u", "record -e cpu-clock:u"])
+@pytest.mark.parametrize("arguments", ["stat -e task-clock:u", "record -o data -e cpu-clock:u"])
 def test_a_log_of_perf_passes(user, disturb, arguments):
     perf = (tool("perf"), *arguments.split())
     if user.run(*perf, "true", status=None).returncode:
         missing("perf_event_open")
     user.run(tool("strace"), "-f", "-ttt", "-e", TRACED, "-o", "log", *perf, "sleep", "1")
 
-    given = (*SETTING, "--nohz-full", "none", "--budget", "10", "--json")
+    given = (*SETTING, "--budget", "10", "--json")
     result = json.loads(user.run("perfd", "replay", "log", *given, status=None).stdout)
 
     assert result["gate"]["verdict"] == "pass", result["over_budget"]

@@ -245,7 +245,6 @@ def test_a_sampler_on_a_daemon_is_told_what_its_rate_rests_on():
             assert process.wait(timeout=20) == 0
 
     caveats = json.loads(Path("out.json").read_text())["caveats"]
-    assert any("whose rates are assumed" in each for each in caveats)
     assert any("name them in the `running` of the daemon's" in each for each in caveats)
 
 
