@@ -16,7 +16,7 @@ SELF_CONTAINED = ("compare", "stat", "machine", "list", "demo", "versus", "run",
 def test_every_command_is_listed_under_a_purpose():
     modules = [path.read_text() for path in ROOT.glob("perfd/cli/*.py")]
 
-    assert sum("@click.command(" in text for text in modules) == len(COMMANDS)
+    assert sum(text.count("@click.command(") for text in modules) == len(COMMANDS)
     assert "Run the daemon:\n  serve " in perfd("--help").stdout
 
 
