@@ -64,7 +64,8 @@ class Link:
         #: Most threads never touch an event, and the machine is not told of those.
         self.tasks: dict[Thread, str] = {}
         #: The machine keeps an exited task until its name is used again, so names are recycled.
-        self._spare_names: list[str] = []
+        #: Its own threads' and other programs' are kept apart.
+        self._spare_names: dict[bool, list[str]] = {False: [], True: []}
         self._numbers = count()
         self._cpu_of: dict[str, int] = {}
         #: Who would run on each CPU, and whether in a guest. The last one does.
@@ -211,7 +212,7 @@ class Link:
     def exit(self, thread: Thread) -> None:
         if (name := self.tasks.pop(thread, None)) is not None:
             self.call("task.exit", name=name)
-            self._spare_names += [] if thread.is_foreign else [name]
+            self._spare_names[TARGETS_PREFIX in name].append(name)
             self._leave(name)
             self._awake.pop(thread, None)
             self._asleep.discard(thread)
@@ -271,12 +272,9 @@ class Link:
         return name
 
     def _create(self, thread: Thread, parent: str | None = None) -> str:
-        if thread.is_foreign:
-            name = f"{self.prefix}{TARGETS_PREFIX}{thread.pid}"
-        elif self._spare_names:
-            name = self._spare_names.pop()
-        else:
-            name = f"{self.prefix}thread {next(self._numbers)}"
+        spare = self._spare_names[thread.is_foreign]
+        kind = TARGETS_PREFIX if thread.is_foreign else "thread "
+        name = spare.pop() if spare else f"{self.prefix}{kind}{next(self._numbers)}"
         self.call("task.create", name=name, parent=parent)
         self.tasks[thread] = name
         return name

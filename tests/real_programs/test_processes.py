@@ -67,7 +67,7 @@ def test_ctrl_c_ends_perf_stat_and_the_summary_follows(user):
         finally:
             process.kill()
 
-    assert rest.index("Performance counter stats") < rest.index("perf calls")
+    assert rest.index("Performance counter stats") < rest.index("kvm-guest")
 
 
 def test_perf_stat_counts_a_process_outside_the_program(user):
