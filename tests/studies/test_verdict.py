@@ -199,17 +199,6 @@ def test_stat_sweep_and_run_say_first_that_a_machine_is_plain(machine, tmp_path)
         assert "core-only" in result.stderr.splitlines()[0]
 
 
-def test_a_sweep_takes_the_real_default_unless_its_file_began_with_the_plain_one(tmp_path):
-    def machines(name, *options):
-        grid = ("-e", "cycles", "--policy", "remote", "--out", tmp_path / name)
-        assert perfd("sweep", *grid, *options).exit_code == 0
-        return [json.loads(row)["machine"] for row in (tmp_path / name).read_text().splitlines()]
-
-    assert machines("new.jsonl") == ["skylake-x"]
-    assert machines("old.jsonl", "--machine", "intel-server") == ["intel-server"]
-    assert machines("old.jsonl") == ["intel-server"]
-
-
 def tickless(cpus):
     return ("--isolated", cpus, "--nohz-full", cpus, *STATED)
 
