@@ -113,6 +113,8 @@ class Served:
             "sched_getaffinity": self._sched_getaffinity,
             "sched_setaffinity": self._sched_setaffinity,
             "getcpu": self._getcpu,
+            # The host would write its own CPU there. glibc then asks `getcpu`.
+            "rseq": lambda trap: -errno.ENOSYS,
             "clone": self._clone,
             "clone3": self._clone,
             "execve": lambda trap: self._exec(trap, _AT_FDCWD, trap.arguments[0]),

@@ -2,9 +2,7 @@
 
 It adopts orphans, since only an ancestor may read their memory. It passes signals on. And if perfd
 is killed it kills the program, whose calls nobody would answer. It runs with every signal blocked.
-
-It is also the tracer of all the program's threads, since only a tracer hears how a process ended
-whose parent waits for it. It stops none of their system calls.
+It is also the program's `tracer`.
 """
 
 import os
@@ -13,14 +11,13 @@ import struct
 import time
 from contextlib import suppress
 
-from perfd.programs.live import libc, procfs
+from perfd.programs.live import libc, procfs, tracer
 
 PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_PTRACE_CONT, _PTRACE_SEIZE, _PTRACE_LISTEN, _PTRACE_EVENT_STOP = 7, 0x4206, 0x4208, 128
-_TRACE_FORK_VFORK_CLONE = 2 | 4 | 8
-_JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-#: A descendant's pid, and its exit code or minus its signal. Pid 0 says that tracing is denied.
+#: A descendant's pid, and its exit code or minus its signal. In place of a pid, these two say that
+#: tracing is denied, and that some program has its vDSO.
 FAILURE = struct.Struct("2i")
+UNTRACED, VDSO_KEPT = 0, -1
 #: Those that perfd passes on.
 RELAYED = (
     signal.SIGHUP,
@@ -54,9 +51,9 @@ def take_charge(perfd: int) -> None:
 
 def trace(program: int, failures: int) -> None:
     try:
-        libc.call("ptrace", _PTRACE_SEIZE, program, 0, _TRACE_FORK_VFORK_CLONE)
+        tracer.seize(program)
     except OSError:
-        os.write(failures, FAILURE.pack(0, 0))
+        os.write(failures, FAILURE.pack(UNTRACED, 0))
 
 
 def keep(program: int, failures: int) -> int:
@@ -73,7 +70,7 @@ def keep(program: int, failures: int) -> int:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, how = ended
                 if os.WIFSTOPPED(how):
-                    _resume(pid, os.WSTOPSIG(how), event=how >> 16)
+                    _attend(pid, os.WSTOPSIG(how), how >> 16, failures)
                     continue
                 code = os.waitstatus_to_exitcode(how)
                 as_a_shell = 128 - code if code < 0 else code
@@ -103,13 +100,14 @@ def keep(program: int, failures: int) -> int:
                 os.kill(program, sent)
 
 
-def _resume(tid: int, number: int, event: int) -> None:
-    """Let a thread do what it would have done with no tracer: take its signal, or stay stopped."""
-    stays = event == _PTRACE_EVENT_STOP and number in _JOB_CONTROL
-    with suppress(ProcessLookupError):
-        libc.call(
-            "ptrace", _PTRACE_LISTEN if stays else _PTRACE_CONT, tid, 0, 0 if event else number
-        )
+def _attend(tid: int, number: int, event: int, failures: int) -> None:
+    if event == tracer.EVENT_EXEC:
+        try:
+            tracer.hide_vdso(tid)
+        except (OSError, ValueError):
+            if (status := procfs.status(tid)) and not status.is_zombie:
+                os.write(failures, FAILURE.pack(VDSO_KEPT, 0))
+    tracer.resume(tid, number, event)
 
 
 def _next_signal(deadline: float | None) -> int | None:

@@ -42,6 +42,7 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "readlink": (89, None),
     "readlinkat": (267, 78),
     "readv": (19, 65),
+    "rseq": (334, 293),
     "sched_getaffinity": (204, 123),
     "sched_setaffinity": (203, 122),
     "seccomp": (317, 277),

@@ -30,6 +30,12 @@ def status(tid: int) -> Status | None:
     return Status(int(found[b"Tgid"]), int(found[b"PPid"]), found[b"State"].split()[0] in b"ZX")
 
 
+def layout(pid: int) -> tuple[int, int, int]:
+    """Where its stack began, and where the text of its arguments begins and ends."""
+    words = read(f"{pid}/stat").rpartition(b")")[2].split()
+    return int(words[25]), int(words[45]), int(words[46])
+
+
 def link(tid: int, fd: int) -> str | None:
     """What a descriptor is open on. `stat` would tell too, but can hang on a network's file."""
     try:
