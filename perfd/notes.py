@@ -47,6 +47,7 @@ CODES = {
         "may_cost_more", "an event is not fully modelled, or another stands in", listed_in="assumed"
     ),
     "too_short": Code("may_cost_more", "the run is too short to rate"),
+    "unlike_runs": Code("may_cost_more", "the two runs of a diff had different surroundings"),
     "nothing_counted": Code("collects_less", "no event was enabled"),
     "no_counter": Code("collects_less", "an event never got a counter"),
     "refused": Code("collects_less", "the machine refuses an event that the workload needs"),

@@ -130,7 +130,7 @@ def diff(
     old, new = before.named, after.named
     shared = [(name, name) for name in old if name in new]
     first, second = _judged_alone(before), _judged_alone(after)
-    obstacles = list(_obstacles(before, after))
+    obstacles: list[str] = []
     if first in old and second in new:
         names = [(first, second)]
     elif not (names := shared):
@@ -142,7 +142,8 @@ def diff(
     waived = {*accept, *after.accept}
     if "collects_less" in waived:
         waived |= {code for code, kind in CODES.items() if kind.effect == "collects_less"}
-    judge = _Judge(judged, tolerance, waived, before.kind in _TIMED, obstacles)
+    unfair = [Note("unlike_runs", said) for said in _unfair(before, after)]
+    judge = _Judge(judged, tolerance, waived, before.kind in _TIMED, obstacles, unfair)
     pairs = [judge.pair(a if a == b else f"{a} → {b}", old[a], new[b]) for a, b in names]
     others = [judge.pair(a, old[a], new[b]) for a, b in shared if (a, b) not in names]
     caveats = _caveats([old[a] for a, _ in names], [new[b] for _, b in names], labels)
@@ -157,7 +158,8 @@ def _listed(names: Collection[str]) -> str:
     return ", ".join(map(quoted, list(names)[:8])) + " and more" * (len(names) > 8) or "none"
 
 
-def _obstacles(before: Side, after: Side) -> Iterator[str]:
+def _unfair(before: Side, after: Side) -> Iterator[str]:
+    """The differences that could hide a rise."""
     if before.cpu_count and after.cpu_count and after.cpu_count < before.cpu_count:
         yield "The second run's machine has fewer CPUs."
     # A cost profile changes only times, which are not judged.
@@ -204,6 +206,7 @@ class _Judge(NamedTuple):
     #: Scenarios and guests make the same steps, however long those take.
     is_timed: bool
     obstacles: Sequence[str]
+    unfair: Sequence[Note]
 
     def pair(self, name: str, old: Result, new: Result) -> Pair:
         basis = self._basis(old, new)
@@ -220,7 +223,7 @@ class _Judge(NamedTuple):
             had, has = _roughly(old, basis), _roughly(new, basis)
             lack = lack or has.lacks(had, self.tolerance)
         notes = [Note("collects_less", f"The second run collects less: {lack}.")] if lack else []
-        doubts, accepted = stopping([*notes, *_uncancelled(old, new)], self.accept)
+        doubts, accepted = stopping([*self.unfair, *notes, *_uncancelled(old, new)], self.accept)
         collects_less = has.lacks(had, _NOISE) or any(n.effect == "collects_less" for n in accepted)
 
         failed = Shift(*(float(each.facts.get(FAILED_STEPS, 0)) for each in (old, new)))
@@ -276,14 +279,19 @@ def _has(result: Result, code: str) -> bool:
 
 
 def _uncancelled(old: Result, new: Result) -> Iterable[Note]:
-    """The second run's notes that the first lacks. Two lower bounds say nothing of each other."""
+    """The second run's notes that the first lacks.
+
+    Two lower bounds say nothing of each other, and nor do two runs that counted nothing.
+    """
     more = Counter(n.code for n in set(new.notes)) - Counter(n.code for n in set(old.notes))
     # An earlier release's results have sentences, and no codes.
     said = set(texts(old.notes))
     return (
         note
         for note in new.notes
-        if CODES[note.code].is_lower_bound or (note.code in more and note.text not in said)
+        if CODES[note.code].is_lower_bound
+        or note.code == "nothing_counted"
+        or (note.code in more and note.text not in said)
     )
 
 

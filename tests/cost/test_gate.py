@@ -149,6 +149,14 @@ def test_stating_an_open_assumption_never_turns_a_pass_into_a_failure(judge, see
             "assumed_rate",
         ),
         (
+            [
+                (0, [opened(4, cpu=0), hardware(name=SIX[2], more="sample_period=9000000, ")]),
+                *((n, [read(4), close(3)] if n == 2 else [read(4)]) for n in range(1, 6)),
+            ],
+            (),
+            "assumed_rate",
+        ),
+        (
             [(0, [hardware(name=SIX[5], more="pinned=1, ", cpu=0)]), (1, [close(3)])],
             ("--already", "r1,r2,r3,r4,r5"),
             "no_counter",

@@ -280,6 +280,7 @@ def test_runs_with_different_options_say_so(diff, verdict, option, value, named,
     before, after = replay(log, option, value), replay(log)
 
     assert verdict(before, after) == word
+    assert verdict(before, after, "--accept", "unlike_runs") == "same"
     assert f"! The runs differ in {named}: {value}, and then " in diff(before, after).stdout
 
 
@@ -324,3 +325,17 @@ def test_a_guest_that_is_newly_refused_is_not_better(verdict):
     after["guests"][0]["policies"]["mediated"].update(refused="EBUSY", ledger=None)
 
     assert (verdict(before, after), verdict(after, after)) == ("unknown", "same")
+
+
+def test_fewer_cpus_cannot_be_told_unless_that_is_accepted(verdict):
+    before, after = program({1: 10}), program({1: 10}, cpus=[{}] * 8)
+
+    assert verdict(before, after) == "unknown"
+    assert verdict(before, after, "--accept", "unlike_runs") == "same"
+
+
+def test_two_runs_that_counted_nothing_cannot_be_told(verdict):
+    idle = replay([opened(3, more="disabled=1, ")])
+
+    assert verdict(idle, idle) == "unknown"
+    assert verdict(idle, idle, "--accept", "nothing_counted") == "same"

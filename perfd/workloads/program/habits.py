@@ -23,6 +23,7 @@ from perfd_client import Client, PerfdError
 READ_LATER = "Let it run through three readings, and scrape it meanwhile if it waits for that."
 #: An event that has waited this long for its first turn will not get one.
 _STARVED_NS = 100 * MILLISECOND
+_SAMPLER_KEYS = ("type", "config", "config1", "event", "period", "exclude_user", "cpu", "task")
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Habits:
     #: Those in use as it ends, and where each task last ran by then.
     events: list[Opened] = field(default_factory=list)
     places: dict[str, int] = field(default_factory=dict)
+    #: One of each kind that sampled by period in it, and was closed before it ended.
+    past_samplers: dict[object, Opened] = field(default_factory=dict)
     #: `reads`, the `values` that they give, `opens` and `enables`, for those that it makes.
     per_second: dict[str, float] = field(default_factory=dict)
     uses: set[str] = field(default_factory=set)
@@ -90,6 +93,10 @@ def habits_of(run: Run, setting: Setting) -> Habits:
                     is_group = method == "event.read_group"
                     counts["values"] += 1 + is_group * len((event.leader or event).members)
         elif not was_refused:
+            if method == "event.close" and start_ns < ns < stop_ns:
+                event = events.open[arguments["name"]]
+                if event.arguments.get("period") and (event.leader or event).was_enabled:
+                    habits.past_samplers[tuple(map(event.arguments.get, _SAMPLER_KEYS))] = event
             events.note(method, arguments)
             if method == "event.open":
                 habits.uses.update(_uses(arguments, setting))

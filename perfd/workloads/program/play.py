@@ -158,7 +158,7 @@ def result_of(
     """`phases` are the whole run, start-up, the steady state and shutdown."""
     whole, start_up, steady, shutdown = phases
     most: defaultdict[int, float] = defaultdict(float)
-    for event in habits.events:
+    for event in (*habits.events, *habits.past_samplers.values()):
         if event.arguments.get("period") and pmu_of(event.arguments, setting)[1] != "software":
             cpu = habits.cpu_of(event, setting)
             if cpu is not None and (count := samples_max(spelling(event.arguments, setting))):
