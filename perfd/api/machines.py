@@ -11,8 +11,7 @@ from perfd.api.table import Done, NoArguments, connection_method, method
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import READ_ACTIVE_PKG, READ_ANY_CPU
 from perfd.model.core.overflow import Overflow
-from perfd.model.hardware.ledger import Disturbance
-from perfd.model.hardware.span import Span
+from perfd.model.hardware.ledger import Disturbance, Span
 from perfd.model.hardware.sysfs import ContextKind
 from perfd.model.machine.description import INT64_MAX, Description, Name, Strict, doc
 from perfd.model.machine.machine import Machine

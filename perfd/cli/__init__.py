@@ -1,4 +1,4 @@
-"""The command line. A command imports what it needs when it runs, so that `--help` is instant."""
+"""The command line. A command's module is imported when it is named, so `--help` is instant."""
 
 from collections import UserDict
 from importlib import import_module
@@ -13,6 +13,8 @@ from perfd.cli.help import COMMANDS, PURPOSES
 _MODULES = {
     "list": "machine",
     "soak": "load",
+    **dict.fromkeys(("exec", "replay"), "programs"),
+    **dict.fromkeys(("run", "vpmu", "demo"), "scenarios"),
     **dict.fromkeys(("serve", "call", "top", "journal"), "daemon"),
 }
 

@@ -1,16 +1,16 @@
 """What `exec`, `replay` and `compare` share: their options, and how they give their answer."""
 
-from __future__ import annotations
-
+import atexit
+import gc
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from perfd.cli.common import (
-    F,
     activity_options,
     already_option,
     costs_option,
@@ -18,24 +18,21 @@ from perfd.cli.common import (
     kernel_options,
     print_json,
     report_option,
+    stacked,
     trace_option,
 )
-
-if TYPE_CHECKING:
-    from perfd.cost.gate import Budget
-    from perfd.cost.setting import Setting
-    from perfd.model.hardware.span import OnSpan
-    from perfd.report.document import Document
-    from perfd.studies.answer import Answer
-    from perfd.workloads.program.tape import Run
+from perfd.cost.gate import Budget
+from perfd.cost.setting import Options, Setting, load_setting, options_in
+from perfd.errors import no_such
+from perfd.formats.outputs import write_whole
+from perfd.notes import CODES
+from perfd.report.answer import headline
+from perfd.report.document import Document
+from perfd.report.text import show
+from perfd.studies.answer import Answer
 
 
 def _codes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
-    if not given:
-        return frozenset()
-    from perfd.errors import no_such
-    from perfd.notes import CODES
-
     known = [code for code, kind in CODES.items() if kind.effect != "harmless"]
     codes = frozenset(code.strip().replace("-", "_") for text in given for code in text.split(","))
     if unknown := codes.difference(known):
@@ -58,7 +55,7 @@ target_option = click.option(
     metavar="CPUS",
     help="Where the workload that it counts runs. By default, on CPUs that are not isolated.",
 )
-_OPTIONS: list[Callable[[Any], Any]] = [
+answer_options = stacked(
     isolated_option,
     click.option(
         "--budget",
@@ -87,37 +84,17 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     verbose_option,
     report_option,
     trace_option,
-]
-
-
-def answer_options(command: F) -> F:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+)
 
 
 def setting_for(machine: str, given: Mapping[str, Any]) -> Setting:
-    from perfd.cost.setting import Options, load_setting, options_in
-
     return load_setting(machine, options_in(given, Options))
 
 
 def budget_for(setting: Setting, given: Mapping[str, Any]) -> Budget:
-    from perfd.cost.gate import Budget
-
     budget = Budget(given["budget"], given["burst"], given["accept"])
     budget.check(setting)
     return budget
-
-
-@contextmanager
-def tracing(path: str | None, name: str) -> Iterator[OnSpan | None]:
-    from perfd.report.perfetto import trace_writer
-
-    with trace_writer(path) as writer:
-        if writer is not None:
-            writer.begin(name)
-        yield None if writer is None else writer.record
 
 
 def give(
@@ -129,13 +106,6 @@ def give(
     stderr: bool = False,
 ) -> None:
     """Print the answer, and write its files. Each form is built only if it is wanted."""
-    import json
-
-    from perfd.formats.outputs import write_whole
-    from perfd.report.answer import headline
-    from perfd.report.document import Document
-    from perfd.report.text import show
-
     if given.get("as_json"):
         print_json(as_json())
     else:
@@ -151,9 +121,21 @@ def give(
         write_page(given["report"], document())
 
 
-def give_programs(answer: Answer, run: Run, given: Mapping[str, Any], *, stderr: bool) -> None:
-    from perfd.report.program import as_document, as_json
+_YOUNG_OBJECTS_MAX = 300_000
 
-    give(
-        answer, lambda: as_document(answer, run), lambda: as_json(answer, run), given, stderr=stderr
-    )
+
+@contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Most objects live as long as their machine, so frequent collections find nothing."""
+    before = gc.get_threshold()
+    gc.set_threshold(_YOUNG_OBJECTS_MAX, 1, 1)
+    try:
+        yield
+    finally:
+        # Taking large machines apart just before the process ends would be wasted. This leaves
+        # them to the next full collection, and spares them the one at exit.
+        if gc.get_count()[0] > _YOUNG_OBJECTS_MAX // 3:
+            gc.freeze()
+            gc.unfreeze()
+            atexit.register(gc.freeze)
+        gc.set_threshold(*before)

@@ -1,17 +1,22 @@
 """What the commands share: options, and the turning of errors into exit statuses."""
 
-from __future__ import annotations
-
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from functools import reduce, wraps
+from math import isnan
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import click
 
-if TYPE_CHECKING:
-    from perfd_client import Client
+from perfd.cli.streams import outliving_streams
+from perfd.errors import BadInput, Refusal
+from perfd.formats.outputs import claim
+from perfd_client import Client, PerfdError
+from perfd_client.address import parse_address
+from perfd_client.tether import tether
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -19,12 +24,27 @@ CHECK_FAILED = 1
 BAD_INPUT = 2
 
 
+def exit_unless(has_passed: bool) -> None:
+    if not has_passed:
+        sys.exit(CHECK_FAILED)
+
+
+def stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator for several options, in the order of their help."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+class Seconds(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isnan(seconds := super().convert(value, param, ctx)):
+            self.fail("nan is not a time", param, ctx)
+        return seconds
+
+
 class AddressType(click.ParamType[str]):
     name = "address"
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from perfd_client.address import parse_address
-
         try:
             return str(parse_address(value))
         except ValueError as error:
@@ -38,9 +58,6 @@ class OutputPath(click.Path):
         super().__init__(dir_okay=False, readable=False, writable=True)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from perfd.cli.streams import outliving_streams
-        from perfd.formats.outputs import claim
-
         assert param is not None and ctx is not None
         path = super().convert(value, param, ctx)
         try:
@@ -77,7 +94,6 @@ def _parse_changes(
 ) -> Mapping[str, str] | None:
     if not texts:
         return None
-    from perfd.errors import BadInput
     from perfd.formats.changes import parse_changes
 
     try:
@@ -134,10 +150,7 @@ def kernel_options(command: F) -> F:
         kernel = {key: value for key in _KERNEL_OPTIONS if (value := given.pop(key)) is not None}
         return command(**given, kernel=kernel)
 
-    decorated: Callable[..., Any] = gathering
-    for option in reversed(_KERNEL_OPTIONS.values()):
-        decorated = option(decorated)
-    return cast(F, decorated)
+    return cast(F, stacked(*_KERNEL_OPTIONS.values())(gathering))
 
 
 costs_option = click.option(
@@ -156,34 +169,26 @@ report_option = click.option(
     "--report", type=OutputPath(), help="Write a self-contained HTML page here."
 )
 trace_option = click.option("--trace", type=OutputPath(), help="Write a Perfetto trace here.")
-
-
-def activity_options(command: F) -> F:
-    """What the CPUs are doing: the arguments of `perfd.cost.activity.assign_activity`."""
-    for state, doing in (("idle", "are idle"), ("guest", "run a guest"), ("busy", "run a task")):
-        command = click.option(f"--{state}", metavar="CPUS", help=f"CPUs that {doing}.")(command)
-    return command
+#: The arguments of `assign_activity`.
+activity_options = stacked(
+    click.option("--busy", metavar="CPUS", help="CPUs that run a task."),
+    click.option("--guest", metavar="CPUS", help="CPUs that run a guest."),
+    click.option("--idle", metavar="CPUS", help="CPUs that are idle."),
+)
 
 
 def print_json(value: object) -> None:
-    import json
-
     click.echo(json.dumps(value, default=str))
 
 
 @contextmanager
 def connected(address: str | None) -> Iterator[Client]:
     """A client of the daemon at `address`, or of an embedded one."""
-    from perfd_client import Client
-
     if address is not None:
         with Client(address) as client:
             yield client
     else:
-        from pathlib import Path
-
         from perfd.testing import embedded_daemon
-        from perfd_client.tether import tether
 
         with (
             embedded_daemon() as daemon,
@@ -195,16 +200,12 @@ def connected(address: str | None) -> Iterator[Client]:
 
 def explain_and_exit(error: BaseException) -> None:
     """Exit with a one-line reason if the error is the user's to fix. Return if it is ours."""
-    from perfd.errors import BadInput, Refusal
-    from perfd_client import PerfdError
-
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, BrokenPipeError) or not isinstance(
         error, BadInput | Refusal | PerfdError | OSError
     ):
         return
-    from perfd.cli.streams import outliving_streams
     from perfd.report.terminal import say
 
     with outliving_streams():

@@ -1,25 +1,66 @@
-import sys
+"""`perfd compare`. Most options that change an agent override its file's key of that name."""
+
 from typing import Any
 
 import click
 
-from perfd.cli.agent_options import agent_options
-from perfd.cli.answer import answer_options, budget_for, give, setting_for
-from perfd.cli.collector import collecting_seldom
-from perfd.cli.common import CHECK_FAILED, OutputPath, json_option, machine_option
+from perfd.cli.answer import answer_options, budget_for, collecting_seldom, give, setting_for
+from perfd.cli.common import OutputPath, exit_unless, json_option, machine_option, stacked
 from perfd.cli.help import Command
+from perfd.cost.setting import options_in
+from perfd.formats.agent import choose_agent
+from perfd.formats.documents import write_documents
+from perfd.report.compare import as_document, as_json
+from perfd.report.perfetto import trace_writer
+from perfd.report.progress import progress
+from perfd.studies import compare as study
+from perfd.workloads.agent.policies import POLICIES
+from perfd.workloads.agent.question import AgentOptions, pose
+
+_POSITIVE = click.IntRange(1, 2**63 - 1)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "--freq": {
+        "type": _POSITIVE,
+        "metavar": "HZ",
+        "help": "Take HZ samples a second, and read nothing.",
+    },
+    "--period": {
+        "type": _POSITIVE,
+        "metavar": "N",
+        "help": "Take a sample every N occurrences instead.",
+    },
+    "--reopen": {"metavar": "TIME", "help": "Close and reopen every event at this interval."},
+    "--jitter": {
+        "metavar": "TIME",
+        "help": "Spread reopening and reading at random over this much time.",
+    },
+    "--seed": {"type": click.IntRange(0, 2**63 - 1), "metavar": "N", "help": "Picks the jitter."},
+    "--ancestors": {
+        "type": click.IntRange(0, 32),
+        "metavar": "N",
+        "help": "Also count on N cgroups above each container.",
+    },
+    "--readers": {
+        "type": click.Choice(["together", "in_turn"]),
+        "help": "Whether the agent's threads run at once.",
+    },
+    "--switch-rate": {
+        "metavar": "[CPUS=]N",
+        "multiple": True,
+        "help": "Context switches a second on each CPU, for --policy switch.",
+    },
+}
+AGENT_OPTION_NAMES = tuple(flag.removeprefix("--").replace("-", "_") for flag in _OPTIONS)
+agent_options = stacked(*(click.option(flag, **settings) for flag, settings in _OPTIONS.items()))
+
 
 DEFAULT_MACHINE = "skylake-x"
-POLICY_NAMES = (
-    *("remote", "grouped", "move", "pinned", "package", "mask", "scope"),
-    *("concurrent", "bpf", "switch", "rdpmc", "msr"),
-)
 policy_option = click.option(
     "--policy",
-    type=click.Choice(POLICY_NAMES),
+    type=click.Choice(list(POLICIES)),
     multiple=True,
     metavar="NAME",
-    help=f"A way to read: {', '.join(POLICY_NAMES)}. May be repeated. By default, all.",
+    help=f"A way to read: {', '.join(POLICIES)}. May be repeated. By default, all.",
 )
 
 
@@ -86,16 +127,6 @@ def compare(agent: str | None, machine: str, **given: Any) -> None:
     AGENT is a file, or one of those that `perfd list agents` names. -e alone will do too. A budget
     is held against the agent's own policy, or each --policy.
     """
-    from perfd.cost.setting import options_in
-    from perfd.formats.agent import choose_agent
-    from perfd.formats.documents import write_documents
-    from perfd.report.compare import as_document, as_json
-    from perfd.report.perfetto import trace_writer
-    from perfd.report.progress import progress
-    from perfd.studies import compare as study
-    from perfd.workloads.agent.policies import POLICIES
-    from perfd.workloads.agent.question import AgentOptions, pose
-
     click.get_current_context().with_resource(collecting_seldom())
     setting = setting_for(machine, given)
     budget, named = budget_for(setting, given), list(dict.fromkeys(given["policy"]))
@@ -103,14 +134,7 @@ def compare(agent: str | None, machine: str, **given: Any) -> None:
     question = pose(chosen, setting, options_in(given, AgentOptions))
     gated = named or [question.agent.policy]
 
-    with trace_writer(given["trace"]) as writer, progress("Comparing", 1) as advance:
-
-        def tracer(policy: str) -> Any:
-            if writer is None:
-                return None
-            writer.begin(policy, len(setting.cpus))
-            return writer.record
-
+    with trace_writer(given["trace"]) as tracer, progress("Comparing", 1) as advance:
         outcomes = study.run_policies(
             question,
             named or list(POLICIES),
@@ -126,5 +150,4 @@ def compare(agent: str | None, machine: str, **given: Any) -> None:
     if given["emit_scenario"] is not None:
         write_documents(given["emit_scenario"], [each.scenario for each in found.outcomes])
     give(found.answer, lambda: as_document(found), lambda: as_json(found), given)
-    if not found.answer.passes:
-        sys.exit(CHECK_FAILED)
+    exit_unless(found.answer.passes)

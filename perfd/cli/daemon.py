@@ -1,15 +1,18 @@
 """The commands that run a daemon, call it, watch it, and replay what it did."""
 
-import sys
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any, BinaryIO
 
 import click
+from msgspec.structs import replace
 
 from perfd.cli.common import (
-    CHECK_FAILED,
     AddressType,
+    Seconds,
     connect_option,
+    exit_unless,
     json_option,
     kernel_options,
     machine_option,
@@ -17,6 +20,8 @@ from perfd.cli.common import (
     trace_option,
 )
 from perfd.cli.help import Command
+from perfd.formats.outputs import check_input
+from perfd_client import Client
 
 
 @click.command(cls=Command)
@@ -54,8 +59,6 @@ def serve(
     config: str | None, listen: tuple[str, ...], kernel: dict[str, Any], **options: Any
 ) -> None:
     """Run the daemon, until SIGTERM or Ctrl-C. --machine is its `default` machine."""
-    from msgspec.structs import replace
-
     from perfd.daemon.service import run_service
     from perfd.formats.config import Config, load_config
 
@@ -91,7 +94,6 @@ def call(
     from perfd.api.table import find_method
     from perfd.cli.call_arguments import arguments_from_words
     from perfd.report.method import method_help, what_did_not_last
-    from perfd_client import Client
 
     if wants_help:
         click.echo(method_help(find_method(method)), nl=False)
@@ -114,7 +116,7 @@ def call(
 )
 @click.option(
     "--interval",
-    type=click.FloatRange(0.01, 3600),
+    type=Seconds(0.01, 3600),
     default=1.0,
     show_default=True,
     metavar="SECONDS",
@@ -123,15 +125,8 @@ def call(
 @click.option("--count", type=click.IntRange(1, 10**9), metavar="N", help="End after N frames.")
 def top(connect: str | None, use: str | None, interval: float, count: int | None) -> None:
     """Show a running daemon's CPUs live, the most disturbed first. Ctrl-C ends it."""
-    from contextlib import suppress
-    from itertools import islice
-    from math import isnan
-
     from perfd.report.top import show_frames, watch
-    from perfd_client import Client
 
-    if isnan(interval):
-        raise click.BadParameter("nan is not a time", param_hint="--interval")
     with Client(connect) as client, suppress(KeyboardInterrupt):
         show_frames(islice(watch(client, use, interval), count))
 
@@ -143,27 +138,22 @@ def top(connect: str | None, use: str | None, interval: float, count: int | None
 def journal(file: BinaryIO, trace: str | None, as_json: bool) -> None:
     """Replay a journal from `perfd serve --journal`, and check that every reply is the same."""
     from perfd.formats.journal import replay_journal
-    from perfd.formats.outputs import check_input
     from perfd.report import journal as report
-    from perfd.report.perfetto import trace_writer
+    from perfd.report.perfetto import tracing
     from perfd.report.progress import progress
 
     name = getattr(file, "name", "-")
     check_input("-" if name == "<stdin>" else name)
-    with trace_writer(trace) as tracer, progress("records", None) as advance:
+    with tracing(trace, name) as on_span, progress("records", None) as advance:
 
         def lines() -> Iterator[bytes]:
             for line in file:
                 advance()
                 yield line
 
-        if tracer is not None:
-            tracer.begin(name)
-        on_span = None if tracer is None else tracer.record
         summary = report.summarize(replay_journal(name, lines(), on_span))
     if as_json:
         print_json(summary)
     else:
         report.show_summary(summary)
-    if summary["difference"] or summary["violations"] or summary["write_failed"]:
-        sys.exit(CHECK_FAILED)
+    exit_unless(not (summary["difference"] or summary["violations"] or summary["write_failed"]))

@@ -1,17 +1,17 @@
-from __future__ import annotations
-
-import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from perfd.cli.answer import accept_option, verbose_option
-from perfd.cli.common import CHECK_FAILED, F, json_option, print_json
+from perfd.cli.common import exit_unless, json_option, print_json, stacked
 from perfd.cli.help import Command
-
-if TYPE_CHECKING:
-    from perfd.report.diff import Report
+from perfd.cost.diff import diff as find_difference
+from perfd.cost.saved import load_side
+from perfd.errors import BadInput
+from perfd.report.diff import Report, as_document, as_json
+from perfd.report.markdown import as_markdown
+from perfd.report.text import show
 
 _PERCENT_MAX = 1_000_000
 
@@ -25,27 +25,24 @@ def _share(_: click.Context, __: click.Parameter, text: str) -> float:
     raise click.BadParameter("write a percentage that is not negative, such as 5 or 2.5%")
 
 
-def difference_options(command: F) -> F:
-    """How `diff` and `versus` judge and print."""
-    for option in (
-        json_option,
-        verbose_option,
-        accept_option,
-        click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request."),
-        click.option(
-            "--tolerance",
-            default="5",
-            show_default=True,
-            metavar="PERCENT",
-            callback=_share,
-            help="How far disturbances may rise and be no worse.",
-        ),
-        click.option(
-            "--fail-if-worse", is_flag=True, help="Exit 1 if it is worse, or if perfd cannot tell."
-        ),
-    ):
-        command = option(command)
-    return command
+#: How `diff` and `versus` judge and print.
+difference_options = stacked(
+    click.option(
+        "--fail-if-worse", is_flag=True, help="Exit 1 if it is worse, or if perfd cannot tell."
+    ),
+    click.option(
+        "--tolerance",
+        default="5",
+        show_default=True,
+        metavar="PERCENT",
+        callback=_share,
+        help="How far disturbances may rise and be no worse.",
+    ),
+    click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request."),
+    accept_option,
+    verbose_option,
+    json_option,
+)
 
 
 def check_one_format(given: Mapping[str, Any]) -> None:
@@ -54,10 +51,6 @@ def check_one_format(given: Mapping[str, Any]) -> None:
 
 
 def give_difference(report: Report, given: Mapping[str, Any]) -> None:
-    from perfd.report.diff import as_document, as_json
-    from perfd.report.markdown import as_markdown
-    from perfd.report.text import show
-
     if given["as_json"]:
         print_json(as_json(report))
     elif given["markdown"]:
@@ -65,8 +58,7 @@ def give_difference(report: Report, given: Mapping[str, Any]) -> None:
         click.echo(as_markdown(as_document(report)).encode())
     else:
         show(as_document(report), verbose=given["verbose"])
-    if given["fail_if_worse"] and report.difference.verdict in ("worse", "unknown"):
-        sys.exit(CHECK_FAILED)
+    exit_unless(not given["fail_if_worse"] or report.difference.verdict in ("better", "same"))
 
 
 @click.command(cls=Command)
@@ -81,15 +73,10 @@ def diff(before: str, after: str, isolated: str | None, **given: Any) -> None:
 
     BEFORE and AFTER hold the --json of compare, replay or exec; - is standard input.
     """
-    from perfd.cost import diff
-    from perfd.cost.saved import load_side
-    from perfd.errors import BadInput
-    from perfd.report.diff import Report
-
     check_one_format(given)
     if before == after == "-":
         raise BadInput("only one of the two results can come from standard input")
     judging = {"isolated": isolated, "tolerance": given["tolerance"], "accept": given["accept"]}
-    difference = diff.diff(load_side(before), load_side(after), **judging)
+    difference = find_difference(load_side(before), load_side(after), **judging)
     names = ["standard input" if each == "-" else each for each in (before, after)]
     give_difference(Report(difference, names), given)

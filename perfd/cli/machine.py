@@ -6,6 +6,10 @@ import click
 
 from perfd.cli.common import costs_option, json_option, kernel_options, machine_option, print_json
 from perfd.cli.help import Command
+from perfd.formats.capture.files import HOW
+from perfd.formats.machine import load_machine
+from perfd.report.listing import TOPICS, show_topics
+from perfd.report.machine import machine_facts, machine_yaml, say_assumptions, show_machine
 
 
 @click.command(cls=Command)
@@ -28,10 +32,6 @@ def machine(
     SOURCE is a preset, `host`, a description, a capture, or saved lscpu output: plain, -p, -e or
     -J. `-` is standard input. Without one, this shows the default machine.
     """
-    from perfd.formats.capture.files import HOW
-    from perfd.formats.machine import load_machine
-    from perfd.report.machine import machine_facts, machine_yaml, show_machine
-
     if how:
         if source is not None:
             raise click.UsageError("--how takes no SOURCE")
@@ -48,22 +48,8 @@ def machine(
         show_machine(loaded)
 
 
-_TOPICS = (
-    "pmus",
-    "events",
-    "presets",
-    "processors",
-    "profiles",
-    "agents",
-    "changes",
-    "examples",
-    "methods",
-    "plugins",
-)
-
-
 @click.command("list", cls=Command)
-@click.argument("topics", nargs=-1, type=click.Choice(_TOPICS), metavar="[TOPIC]...")
+@click.argument("topics", nargs=-1, type=click.Choice(TOPICS), metavar="[TOPIC]...")
 @machine_option()
 @kernel_options
 def list_(topics: tuple[str, ...], machine: str | None, kernel: dict[str, Any]) -> None:
@@ -72,10 +58,6 @@ def list_(topics: tuple[str, ...], machine: str | None, kernel: dict[str, Any]) 
     A TOPIC is pmus, events, presets, processors, profiles, agents, changes, examples, methods or
     plugins.
     """
-    from perfd.formats.machine import load_machine
-    from perfd.report.listing import show_topics
-    from perfd.report.machine import say_assumptions
-
     description, notes = load_machine(machine, kernel=kernel)
     say_assumptions(note.text for note in notes)
     show_topics(topics or ("pmus", "events", "presets", "examples"), description)

@@ -52,8 +52,8 @@ def stat(
     """
     from perfd.api.client import LocalClient
     from perfd.api.counters import assumptions_of
-    from perfd.cost.activity import assign_activity
     from perfd.cost.caveats import about_machine, machine_in_words
+    from perfd.cost.setting import assign_activity
     from perfd.errors import BadInput
     from perfd.formats.machine import load_machine
     from perfd.model.hardware.clock import MILLISECOND

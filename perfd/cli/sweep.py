@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from perfd.cli.agent_options import AGENT_OPTION_NAMES
 from perfd.cli.common import CHECK_FAILED, OutputPath, kernel_options, machine_option
-from perfd.cli.compare import DEFAULT_MACHINE, compare, policy_option
+from perfd.cli.compare import AGENT_OPTION_NAMES, DEFAULT_MACHINE, compare, policy_option
 from perfd.cli.help import Command
 from perfd.errors import BadInput
 

@@ -1,33 +1,41 @@
 """`perfd versus` has a subcommand for each workload, with the options of that workload's own."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from perfd.cli import compare, replay, run, vpmu
-from perfd.cli.collector import collecting_seldom
+from perfd.api.client import LocalClient
+from perfd.cli import compare, programs, scenarios
+from perfd.cli.answer import collecting_seldom
 from perfd.cli.common import OutputPath, connected, kernel_options
 from perfd.cli.diff import check_one_format, difference_options, give_difference
-from perfd.cli.exec import exec_
 from perfd.cli.help import Command
-
-if TYPE_CHECKING:
-    from perfd.cost.diff import Side
-    from perfd.cost.setting import Setting
-    from perfd.cost.transcript import Listener
-    from perfd.studies.versus import Changes, Workload
-    from perfd.workloads.program.tape import Run
+from perfd.cost.caveats import about_scenarios
+from perfd.cost.diff import Side
+from perfd.cost.saved import side_of
+from perfd.cost.setting import Options, Setting, options_in
+from perfd.cost.transcript import Listener
+from perfd.errors import BadInput
+from perfd.formats.agent import choose_agent
+from perfd.formats.changes import parse_changes, with_changes
+from perfd.formats.scenario.load import load_scenarios
+from perfd.programs.live.host import CannotRun, host_architecture
+from perfd.report.diff import Report
+from perfd.studies import versus as study
+from perfd.studies.compare import run_policies
+from perfd.studies.versus import Changes, Workload, programs_side, settings_of, would_do_the_same
+from perfd.workloads.agent.policies import POLICIES
+from perfd.workloads.agent.question import AgentOptions, pose
+from perfd.workloads.guest.run import compare_policies
+from perfd.workloads.program.tape import Recorder, Run
+from perfd.workloads.scenario import run_scenario
+from perfd_client import Client
 
 
 def _two_forms(ctx: click.Context, param: click.Parameter, text: str) -> tuple[str, str, str]:
-    from perfd.errors import BadInput
-    from perfd.formats.changes import parse_changes
-
     name, has_forms, given = text.partition("=")
     forms = given.split(",") if has_forms else ["corrected"]
     if len(forms) == 1:
@@ -65,9 +73,6 @@ def _like(command: click.Command) -> Callable[[Callable[..., Workload]], None]:
     def add(prepare: Callable[..., Workload]) -> None:
         @click.pass_context
         def both(ctx: click.Context, /, **own: Any) -> None:
-            from perfd.report.diff import Report
-            from perfd.studies import versus as study
-
             assert ctx.parent is not None
             given = dict(ctx.parent.params)
             given["accept"] |= own.get("accept", frozenset())
@@ -101,41 +106,26 @@ def _check(command: click.Command, own: dict[str, Any], change: str) -> None:
 
 
 def _settings(machine: str, given: dict[str, Any]) -> Callable[[Changes], Setting]:
-    from perfd.cost.setting import Options, options_in
-    from perfd.studies.versus import settings_of
-
     click.get_current_context().with_resource(collecting_seldom())
     return settings_of(machine, options_in(given, Options))
 
 
-@_like(run.run)
+@_like(scenarios.run)
 def _scenarios(files: tuple[str, ...], connect: str | None, **_: Any) -> Workload:
-    from perfd.cost.caveats import about_scenarios
-    from perfd.cost.saved import side_of
-    from perfd.formats.changes import with_changes
-    from perfd.formats.scenario.load import load_scenarios
-    from perfd.workloads.scenario import run_scenario
-
-    scenarios = [each for file in files for each in load_scenarios(file)]
+    loaded = [each for file in files for each in load_scenarios(file)]
 
     def workload(changes: Changes, hear: Listener) -> Side:
         with connected(connect) as client:
-            runs = [run_scenario(client, with_changes(s, changes), hear=hear) for s in scenarios]
-        return side_of({"scenarios": runs, "caveats": about_scenarios(scenarios)})
+            runs = [run_scenario(client, with_changes(s, changes), hear=hear) for s in loaded]
+        return side_of({"scenarios": runs, "caveats": about_scenarios(loaded)})
 
     return workload
 
 
-@_like(vpmu.vpmu)
+@_like(scenarios.vpmu)
 @kernel_options
 def _guests(connect: str | None, **given: Any) -> Workload:
-    from perfd.api.client import LocalClient
-    from perfd.cost.saved import side_of
-    from perfd.formats.changes import with_changes
-    from perfd.workloads.guest.run import compare_policies
-    from perfd_client import Client
-
-    guests = vpmu.guests_in(given["files"], given["machine"], given["kernel"])
+    guests = scenarios.guests_in(given["files"], given["machine"], given["kernel"])
 
     def workload(changes: Changes, hear: Listener) -> Side:
         with LocalClient() if connect is None else Client(connect) as client:
@@ -148,13 +138,6 @@ def _guests(connect: str | None, **given: Any) -> Workload:
 @_like(compare.compare)
 @kernel_options
 def _agent(agent: str | None, machine: str, **given: Any) -> Workload:
-    from perfd.cost.diff import Side
-    from perfd.cost.setting import options_in
-    from perfd.formats.agent import choose_agent
-    from perfd.studies.compare import run_policies
-    from perfd.workloads.agent.policies import POLICIES
-    from perfd.workloads.agent.question import AgentOptions, pose
-
     setting_with = _settings(machine, given)
     chosen = choose_agent(agent, given["events"], given["interval"], given)
     policies = list(dict.fromkeys(given["policy"] or POLICIES))
@@ -167,40 +150,29 @@ def _agent(agent: str | None, machine: str, **given: Any) -> Workload:
     return workload
 
 
-@_like(replay.replay)
+@_like(programs.replay)
 @kernel_options
 def _log(logs: tuple[str, ...], machine: str, scale_to: str | None, **given: Any) -> Workload:
-    from perfd.studies.versus import programs_side
-
-    setting_with = _settings(replay.machine_for(logs, machine, scale_to), given)
+    setting_with = _settings(programs.machine_for(logs, machine, scale_to), given)
     # A kernel that has the change takes every call that one without it does.
     change, *forms = given["change"]
     fullest = setting_with({change: forms[1] if forms[1] != "absent" else forms[0]})
-    tape = replay.read_logs(logs, fullest, given["pmu_types"], scale=scale_to is not None)
+    tape = programs.read_logs(logs, fullest, given["pmu_types"], scale=scale_to is not None)
     return lambda changes, _: programs_side(tape, setting_with(changes))
 
 
-@_like(exec_)
+@_like(programs.exec_)
 @kernel_options
 def _program(command: tuple[str, ...], duration: float | None, **given: Any) -> Workload:
-    from math import isnan
-
-    from perfd.errors import BadInput
-    from perfd.programs.live.host import CannotRun, host_architecture
-
     try:
         host_architecture()  # What follows cannot even be imported off Linux.
     except CannotRun as error:
         raise BadInput(str(error)) from None
 
-    from perfd.studies.versus import programs_side, would_do_the_same
     from perfd.workloads.program.live import run_program
-    from perfd.workloads.program.tape import Recorder
 
     if given["connect"] or given["use"]:
         raise click.UsageError("versus cannot change a daemon's machine; give --machine")
-    if duration is not None and isnan(duration):
-        raise click.BadParameter("nan is not a time", param_hint="--duration")
     setting_with = _settings(given["machine"] or "host", given)
     latest: tuple[Run, Setting] | None = None
 

@@ -25,7 +25,7 @@ from perfd.api.table import NoArguments
 from perfd.errors import BadInput, Refusal, no_such
 from perfd.formats.migrations import MODEL, machine_as_recorded, migrate_machine
 from perfd.model.core.operation import Operation
-from perfd.model.hardware.span import OnSpan
+from perfd.model.hardware.ledger import OnSpan
 from perfd.model.machine.checking import check
 from perfd.model.machine.description import Description, Strict
 from perfd.model.machine.machine import Machine

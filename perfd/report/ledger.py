@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, Literal, cast
 
 from perfd.cost.causes import cause_name
 from perfd.model.hardware.cpulist import format_cpu_list
@@ -31,12 +31,25 @@ _FIGURE_NAMES = {
 _ROWS_UNFOLDED_MAX = 16
 
 
-def as_counts(figures: Figures) -> Mapping[str, int]:
+def as_counts(figures: Mapping[str, object]) -> Mapping[str, int]:
     return cast(Mapping[str, int], figures)
+
+
+def summed(ledger: LedgerView, by: Literal["cpu", "cause"]) -> defaultdict[Any, Counter[str]]:
+    """Every figure and estimate, for each CPU or each cause."""
+    sums: defaultdict[Any, Counter[str]] = defaultdict(Counter)
+    for entry in ledger["entries"]:
+        sums[entry[by]].update({**as_counts(entry["figures"]), **as_counts(entry["estimates"])})
+    return sums
 
 
 def figure_name(figure: str) -> str:
     return _FIGURE_NAMES.get(figure, figure)
+
+
+def disturbances(ledger: LedgerView, by: Literal["cpu", "cause"]) -> Counter[Any]:
+    """Of those that had any, the watchdog's included."""
+    return +Counter({key: sums["disturbances"] for key, sums in summed(ledger, by).items()})
 
 
 def columns_for(totals: Sequence[Figures], *, own_work: bool = False) -> list[str]:
@@ -44,18 +57,16 @@ def columns_for(totals: Sequence[Figures], *, own_work: bool = False) -> list[st
     apart = ("disturbances", *(() if own_work else OWN_WORK))
     return [
         name
-        for name in totals[0]
+        for name in (totals[0] if totals else ())
         if name in ALWAYS_SHOWN
         or (name not in apart and any(as_counts(total)[name] for total in totals))
     ]
 
 
 def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
-    columns = columns_for([ledger["total"]])
-    sums: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    columns, sums = columns_for([ledger["total"]]), summed(ledger, "cpu")
     causes: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for entry in ledger["entries"]:
-        sums[entry["cpu"]].update(as_counts(entry["figures"]))
         causes[entry["cpu"]][entry["cause"]] += entry["figures"]["disturbances"]
 
     alike: dict[tuple[object, ...], list[int]] = {}

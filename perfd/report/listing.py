@@ -1,7 +1,6 @@
 """What there is to choose from."""
 
-from collections.abc import Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from perfd.api import METHODS
 from perfd.api.client import LocalClient
@@ -13,66 +12,67 @@ from perfd.model.machine.description import Description
 from perfd.model.machine.presets import PRESETS, SUMMARIES, plugin_summaries, processor_summaries
 from perfd.report.machine import by_family
 from perfd.report.terminal import paragraph, say, show_table
+from perfd_client.shapes import MachineInfo
 
-_show_table = partial(show_table, wide=True)
+_Table = tuple[Sequence[str], Iterable[Sequence[object]]]
+
+
+def _pmus(info: MachineInfo) -> _Table:
+    rows = [(name, p["context"], p["counters"], p["reach"]) for name, p in by_family(info["pmus"])]
+    return ["PMU", "context", "counters", "free to read from"], rows
+
+
+def _events(info: MachineInfo) -> _Table:
+    pmus = by_family(info["pmus"])
+    rows = [(name, " ".join(f"{p['name']}/{e}/" for e in p["events"])) for name, p in pmus]
+    return ["PMU", "events"], rows
+
+
+def _presets(_: MachineInfo) -> _Table:
+    rows = []
+    for name, p in PRESETS.items():
+        efficient = f" + {p.efficient_cores}" if p.efficient_cores else ""
+        rows.append((name, f"{p.packages} × {p.cores} × {p.threads}{efficient}", SUMMARIES[name]))
+    return ["preset", "packages × cores × threads", "is"], rows
+
+
+def _agents(_: MachineInfo) -> _Table:
+    paths = shipped("agent").items()
+    return ["agent", "is"], [(name, load_agent(str(p)).description.strip()) for name, p in paths]
+
+
+def _examples(_: MachineInfo) -> _Table:
+    return ["example", "shows", "file"], [(e.name, e.title, e.path) for e in examples().values()]
+
+
+def _methods(_: MachineInfo) -> _Table:
+    rows = [(name, " ".join(m.arguments.__struct_fields__), m.doc) for name, m in METHODS.items()]
+    return ["method", "arguments", "does"], sorted(rows)
+
+
+_TABLES: dict[str, Callable[[MachineInfo], _Table]] = {
+    "pmus": _pmus,
+    "events": _events,
+    "presets": _presets,
+    "processors": lambda _: (["processor", "is"], processor_summaries().items()),
+    "profiles": lambda _: (["cost profile"], [(name,) for name in profiles()]),
+    "agents": _agents,
+    "examples": _examples,
+    "methods": _methods,
+    "plugins": lambda _: (["installed driver", "events"], plugin_summaries().items()),
+}
+TOPICS = (*_TABLES, "changes")
 
 
 def show_topics(topics: Iterable[str], description: Description) -> None:
     info = LocalClient(description).machine_info()
-    pmus = info["pmus"]
-    rows: list[tuple[object, ...]]
     for topic in topics:
-        if topic == "pmus":
-            rows = [(name, p["context"], p["counters"], p["reach"]) for name, p in by_family(pmus)]
-            _show_table(["PMU", "context", "counters", "free to read from"], rows)
-        elif topic == "events":
-            _show_table(
-                ["PMU", "events"],
-                [
-                    (name, " ".join(f"{p['name']}/{e}/" for e in p["events"]))
-                    for name, p in by_family(pmus)
-                ],
-            )
-        elif topic == "presets":
-            rows = [
-                (
-                    name,
-                    f"{p.packages} × {p.cores} × {p.threads}"
-                    + (f" + {p.efficient_cores}" if p.efficient_cores else ""),
-                    SUMMARIES[name],
-                )
-                for name, p in PRESETS.items()
-            ]
-            _show_table(["preset", "packages × cores × threads", "is"], rows)
-        elif topic == "processors":
-            _show_table(["processor", "is"], processor_summaries().items())
-        elif topic == "agents":
-            rows = [
-                (name, load_agent(str(path)).description.strip())
-                for name, path in shipped("agent").items()
-            ]
-            _show_table(["agent", "is"], rows)
-        elif topic == "plugins":
-            _show_table(["installed driver", "events"], plugin_summaries().items())
-        elif topic == "changes":
+        if topic == "changes":
             _show_changes(info["changes"])
-        elif topic == "profiles":
-            _show_table(["cost profile"], [(name,) for name in profiles()])
-        elif topic == "examples":
-            _show_table(
-                ["example", "shows", "file"],
-                [(each.name, each.title, each.path) for each in examples().values()],
-            )
-            for kind, (folder, command) in HOMES.items():
-                say(f"`perfd {command}` takes {', '.join(shipped(kind))}, from {EXAMPLES / folder}")
         else:
-            _show_table(
-                ["method", "arguments", "does"],
-                [
-                    (name, " ".join(method.arguments.__struct_fields__), method.doc)
-                    for name, method in sorted(METHODS.items())
-                ],
-            )
+            show_table(*_TABLES[topic](info), wide=True)
+        for kind, (folder, command) in HOMES.items() if topic == "examples" else ():
+            say(f"`perfd {command}` takes {', '.join(shipped(kind))}, from {EXAMPLES / folder}")
         say("")
 
 

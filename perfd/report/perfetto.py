@@ -10,7 +10,7 @@ from typing import Any
 
 from perfd.errors import BadInput
 from perfd.formats.outputs import writing_whole
-from perfd.model.hardware.span import Span
+from perfd.model.hardware.ledger import OnSpan, Span
 from perfd.report.slices import Layout, Slice, Track
 from perfd.report.terminal import printable
 
@@ -34,6 +34,15 @@ def trace_writer(path: str | None) -> Iterator[TraceWriter | None]:
     with writing_whole(path) as write:
         yield (writer := TraceWriter(write, perfetto_trace_pb2))
         writer.end_group()
+
+
+@contextmanager
+def tracing(path: str | None, name: str) -> Iterator[OnSpan | None]:
+    """For a trace of just one machine."""
+    with trace_writer(path) as writer:
+        if writer is not None:
+            writer.begin(name)
+        yield None if writer is None else writer.record
 
 
 class TraceWriter:

@@ -8,7 +8,7 @@ from perfd.model.hardware.clock import SECOND, format_duration
 from perfd.notes import texts
 from perfd.report import answer as shared
 from perfd.report.document import Document, Panel, Table, Text, counted, paragraphs
-from perfd.report.ledger import ALWAYS_SHOWN, as_counts
+from perfd.report.ledger import ALWAYS_SHOWN, summed
 from perfd.studies.answer import Answer
 from perfd.workloads.program.tape import Run
 from perfd_client.shapes import LedgerView
@@ -86,10 +86,8 @@ def as_document(answer: Answer, run: Run) -> Document:
 
 def _stats_json(ledger: LedgerView, cpu_count: int) -> dict[str, Any]:
     """As `stats.get` gives them."""
-    cpus = [dict.fromkeys(ALWAYS_SHOWN, 0) for _ in range(cpu_count)]
-    for entry in ledger["entries"]:
-        for name in ALWAYS_SHOWN:
-            cpus[entry["cpu"]][name] += as_counts(entry["figures"])[name]
+    sums = summed(ledger, "cpu")
+    cpus = [{name: sums[cpu][name] for name in ALWAYS_SHOWN} for cpu in range(cpu_count)]
     return {"cpus": cpus, "total": {name: sum(cpu[name] for cpu in cpus) for name in ALWAYS_SHOWN}}
 
 

@@ -1,13 +1,12 @@
 """The results of scenarios."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from perfd.cost.causes import cause_name
 from perfd.report.document import Document, Panel, Text, paragraphs
-from perfd.report.ledger import show_per_cpu
+from perfd.report.ledger import disturbances, show_per_cpu
 from perfd.report.terminal import paragraph, say
 from perfd.workloads.scenario import ScenarioRun
 
@@ -89,12 +88,7 @@ def _headline(results: Sequence[ScenarioRun]) -> Text:
 
 def _disturbance(panels: Sequence[Panel]) -> str:
     worst = max(panels, key=lambda panel: panel.ledger["total"]["disturbances"])
-    causes: Counter[str] = Counter()
-    cpus = set()
-    for entry in worst.ledger["entries"]:
-        if count := entry["figures"]["disturbances"]:
-            causes[entry["cause"]] += count
-            cpus.add(entry["cpu"])
+    causes, cpus = disturbances(worst.ledger, "cause"), disturbances(worst.ledger, "cpu")
     if not causes:
         return "No CPU was disturbed."
     cause, count = causes.most_common(1)[0]

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from perfd.model.hardware.ledger import KINDS_OF_TIME
-from perfd.model.hardware.span import Span
+from perfd.model.hardware.ledger import KINDS_OF_TIME, Span
 
 _TIMERS_ROW = 0
 # A waiter is told of after the slice that it waited for, which must still be here for the arrow.

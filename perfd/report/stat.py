@@ -1,6 +1,5 @@
 """perf stat's three layouts, as perf 6.1 prints them, and what the measuring cost."""
 
-import collections
 import json
 import locale
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from perfd.cost.causes import cause_name
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND
-from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name
+from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name, summed
 from perfd.report.terminal import console, paragraph, printable, say, show_table
 from perfd.studies.stat.counting import Interval, is_supported
 from perfd.studies.stat.rows import Metric, Row, rows_of
@@ -64,12 +63,9 @@ def show_cost(ledger: LedgerView, notes: Sequence[str], layout: Layout) -> None:
     # Programs get the ledger's own names, and columns that do not come and go.
     always = _COSTS_ALWAYS_SHOWN if stderr else ("xcalls", "ipis")
     columns = [name for name in total if name in always or total[name]]
-    causes: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for entry in ledger["entries"]:
-        causes[entry["cause"]].update(as_counts(entry["figures"]))
     rows = [
         (cause if stderr else cause_name(cause), *(figures[name] for name in columns))
-        for cause, figures in (*sorted(causes.items()), ("total", total))
+        for cause, figures in (*sorted(summed(ledger, "cause").items()), ("total", total))
     ]
     if layout.timestamps and not stderr:
         say("")

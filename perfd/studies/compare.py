@@ -10,7 +10,6 @@ from perfd.cost.result import Collected, Result
 from perfd.cost.setting import Setting
 from perfd.errors import BadInput
 from perfd.formats.agent import PolicyName
-from perfd.model.hardware.span import OnSpan
 from perfd.studies.answer import Answer, answer
 from perfd.studies.cures.remedies import remedies
 from perfd.studies.cures.trying import Cure, try_cures
@@ -19,7 +18,8 @@ from perfd.workloads.agent.policies import POLICIES, DoesNotApply
 from perfd.workloads.agent.question import Question
 from perfd.workloads.agent.quick import quick_result
 from perfd.workloads.agent.set_up import set_up_each
-from perfd.workloads.agent.size import check_size
+from perfd.workloads.agent.timetable import check_size
+from perfd.workloads.tracing import Tracer
 
 Aim = Literal["disturbances", "time", "sweep"]
 _GRAVEST_FIRST = ("over", "cannot_tell", "pass")
@@ -45,7 +45,7 @@ def run_policies(
     *,
     in_full: bool = False,
     emit: bool = False,
-    tracer: Callable[[PolicyName], OnSpan | None] = lambda policy: None,
+    tracer: Tracer | None = None,
     on_progress: Callable[[Fraction], None] = lambda share: None,
 ) -> tuple[list[Outcome], dict[PolicyName, str]]:
     """Also why the others do not apply. It is an error if one that is `needed` does not."""
@@ -61,19 +61,27 @@ def run_policies(
         raise BadInput("no policy applies: " + "; ".join(skipped.values()))
     check_size(question, plans.values(), in_full=in_full, emit=emit)
     set_ups = set_up_each(question, list(plans.values()), keep_steps=emit)
-    outcomes = [
-        evaluate(
-            question,
-            policy,
-            plan,
-            next(set_ups),
-            in_full=in_full,
-            emit=emit,
-            on_span=tracer(policy),
-            on_progress=lambda share: on_progress(share / len(plans)),
+    outcomes = []
+
+    def advance(share: Fraction) -> None:
+        on_progress(share / len(plans))
+
+    for policy, plan in plans.items():
+        if tracer is not None:
+            tracer.begin(policy, len(question.setting.cpus))
+        on_span = None if tracer is None else tracer.record
+        outcomes.append(
+            evaluate(
+                question,
+                policy,
+                plan,
+                next(set_ups),
+                in_full=in_full,
+                emit=emit,
+                on_span=on_span,
+                on_progress=advance,
+            )
         )
-        for policy, plan in plans.items()
-    ]
     return outcomes, skipped
 
 

@@ -1,6 +1,5 @@
 """Running a shipped example, and keeping the figures that its answer is made from."""
 
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -28,11 +27,11 @@ def play(client: Client, scenario: Scenario) -> tuple[ScenarioRun, Design]:
 
     result = run_scenario(client, scenario, hear=hear)
     assert result.ledger is not None
-    ns_by_cause: Counter[str] = Counter()
-    for entry in result.ledger["entries"]:
-        ns_by_cause[entry["cause"]] += entry["estimates"]["calling_ns"]
+    entering = (each for each in result.ledger["entries"] if each["cause"] == "vcpu.enter")
     total = result.ledger["total"]
-    entry_ns = ns_by_cause["vcpu.enter"] // (total["vm_entries"] or 1)
+    entry_ns = sum(each["estimates"]["calling_ns"] for each in entering) // (
+        total["vm_entries"] or 1
+    )
     return result, Design(
         result.name, {**latest, **total, "refused": refused, "entry_ns": entry_ns}
     )

@@ -16,7 +16,7 @@ from perfd.api.interleaving import Chooser, LaneCall, LostUpdates, Move
 from perfd.cost.caveats import about_scenarios, described_by
 from perfd.errors import BadInput, Refusal
 from perfd.formats.scenario.model import Scenario, Step, unfold
-from perfd.model.hardware.span import OnSpan
+from perfd.model.hardware.ledger import OnSpan
 from perfd.model.machine.checking import check
 from perfd.workloads.scenario import assumed_in, judge
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from perfd.api.client import LocalClient
-from perfd.model.hardware.span import OnSpan, Span
+from perfd.model.hardware.ledger import OnSpan, Span
 from perfd_client import Client
 from perfd_client.wire import Notification
 

@@ -11,7 +11,7 @@ from perfd.report import progress, top
 from perfd.report.document import Document as Page
 from perfd.report.document import Panel, Text
 from perfd.report.html import view, write_page
-from perfd.report.html.heat import SHADES, Scale
+from perfd.report.html.view import SHADES, Scale
 from perfd.report.perfetto import trace_writer
 from perfd.testing import embedded_daemon
 from perfd_client import wire

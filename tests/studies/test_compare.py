@@ -3,11 +3,11 @@
 import json
 import re
 import shlex
+from typing import get_args
 
 import pytest
 
-from perfd.cli.compare import POLICY_NAMES
-from perfd.formats.agent import shipped_agents
+from perfd.formats.agent import PolicyName, shipped_agents
 from perfd.workloads.agent.policies import POLICIES
 from tests.support import ROOT, perfd, perfd_json
 
@@ -91,7 +91,7 @@ def test_6_a_package_read_from_within_the_package_wakes_nobody():
 
 
 def test_the_command_offers_every_policy():
-    assert set(POLICY_NAMES) == POLICIES.keys()
+    assert set(get_args(PolicyName)) == POLICIES.keys()
 
 
 @pytest.mark.parametrize("agent", shipped_agents())

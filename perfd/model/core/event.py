@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import InitVar, dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -75,121 +76,85 @@ class Attr(NamedTuple):
         return OFF if self.disabled else INACTIVE
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Event:
-    __slots__ = (
-        "attached",
-        "attr",
-        "caps",
-        "cgroup",
-        "child_mutex",
-        "children",
-        "closed",
-        "count",
-        "counted_until",
-        "cpu",
-        "ctx",
-        "disable_requests",
-        "discarded",
-        "enabled",
-        "exited_totals",
-        "generation",
-        "group_caps",
-        "in_transit",
-        "leader",
-        "name",
-        "next_overflow",
-        "oncpu",
-        "parent",
-        "period",
-        "phase",
-        "placement",
-        "pmu",
-        "progress",
-        "progress_read",
-        "running",
-        "scheduled_on",
-        "siblings",
-        "stamp",
-        "state",
-        "throttle",
-        "ticket",
-        "timeline",
-        "waits_for_guest",
-    )
+    #: What its opener calls it.
+    name: str
+    pmu: Pmu
+    attr: Attr
+    #: The CPU that it counts on; for a task's event, an optional filter.
+    cpu: CpuContext | None
+    cgroup: Cgroup | None = None
+    joins: InitVar[Event | None] = None
+    inherited_state: InitVar[State | None] = None
 
     #: These two are set by `Context.adopt`.
-    ctx: Context
-    scheduled_on: Pmu
-    #: The clock that its times are measured on. The scheduler sets it as the event joins.
-    timeline: Timeline
+    ctx: Context = field(init=False)
+    scheduled_on: Pmu = field(init=False)
+    caps: int = field(init=False)
+    closed: bool = False
+    #: Counts disables, even of an event that is off, so that VM exit can tell one happened.
+    disable_requests: int = 0
 
-    def __init__(
-        self,
-        name: str,
-        pmu: Pmu,
-        attr: Attr,
-        cpu: CpuContext | None,
-        cgroup: Cgroup | None = None,
-        leader: Event | None = None,
-        state: State | None = None,
-    ) -> None:
-        #: What its opener calls it.
-        self.name = name
-        self.pmu = pmu
-        self.attr = attr
-        #: The CPU that it counts on; for a task's event, an optional filter.
-        self.cpu = cpu
-        self.cgroup = cgroup
-        self.caps = pmu.event_caps | (READ_SCOPE if pmu.scope and cpu else 0)
-        self.closed = False
-        #: Counts disables, even of an event that is off, so that VM exit can tell one happened.
-        self.disable_requests = 0
+    # Only the scheduler writes these.
+    state: State = field(init=False)
+    #: The clock that its times are measured on, from when it joins.
+    timeline: Timeline = field(init=False)
+    #: Whether its context lists it. Hotplug and exit leave an event open but not attached.
+    attached: bool = False
+    #: Out of one line and not yet in the next, with its group intact.
+    in_transit: bool = False
+    #: A mediated guest has its PMU.
+    waits_for_guest: bool = False
+    enabled: int = 0
+    running: int = 0
+    #: Its timeline's reading when `enabled` and `running` were last settled.
+    stamp: int = 0
+    #: A leader's place in its line: the lower, the longer it has waited.
+    ticket: int = 0
+    leader: Event = field(init=False)
+    siblings: tuple[Event, ...] = ()
+    #: Counts changes to the group's membership, so that a child of an older shape is noticed.
+    generation: int = 0
+    #: The capabilities common to the group. Only a leader has any.
+    group_caps: int = 0
 
-        # Only the scheduler writes these.
-        self.state = attr.initial_state if state is None else state
-        #: Whether its context lists it. Hotplug and exit leave an event open but not attached.
-        self.attached = False
-        #: Out of one line and not yet in the next, with its group intact.
-        self.in_transit = False
-        #: A mediated guest has its PMU.
-        self.waits_for_guest = False
-        self.enabled = self.running = 0
-        #: Its timeline's reading when `enabled` and `running` were last settled.
-        self.stamp = 0
-        #: A leader's place in its line: the lower, the longer it has waited.
-        self.ticket = 0
-        self.leader = leader or self
-        self.siblings: tuple[Event, ...] = ()
-        #: Counts changes to the group's membership, so that a child of an older shape is noticed.
-        self.generation = 0
-        #: The capabilities common to the group. Only a leader has any.
-        self.group_caps = 0
+    # These belong to `counting`.
+    oncpu: CpuContext | None = None
+    #: As of when it was last read or stopped, and what `progress` was then.
+    count: int = 0
+    progress_read: int = 0
+    counted_until: int = 0
+    #: What its last reset threw away.
+    discarded: int = 0
+    #: Its period, or its frequency if it has one.
+    period: int = field(init=False)
+    #: All that it has ever counted, whatever was reset, and where that next overflows.
+    progress: int = 0
+    next_overflow: int = field(init=False)
+    #: With a frequency: how far it is towards its next sample, in billionths.
+    phase: int = 0
+    #: The tick that it last sampled in, and how many samples it took in that tick.
+    throttle: tuple[int, int] = (0, 0)
+    #: Its driver's note of where it is, or last was, such as a counter's number.
+    placement: Hashable = None
 
-        # These belong to `counting`.
-        self.oncpu: CpuContext | None = None
-        #: As of when it was last read or stopped, and what `progress` was then.
-        self.count = self.progress_read = 0
-        self.counted_until = 0
-        #: What its last reset threw away.
-        self.discarded = 0
-        #: Its period, or its frequency if it has one.
+    #: For an inherited copy, the event that the user opened.
+    parent: Event | None = None
+    children: dict[Event, None] = field(init=False)
+    child_mutex: Mutex | None = field(init=False)
+    #: The count, enabled time and running time of children that have exited.
+    exited_totals: tuple[int, int, int] = (0, 0, 0)
+
+    def __post_init__(self, joins: Event | None, inherited_state: State | None) -> None:
+        pmu, attr = self.pmu, self.attr
+        self.caps = pmu.event_caps | (READ_SCOPE if pmu.scope and self.cpu else 0)
+        self.state = attr.initial_state if inherited_state is None else inherited_state
+        self.leader = joins or self
         self.period = attr.freq or attr.period
-        #: All that it has ever counted, whatever was reset, and where that next overflows.
-        self.progress = 0
         self.next_overflow = _NEVER if attr.freq else attr.period or pmu.period_max
-        #: With a frequency: how far it is towards its next sample, in billionths.
-        self.phase = 0
-        #: The tick that it last sampled in, and how many samples it took in that tick.
-        self.throttle = (0, 0)
-        #: Its driver's note of where it is, or last was, such as a counter's number.
-        self.placement: Hashable = None
-
-        #: For an inherited copy, the event that the user opened.
-        self.parent: Event | None = None
-        self.children: dict[Event, None] = {} if attr.inherit else _NO_CHILDREN
+        self.children = {} if attr.inherit else _NO_CHILDREN
         self.child_mutex = Mutex() if attr.inherit else None
-        #: The count, enabled time and running time of children that have exited.
-        self.exited_totals = (0, 0, 0)
 
     def retire(self) -> None:
         """Nothing will use it again. Out of its cycles, it is freed without the collector."""

@@ -12,10 +12,9 @@ from perfd.model.core.catch_up import before_change, catch_up
 from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import INACTIVE, OFF
-from perfd.model.core.membership import reinstall, remove
+from perfd.model.core.lifecycle import reinstall, remove
 from perfd.model.core.operation import MAY_PAUSE, Operation, Steps
-from perfd.model.core.system import System
-from perfd.model.core.watchdog import forget_watchdog
+from perfd.model.core.system import System, forget_watchdog
 
 
 def online(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:

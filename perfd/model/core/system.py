@@ -3,21 +3,45 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, get_args
 
+from perfd.model.core import calls, control, read, scheduler
 from perfd.model.core.context import Cgroup, CpuContext, Task
 from perfd.model.core.cycles import Track
 from perfd.model.core.dispatch import Dispatcher
-from perfd.model.core.driver import Pmu
-from perfd.model.core.operation import Mutex
+from perfd.model.core.driver import Pmu, SwitchedMsr
+from perfd.model.core.event import Attr, Event
+from perfd.model.core.operation import Mutex, Operation, Steps
 from perfd.model.core.overflow import Overflow
 from perfd.model.core.patching import StaticKeys
-from perfd.model.core.rules import Rules
 from perfd.model.core.timeline import Timeline
-from perfd.model.core.watchdog import start_watchdog
 from perfd.model.hardware.clock import Clock
-from perfd.model.hardware.costs import Costs
 from perfd.model.hardware.cpu import Place, Scope
 from perfd.model.hardware.cpulist import parse_cpu_list
-from perfd.model.hardware.ledger import Ledger
+from perfd.model.hardware.ledger import Costs, Ledger
+
+
+def _as_asked(pmu: Pmu, attr: Attr) -> Attr:
+    return attr
+
+
+def _guest_get_msrs(cpu: CpuContext) -> list[SwitchedMsr]:
+    pmus = (pmu for pmu in cpu.system.core_pmus if pmu.exists_on(cpu))
+    return [each for pmu in pmus for each in pmu.guest_get_msrs(cpu)]
+
+
+class Rules(NamedTuple):
+    """The functions of the core that a kernel change can replace. These are Linux 6.12's."""
+
+    #: How enable, disable and a new period reach an event.
+    event_function_call: Callable[[Operation, Event, calls.EventFunction], Steps[None]] = (
+        calls.event_function_call
+    )
+    group_ioctl: Callable[[Operation, Event, control.Action], Steps[None]] = control.each_member
+    read_local: Callable[[CpuContext, Event], tuple[int, int, int]] = read.read_local
+    #: What a driver heeds of what an opener asks for.
+    heeded: Callable[[Pmu, Attr], Attr] = _as_asked
+    #: What VM entry should switch (`perf_guest_get_msrs`).
+    guest_get_msrs: Callable[[CpuContext], list[SwitchedMsr]] = _guest_get_msrs
+
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
@@ -143,3 +167,28 @@ class System:
         if (domains := self.domains.get(pmu.shared_within)) is None:
             return None
         return sorted(each.reader.number for each in domains.values() if each.reader)
+
+
+# watchdog_thresh, 10 s, of the assumed 2.1 GHz base clock.
+_WATCHDOG_PERIOD = 21_000_000_000
+
+
+def start_watchdog(cpu: CpuContext) -> None:
+    """A pinned, sampling `cycles` event. A CPU with no core PMU, or `nohz_full`, has none."""
+    kernel = cpu.system.kernel
+    if not kernel.nmi_watchdog or cpu.number in kernel.nohz_full:
+        return
+    for pmu in cpu.system.core_pmus:
+        if pmu.exists_on(cpu) and "cycles" in pmu.events:
+            attr = Attr(pmu.events["cycles"], pinned=True, period=_WATCHDOG_PERIOD)
+            cpu.watchdog = Event("the NMI watchdog", pmu, attr, cpu)
+            cpu.ctx.adopt(cpu.watchdog, pmu)
+            scheduler.install(cpu.watchdog, cpu)
+            return
+
+
+def forget_watchdog(cpu: CpuContext) -> None:
+    """Going offline has detached it."""
+    if cpu.watchdog is not None:
+        cpu.ctx.disown(cpu.watchdog)
+        cpu.watchdog = None

@@ -134,7 +134,7 @@ def _inherit(
     with (yield from lock_children(op, root)):
         if root.state is DEAD:
             return None
-        copy = Event(root.name, root.pmu, root.attr, root.cpu, leader=leader, state=state)
+        copy = Event(root.name, root.pmu, root.attr, root.cpu, joins=leader, inherited_state=state)
         copy.parent = root
         copy.period = root.period
         if root.period and not root.attr.freq:

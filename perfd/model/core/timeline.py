@@ -18,8 +18,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal
 
-from perfd.model.hardware.ledger import KINDS_OF_TIME, Disturbance, Ledger, Work
-from perfd.model.hardware.span import OnSpan, Span, Wait
+from perfd.model.hardware.ledger import KINDS_OF_TIME, Disturbance, Ledger, OnSpan, Span, Wait, Work
 
 if TYPE_CHECKING:
     from perfd.model.core.operation import Operation

@@ -5,8 +5,41 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Literal, NamedTuple
 
-from perfd.model.hardware.costs import Costs
 from perfd.model.hardware.cpu import Cpu
+
+
+class IdleState(NamedTuple):
+    residency_ns: int
+    exit_ns: int
+
+
+class Costs(NamedTuple):
+    """Estimates, which never move the clock. A machine's `Profile` says what each is."""
+
+    idle_states: tuple[IdleState, ...]
+    call_ns: int
+    round_trip_ns: int
+    cross_package_ns: int
+    interrupt_ns: int
+    guest_exit_ns: int
+    migration_ns: int
+    thread_wakeup_ns: int
+    run_queue_ns: int
+    open_ns: int
+    close_ns: int
+    local_call_ns: int
+    msr_list_ns: int
+    msr_switch_ns: int
+    msr_trap_ns: int
+    event_switch_ns: int
+
+    def idle_exit_ns(self, slept_ns: int) -> int:
+        """A CPU is in the deepest state that it has slept long enough for. That comes first."""
+        for residency_ns, exit_ns in self.idle_states:
+            if slept_ns >= residency_ns:
+                return exit_ns
+        return 0
+
 
 #: What a CPU does for itself. None of it is a disturbance.
 OWN_WORK = ("local_calls", "opens", "vm_entries", "switched_msrs", "msr_lists", "msr_traps")
@@ -39,28 +72,7 @@ Work = Literal["local_call", "system_call", "open", "close", "vm_entry", "msr_tr
 class Tally:
     """What one cause did to one CPU."""
 
-    __slots__ = (
-        "avoided",
-        "calling_ns",
-        "disturbances",
-        "exits",
-        "ipis",
-        "local_calls",
-        "locks",
-        "migrations",
-        "msr_lists",
-        "msr_traps",
-        "opens",
-        "overflows",
-        "switched_msrs",
-        "taken_ns",
-        "thread_wakeups",
-        "ticks",
-        "timers",
-        "vm_entries",
-        "wakeups",
-        "xcalls",
-    )
+    __slots__ = (*FIGURES, *ESTIMATES)
 
     def __init__(self) -> None:
         self.xcalls = self.ipis = self.wakeups = self.avoided = self.locks = 0
@@ -325,3 +337,28 @@ class Ledger:
 
     def reset(self) -> None:
         self.tallies.clear()
+
+
+#: For a held CPU, for a mutex, and for the calls ahead.
+Wait = Literal["held", "mutex", "queue"]
+
+
+class Span(NamedTuple):
+    """`cpu` spends `taken_ns` from `at_ns`, and `source` waits for it `waited_ns` from `since_ns`.
+
+    It is a `Disturbance` with its place on the timeline, and of more kinds.
+    """
+
+    now: int
+    kind: Kind | Work | Wait | Literal["hold", "release"]
+    cpu: int
+    source: int | None
+    cause: str
+    times: int
+    taken_ns: int
+    waited_ns: int
+    at_ns: int
+    since_ns: int
+
+
+OnSpan = Callable[[Span], None]

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import structs
 
 from perfd.errors import Refusal, no_such
-from perfd.model.hardware.costs import Costs, IdleState
+from perfd.model.hardware.ledger import Costs, IdleState
 from perfd.model.machine.description import Profile
 
 DEFAULT_PROFILE = "skylake-x"

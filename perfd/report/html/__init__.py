@@ -7,8 +7,7 @@ from perfd.formats.outputs import write_whole
 from perfd.model.hardware.clock import format_duration
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.report.document import Document
-from perfd.report.html.numbers import abbreviated, share
-from perfd.report.html.view import view_of
+from perfd.report.html.view import abbreviated, share, view_of
 from perfd.report.ledger import figure_name
 from perfd.report.terminal import cell_text, printable
 

@@ -1,13 +1,76 @@
-"""The sums and choices behind a page, so that its template only has to place them."""
+"""The sums, maps and choices behind a page, so that its template only has to place them."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from perfd.model.hardware.ledger import FIGURES
 from perfd.report.document import Document, Panel
-from perfd.report.html.heat import Package, Scale, lay_out
-from perfd.report.ledger import as_counts, columns_for
+from perfd.report.ledger import columns_for, disturbances, summed
+from perfd_client.shapes import CpuInfo
+
+#: page.css has a colour for each, and for 0.
+SHADES = 6
+_LINEAR_RATIO_MAX = 10
+
+
+class Band(NamedTuple):
+    shade: int
+    least: int
+    most: int
+
+
+class Scale:
+    """Bands of equal width from zero, or of equal ratio if counts differ by over tenfold."""
+
+    def __init__(self, counts: Iterable[int]) -> None:
+        positive = [count for count in counts if count]
+        self.bands = [Band(0, 0, 0)]
+        if not positive:
+            return
+        bottom, top = min(positive), max(positive)
+        linear = top <= bottom * _LINEAR_RATIO_MAX
+        for shade in range(1, SHADES):
+            along = shade / SHADES
+            edge = top * along if linear else bottom * (top / bottom) ** along
+            most = int(float(f"{edge:.2g}"))
+            if self.bands[-1].most < most < top:
+                self.bands.append(Band(shade, self.bands[-1].most + 1, most))
+        self.bands.append(Band(SHADES, self.bands[-1].most + 1, top))
+
+    def shade(self, count: int) -> int:
+        return self.bands[bisect_left(self.bands, count, key=lambda band: band.most)].shade
+
+
+class Cell(NamedTuple):
+    cpu: int
+    core: int
+    disturbances: int
+    shade: int
+    online: bool
+    isolated: bool
+
+
+class Package(NamedTuple):
+    #: None holds the CPUs whose place is unknown.
+    number: int | None
+    cores: list[list[Cell]]
+
+
+def lay_out(
+    cpus: Sequence[CpuInfo], counts: Mapping[int, int], isolated: Collection[int], scale: Scale
+) -> list[Package]:
+    places: defaultdict[int, defaultdict[int, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+    for info in cpus:
+        cpu, package, count = info["cpu"], info["package"], counts.get(info["cpu"], 0)
+        cell = Cell(cpu, info["core"], count, scale.shade(count), info["online"], cpu in isolated)
+        places[package][cpu if package < 0 else info["core"]].append(cell)
+    return [
+        Package(None if number < 0 else number, [cells for _, cells in sorted(cores.items())])
+        for number, cores in sorted(places.items(), key=lambda place: (place[0] < 0, place[0]))
+    ]
+
 
 #: Past this many panels, the rest are folded away.
 PANELS_OPEN_MAX = 12
@@ -18,13 +81,11 @@ _NUMBERED_CPUS_MAX = 16
 TAKEN = "on disturbances"
 
 
-@dataclass
-class Cause:
+class Cause(NamedTuple):
     name: str
-    figures: Counter[str] = field(default_factory=Counter)
-    disturbed: list[int] = field(default_factory=list)
-    taken_ns: int = 0
-    calling_ns: int = 0
+    #: With its estimates.
+    figures: Counter[str]
+    disturbed: list[int]
 
 
 class PanelView(NamedTuple):
@@ -55,7 +116,7 @@ def view_of(page: Document) -> View:
     panels = list(page.panels)
     if len(panels) > PANELS_OPEN_MAX:
         panels.sort(key=lambda each: (not each.warnings, -each.ledger["total"]["disturbances"]))
-    counts = [_disturbances_by_cpu(panel) for panel in panels]
+    counts = [disturbances(panel.ledger, "cpu") for panel in panels]
     scale = Scale(count for by_cpu in counts for count in by_cpu.values())
     isolated = set(page.isolated)
 
@@ -66,14 +127,18 @@ def view_of(page: Document) -> View:
         looks = (number < PANELS_OPEN_MAX, places, _look(panel, by_cpu, scale))
         mapped = alike.setdefault(looks, [])
         mapped.append(panel)
+        packages: list[Package] | None = []
         if len(mapped) > 1:
-            views.append(_panel_view(panel, by_cpu, isolated, [], []))
-            continue
-        cells += len(panel.cpus)
-        packages = lay_out(panel.cpus, by_cpu, isolated, scale) if cells <= CELLS_MAX else None
-        if packages is None:
+            mapped = []
+        elif (cells := cells + len(panel.cpus)) <= CELLS_MAX:
+            packages = lay_out(panel.cpus, by_cpu, isolated, scale)
+        else:
+            packages = None
             del alike[looks]
-        views.append(_panel_view(panel, by_cpu, isolated, packages, mapped))
+        total = panel.ledger["total"]["disturbances"]
+        on_isolated = sum(by_cpu[cpu] for cpu in isolated)
+        times = {TAKEN: panel.ledger["estimates"]["taken_ns"], **panel.times_ns}
+        views.append(PanelView(panel, total, on_isolated, times, packages, mapped, _causes(panel)))
 
     times_ns_max: dict[str, float] = {}
     for view in views:
@@ -83,9 +148,7 @@ def view_of(page: Document) -> View:
         open=views[:PANELS_OPEN_MAX],
         folded=views[PANELS_OPEN_MAX:],
         scale=scale,
-        columns=columns_for([panel.ledger["total"] for panel in panels], own_work=True)
-        if panels
-        else [],
+        columns=columns_for([panel.ledger["total"] for panel in panels], own_work=True),
         disturbances_max=max((view.disturbances for view in views), default=0),
         times_ns_max=times_ns_max,
         any_offline=any(not cpu["online"] for panel in panels for cpu in panel.cpus),
@@ -98,40 +161,28 @@ def _look(panel: Panel, by_cpu: Counter[int], scale: Scale) -> tuple[int, ...]:
     return tuple(counts if len(panel.cpus) <= _NUMBERED_CPUS_MAX else map(scale.shade, counts))
 
 
-def _panel_view(
-    panel: Panel,
-    by_cpu: Counter[int],
-    isolated: Collection[int],
-    packages: list[Package] | None,
-    mapped: list[Panel],
-) -> PanelView:
-    return PanelView(
-        panel,
-        disturbances=panel.ledger["total"]["disturbances"],
-        on_isolated=sum(count for cpu, count in by_cpu.items() if cpu in isolated),
-        times_ns={TAKEN: panel.ledger["estimates"]["taken_ns"], **panel.times_ns},
-        packages=packages,
-        mapped=mapped,
-        causes=_causes(panel),
-    )
-
-
-def _disturbances_by_cpu(panel: Panel) -> Counter[int]:
-    counts: Counter[int] = Counter()
-    for entry in panel.ledger["entries"]:
-        counts[entry["cpu"]] += entry["figures"]["disturbances"]
-    return counts
-
-
 def _causes(panel: Panel) -> list[Cause]:
-    causes: dict[str, Cause] = {}
-    for entry in panel.ledger["entries"]:
-        cause = causes.setdefault(entry["cause"], Cause(entry["cause"]))
-        cause.figures.update(as_counts(entry["figures"]))
-        cause.taken_ns += entry["estimates"]["taken_ns"]
-        cause.calling_ns += entry["estimates"]["calling_ns"]
-        if entry["figures"]["disturbances"]:
-            cause.disturbed.append(entry["cpu"])
-    # A method that touched no CPU and took no lock would be a row of zeros.
-    telling = (cause for cause in causes.values() if cause.figures.total())
-    return sorted(telling, key=lambda cause: (-cause.figures["disturbances"], cause.name))
+    disturbing = [each for each in panel.ledger["entries"] if each["figures"]["disturbances"]]
+    causes = (
+        Cause(name, sums, [each["cpu"] for each in disturbing if each["cause"] == name])
+        for name, sums in summed(panel.ledger, "cause").items()
+        # A method that touched no CPU and took no lock would be a row of zeros.
+        if any(sums[figure] for figure in FIGURES)
+    )
+    return sorted(causes, key=lambda cause: (-cause.figures["disturbances"], cause.name))
+
+
+def abbreviated(count: int) -> str:
+    """At most four characters, to fit a cell."""
+    if count < 1000:
+        return str(count)
+    rounded = float(f"{count:.2g}")
+    for suffix, size in (("E", 1e18), ("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6)):
+        if rounded >= size:
+            return f"{rounded / size:g}{suffix}"
+    return f"{rounded / 1e3:g}k"
+
+
+def share(part: float, whole: float) -> str:
+    """A CSS width."""
+    return f"{100 * part / whole if whole else 0:.2f}%"

@@ -32,10 +32,6 @@ def _texts(groups: Sequence[Group]) -> list[str]:
     return list(dict.fromkeys(member for group in groups for member in group.members))
 
 
-def _keeping(question: Question, kept: list[Group]) -> Question:
-    return replace(question, groups=kept)
-
-
 def _events_that_fit(question: Question) -> Iterator[Remedy]:
     """Earlier events are taken to matter more."""
     kept: list[Group] = []
@@ -52,7 +48,7 @@ def _events_that_fit(question: Question) -> Iterator[Remedy]:
     if kept and dropped:
         action = f"Keep only the hardware events that fit ({', '.join(fitting) or 'none do'})"
         lost = ", ".join(f"a duplicate of {each}" if each in fitting else each for each in dropped)
-        yield Remedy("fit", action, lost, _keeping(question, kept))
+        yield Remedy("fit", action, lost, replace(question, groups=kept))
 
 
 def _watchdog_off(question: Question) -> Iterator[Remedy]:
@@ -105,7 +101,7 @@ def _rewritten(question: Question, rewrite: Callable[[Group, str], str]) -> Ques
         group._replace(members=tuple(rewrite(group, text) for text in group.members))
         for group in question.groups
     ]
-    return _keeping(question, groups)
+    return replace(question, groups=groups)
 
 
 def _new_texts(before: Question, after: Question) -> str:
@@ -162,7 +158,7 @@ def _no_shared_counters(question: Question) -> Iterator[Remedy]:
     dropped = _texts([group for group in question.groups if group not in kept])
     if kept and dropped:
         action = "Leave out the shared counters"
-        yield Remedy("no_shared", action, ", ".join(dropped), _keeping(question, kept))
+        yield Remedy("no_shared", action, ", ".join(dropped), replace(question, groups=kept))
 
 
 _Proposer = Callable[[Question], Iterator[Remedy]]

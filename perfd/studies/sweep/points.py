@@ -28,7 +28,7 @@ from perfd.workloads.agent.outcome import evaluate
 from perfd.workloads.agent.policies import POLICIES, DoesNotApply
 from perfd.workloads.agent.question import AgentOptions, Question, pose
 from perfd.workloads.agent.set_up import SetUp
-from perfd.workloads.agent.size import check_size
+from perfd.workloads.agent.timetable import check_size
 
 FORMAT = "perfd-sweep"
 FORMAT_VERSION = 1

@@ -8,19 +8,17 @@ from math import ceil
 from statistics import fmean
 from typing import Any
 
+from perfd.cost.groups import samples_max
 from perfd.cost.result import Collected, Rates, Result, as_rates, by_cpu, own_counts
-from perfd.cost.sampling import samples_max
 from perfd.formats.agent import PolicyName
 from perfd.model.hardware.clock import SECOND, format_duration
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.hardware.ledger import CAUSES_OF_TIME
-from perfd.model.hardware.span import OnSpan
+from perfd.model.hardware.ledger import CAUSES_OF_TIME, OnSpan
 from perfd.model.machine.costs import complete_profile
 from perfd.notes import Note
-from perfd.workloads.agent.open_cost import rehearse
 from perfd.workloads.agent.policies import Plan
 from perfd.workloads.agent.question import Question
-from perfd.workloads.agent.set_up import SetUp
+from perfd.workloads.agent.set_up import SetUp, rehearse
 from perfd.workloads.agent.steady import Reopening, SteadyState
 from perfd.workloads.agent.trial import Read, Trial
 from perfd_client.percentiles import percentiles

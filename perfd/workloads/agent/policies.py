@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from perfd.cost.groups import Group, packed
 from perfd.formats.agent import PolicyName, Reading
 from perfd.model.machine.description import Description
-from perfd.workloads.agent.question import Question
-from perfd.workloads.agent.registers import why_not_by_msr
+from perfd.workloads.agent.question import Question, why_not_by_msr
 from perfd_client import PerfdError
 
 #: The event that the policy `switch` attaches its program to.

@@ -8,10 +8,9 @@ import msgspec
 from msgspec import Struct
 
 from perfd.model.hardware.clock import TIME_MAX_NS
-from perfd.model.hardware.span import OnSpan
+from perfd.model.hardware.ledger import OnSpan
 from perfd.workloads.agent.policies import Plan
-from perfd.workloads.agent.question import Question
-from perfd.workloads.agent.registers import MSRS
+from perfd.workloads.agent.question import MSRS, Question
 from perfd.workloads.agent.set_up import Handle, ScenarioStep, SetUp
 from perfd.workloads.tracing import hand_on
 from perfd_client import PerfdError
@@ -75,11 +74,7 @@ class Trial:
     """Building one makes the readers, and empties the ledger."""
 
     def __init__(
-        self,
-        question: Question,
-        plan: Plan,
-        set_up: SetUp,
-        on_span: OnSpan | None,
+        self, question: Question, plan: Plan, set_up: SetUp, on_span: OnSpan | None
     ) -> None:
         self._question, self._plan, self._set_up = question, plan, set_up
         self._on_span = on_span
@@ -99,13 +94,11 @@ class Trial:
         )
         for handle in set_up.handles:
             for read in _reads_of(handle, plan):
-                if read.method is None:
+                if read.method is None or read.cpu not in self.unread_cpus:
                     self.reads.append(read)
-                elif read.cpu not in self.unread_cpus:
-                    self.reads.append(read)
-                    self._sweeps[handle.sampler].setdefault(plan.reader_of(read.cpu), []).append(
-                        read
-                    )
+                    if read.method is not None:
+                        by_cpu = self._sweeps[handle.sampler]
+                        by_cpu.setdefault(plan.reader_of(read.cpu), []).append(read)
         for sampler, by_cpu in self._sweeps.items():
             for cpu in [question.setting.home] if plan.one_thread else by_cpu:
                 set_up.thread(sampler, cpu)

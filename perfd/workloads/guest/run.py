@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import InitVar, asdict, dataclass
 from typing import Any
 
 from perfd.api.client import LocalClient
@@ -13,12 +13,65 @@ from perfd.formats.guest.model import Expected, Guest, Loop, Step, unfold
 from perfd.formats.machine import LoadedMachine
 from perfd.model.machine.presets import with_preset
 from perfd.workloads.guest.outcome import Failure, GuestRun, HostCount, PolicyRun
-from perfd.workloads.guest.replayed import ReplayedVpmu
 from perfd.workloads.tracing import Tracer, follow
 from perfd_client import Client, PerfdError
-from perfd_client.vpmu import GeneralProtection, PmiStorm, VpmuStats
-from perfd_client.vpmu.msrs import Shape
+from perfd_client.vpmu import GeneralProtection, Msr, PmiStorm, Vpmu, VpmuStats, msrs
+from perfd_client.vpmu.counter import Counter as GuestCounter
+from perfd_client.vpmu.msrs import Shape, numbered
 from perfd_client.vpmu.vcpu import Policy
+
+_CYCLES = {"intel": 0x3C, "amd": 0x76}
+_SAMPLING = msrs.USR | msrs.OS | msrs.INT | msrs.EN
+
+
+class ReplayedVpmu(Vpmu):
+    """It can also do what only a trace asks for."""
+
+    #: Overflows of a trace that no running counter could account for.
+    overflows_missed = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self._vcpu.shape
+
+    @property
+    def has_every_counter(self) -> bool:
+        return self._vcpu.registers.has_every_counter
+
+    def trap(self) -> None:
+        """Access an MSR, to no effect on any counter."""
+        self._run(self._vcpu.exit(msr_trap=True))
+
+    def overflow(self, counters: int, unseen: int) -> None:
+        """Work until each of these has overflowed. `unseen` ones were set up before the trace."""
+        registers = self._vcpu.registers
+        # The real guest had its PMI, but an unmasking that the APIC handled alone is not traced.
+        self.wrmsr(Msr.LVTPC, msrs.LVT_NMI, caller=self.cpu)
+        for counter in registers.counters:
+            if counter.mask & unseen:
+                self._assume_sampling(counter)
+            if counter.mask & counters:
+                kernel = not counter.counts_in(kernel=False)
+                code = counter.selector & msrs.RAW_EVENT_BITS
+                is_counting = registers.allows(counter) and counter.counts_in(kernel=kernel)
+                left = {f"r{code:x}": msrs.COUNTER_RANGE} if is_counting else {}
+                while left and not registers.has_status(counter):
+                    left = dict(self._run(self._vcpu.work_until_overflow(left, kernel=kernel)))
+                self.overflows_missed += not registers.has_status(counter)
+
+    def _assume_sampling(self, counter: GuestCounter) -> None:
+        def set_bits(msr: int, bits: int) -> None:
+            self.wrmsr(msr, self.rdmsr(msr, caller=self.cpu) | bits, caller=self.cpu)
+
+        number, vendor = counter.mask.bit_length() - 1, self.shape.vendor
+        if (fixed := number - msrs.FIXED_BIT) >= 0:
+            set_bits(Msr.FIXED_CTR_CTRL, sum(msrs.FIXED_FIELD) << 4 * fixed)
+        else:
+            selectors = numbered(Msr.PERF_CTL0 if vendor == "amd" else Msr.PERFEVTSEL0)
+            set_bits(selectors[number], _CYCLES[vendor] | _SAMPLING)
+        set_bits(Msr.PERF_CNTR_GLOBAL_CTL if vendor == "amd" else Msr.GLOBAL_CTRL, counter.mask)
+        self._run(counter.write(-1, self.cpu))
+
 
 POLICIES: tuple[Policy, ...] = ("recreate", "reuse", "mediated")
 FAILURES_KEPT_MAX = 20
@@ -75,22 +128,18 @@ def _described(shape: Shape) -> str:
     return f"an {_VENDOR_NAMES[shape.vendor]} PMU of version {shape.version} with {counters}"
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        client: Client | LocalClient,
-        guest: Guest,
-        policy: Policy,
-        advance: Callable[[int], object],
-        tracer: Tracer | None,
-        hear: Listener | None,
-    ) -> None:
+    _client: Client | LocalClient
+    _guest: Guest
+    _policy: Policy
+    _advance: Callable[[int], object]
+    tracer: InitVar[Tracer | None]
+    _hear: Listener | None
+
+    def __post_init__(self, tracer: Tracer | None) -> None:
+        client, guest, policy = self._client, self._guest, self._policy
         self.assumptions: list[str] = []
-        self._client = client
-        self._guest = guest
-        self._policy = policy
-        self._advance = advance
-        self._hear = hear
         self._vpmus: list[ReplayedVpmu] = []
         self._open: set[str] = set()
         try:

@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, starmap
 
+from perfd.cost.groups import samples_max
 from perfd.cost.history import History
 from perfd.cost.ledgers import between
 from perfd.cost.result import Collected, Result, as_rates, own_counts
-from perfd.cost.sampling import samples_max
 from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
-from perfd.model.hardware.span import OnSpan
+from perfd.model.hardware.ledger import OnSpan
 from perfd.notes import Note
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
 from perfd.workloads.program.habits import READ_LATER, Habits, Turns, place_of, pmu_of, spelling

@@ -10,8 +10,7 @@ from perfd.cost.history import PAUSE_NS, History
 from perfd.cost.ledgers import between, joined, went_back
 from perfd.cost.result import Result, own_counts
 from perfd.cost.setting import Setting
-from perfd.model.hardware.ledger import CAUSES_OF_TIME
-from perfd.model.hardware.span import OnSpan
+from perfd.model.hardware.ledger import CAUSES_OF_TIME, OnSpan
 from perfd.notes import Note
 from perfd.workloads.program.habits import Habits, Turns
 from perfd.workloads.program.play import rates_of, result_of, unsettled

@@ -3,12 +3,9 @@
 It is written from the rules in docs/internals/scheduling.md, and C3 or T7 in a comment names one.
 
     lines      what is kept for each context and CPU, and the order of groups in a line
-    clocks     when clocks move
-    states     the one place where an event's state changes, and the settling of its times
-    groups     siblings joining and leaving
-    counters   offering a line its PMU, and stepping aside
-    dealing    the occasions for doing so: an event, a task, a cgroup or hotplug
-    events     installing, removing, enabling and disabling
+    clocks     when clocks move, and the one place where an event's state and times change
+    dealing    offering a line its PMU, and the occasions: an event, a task, a cgroup or hotplug
+    events     installing, removing, enabling and disabling; siblings joining and leaving
     rotation   the timer's tick, and what `cycles` needs in order to repeat ticks
 
 Nothing here waits. Callers have brought `cpu` up to date, so the time is `cpu.now` unless `now` is
@@ -18,29 +15,35 @@ given. Where an event's context is not live, `cpu` may be just the caller's, and
 from perfd.model.core.scheduler.clocks import (
     Timeline,
     clock_stamps,
+    credit_running,
     is_live,
     keep_clocks_from_going_back,
+    peek_times,
+    refresh_times,
+    set_state_in_transit,
     update_clocks,
 )
-from perfd.model.core.scheduler.counters import put_on, step_aside
 from perfd.model.core.scheduler.dealing import (
     follow_cgroup,
     go_offline,
     lend,
+    put_on,
+    step_aside,
     take_back,
     task_arrives,
     task_leaves,
 )
-from perfd.model.core.scheduler.events import clear_error, disable, enable, install, join, remove
-from perfd.model.core.scheduler.groups import groups_to_inherit
+from perfd.model.core.scheduler.events import (
+    clear_error,
+    disable,
+    enable,
+    groups_to_inherit,
+    install,
+    join,
+    remove,
+)
 from perfd.model.core.scheduler.lines import ContextSchedule, CpuSchedule, Line, send_to_back
 from perfd.model.core.scheduler.rotation import situation, standing, tick, turning
-from perfd.model.core.scheduler.states import (
-    credit_running,
-    peek_times,
-    refresh_times,
-    set_state_in_transit,
-)
 
 __all__ = [
     "ContextSchedule", "CpuSchedule", "Line", "Timeline", "clear_error", "clock_stamps",

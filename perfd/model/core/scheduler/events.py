@@ -1,18 +1,17 @@
-"""What can be done to one event: install, remove, enable and disable."""
+"""What can be done to one event: install, remove, enable and disable, in a group or alone."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from perfd.model.core.event import ERROR, INACTIVE, OFF, Event, State
-from perfd.model.core.scheduler import clocks, groups
-from perfd.model.core.scheduler.counters import take_off, take_off_with_siblings
-from perfd.model.core.scheduler.dealing import deal_for
-from perfd.model.core.scheduler.lines import line_of, may_count_on
-from perfd.model.core.scheduler.states import count_cgroup_event, set_state
+from perfd.model.core.event import ACTIVE, ERROR, INACTIVE, OFF, SOFTWARE, Event, State
+from perfd.model.core.scheduler import clocks
+from perfd.model.core.scheduler.clocks import count_cgroup_event, set_state
+from perfd.model.core.scheduler.dealing import deal_for, take_off, take_off_with_siblings
+from perfd.model.core.scheduler.lines import line_of, may_count_on, queue_key
 
 if TYPE_CHECKING:
-    from perfd.model.core.context import CpuContext
+    from perfd.model.core.context import Context, CpuContext
 
 
 def join(event: Event) -> None:
@@ -24,7 +23,7 @@ def join(event: Event) -> None:
         event.group_caps = event.caps  # G2
         line_of(event).add(event)
     elif not event.in_transit:
-        groups.add_sibling(event)
+        add_sibling(event)
     event.attached, event.in_transit = True, False
 
     if event.cgroup is None:  # T1
@@ -60,7 +59,7 @@ def remove(event: Event, cpu: CpuContext, state: State, *, ungroup: bool) -> Non
         ctx.schedule.count_out(event)
         del ctx.events[event]
     if ungroup:
-        groups.take_out_of_group(event)
+        take_out_of_group(event)
     event.attached, event.in_transit = False, state is OFF and not ungroup
     if not ctx.events:
         if ctx.cpu is not None:
@@ -93,3 +92,46 @@ def clear_error(event: Event) -> None:
     """C4: the first half of enabling."""
     if event.state is ERROR and not (event.leader is event and event.pmu.needs_its_leader(event)):
         set_state(event, OFF)
+
+
+def add_sibling(sibling: Event) -> None:
+    leader = sibling.leader
+    leader.siblings += (sibling,)
+    leader.generation += 1  # G4
+    if leader.group_caps & ~sibling.caps & SOFTWARE:
+        line_of(leader).software_groups -= 1
+    leader.group_caps &= sibling.caps  # G2
+
+
+def _fail_if_it_needs_its_leader(member: Event) -> None:
+    if member.pmu.needs_its_leader(member):
+        take_off(member)
+        set_state(member, min(member.state, ERROR))
+
+
+def take_out_of_group(event: Event) -> None:
+    """G3. Those that become leaders are not settled (T3)."""
+    leader = event.leader
+    if leader is not event:
+        leader.siblings = tuple(each for each in leader.siblings if each is not event)
+        leader.generation += 1  # G4
+        _fail_if_it_needs_its_leader(event)
+        event.leader, event.group_caps = event, event.caps
+        return
+    siblings, leader.siblings = leader.siblings, ()
+    for sibling in siblings:
+        _fail_if_it_needs_its_leader(sibling)
+        sibling.leader, sibling.group_caps = sibling, leader.group_caps
+        if sibling.attached:
+            line = line_of(sibling)
+            line.add(sibling)
+            if sibling.state is ACTIVE:
+                line.on[sibling] = None
+
+
+def groups_to_inherit(ctx: Context) -> list[Event]:
+    """G5: the leaders that a fork copies, in the order that it does."""
+    return sorted(
+        (event for event in ctx.events if event.leader is event and event.attr.inherit),
+        key=lambda e: (not e.attr.pinned, queue_key(e), e.scheduled_on.rank, e.ticket),
+    )

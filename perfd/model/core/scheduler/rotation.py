@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from perfd.model.core import counting
 from perfd.model.core.scheduler.clocks import update_clocks
-from perfd.model.core.scheduler.counters import offer, step_aside
+from perfd.model.core.scheduler.dealing import offer, step_aside
 from perfd.model.core.scheduler.lines import Line, line_of, may_count_on, send_to_back
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from perfd.errors import Refusal, no_such
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import READ_ANY_CPU, READ_ON_CPUS
-from perfd.model.core.rules import Rules
+from perfd.model.core.system import Rules
 from perfd.model.machine.changes import variants
 from perfd.model.machine.description import Description, Form
 from perfd.model.pmus.intel_pt import IntelPt, MainlinePt, PostedPt

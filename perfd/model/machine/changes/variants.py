@@ -11,7 +11,7 @@ from perfd.model.core.driver import Pmu, SwitchedMsr
 from perfd.model.core.event import OFF, READ_ANY_CPU, Attr, Event
 from perfd.model.core.operation import MAY_PAUSE, Operation, Steps
 from perfd.model.core.read import refresh
-from perfd.model.core.rules import Rules
+from perfd.model.core.system import Rules
 from perfd.model.pmus.x86 import X86Pmu
 
 
