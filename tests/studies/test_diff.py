@@ -102,7 +102,7 @@ def ruling(diff):
         ({"calls": {"event.open": 4, "event.read": 20}}, ["collects_less"]),
         ({"verdict": {"never_counted": ["cycles"]}}, ["collects_less", "no_counter"]),
         ({"steady": None, "ledger": {"entries": [], "now": 5}}, ["too_short"]),
-        ({"cpus": [{}] * 4}, []),
+        ({"cpus": [{}] * 4}, ["unlike_runs"]),
     ],
 )
 def test_doing_less_is_no_improvement_in_an_old_result(ruling, more, codes):
