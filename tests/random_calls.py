@@ -40,6 +40,8 @@ def small_machine(kind):
     source = {"pmus": DECLARED} if kind == "declared" else {"preset": kind}
     if source.get("preset", "").endswith("-x"):
         source["kernel"] = {"nohz_full": "3", "hz": 300}
+    # Mainline's handling of PT has a fault of its own, which `machine.check` rightly reports.
+    source["changes"] = {"pt_local": "corrected"}
     return {**source, "packages": 2, "cores": 2, "threads": 1}
 
 

@@ -1,8 +1,8 @@
 """The ledger's causes in plain words. JSON keeps the ledger's own names."""
 
 _NAMES = {
-    "task.visit": "reader came here",
-    "stopper": "reader moved away",
+    "task.visit": "its thread came here",
+    "stopper": "its thread moved away",
     "cpu.read_msr": "MSR read",
     "cpu.run_bpf": "BPF program",
     "code_patching": "code patching",
@@ -17,7 +17,7 @@ _EXPLANATIONS = {
     "event.read_group": "reading: a group is read by interrupting its CPU",
     "cpu.read_msr": "reading MSRs: each is read by interrupting its CPU",
     "cpu.run_bpf": "reading by BPF: the program is started by interrupting its CPU",
-    "task.visit": "the reader itself, which runs on each CPU that it reads",
+    "task.visit": "its own thread, which runs there",
     "stopper": "the reader's moves: each runs the stopper thread on the CPU that it leaves",
     "event.open": "reopening: an event is installed by interrupting its CPU",
     "event.close": "reopening: an event is removed by interrupting its CPU",

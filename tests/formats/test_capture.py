@@ -230,12 +230,12 @@ def test_the_host_and_the_line_of_shell_read_the_same_files(tmp_path):
 @pytest.mark.parametrize("lost", [("devices/cpu/", "uncore"), ("event_source",)])
 def test_a_host_without_a_core_pmu_has_none(tmp_path, lost):
     write_tree(tmp_path, without(*lost))
-    description, assumptions = describe_capture(host_files(tmp_path), Kernel())
+    description, notes = describe_capture(host_files(tmp_path), Kernel())
     assert list(Machine(description).system.pmus) == ["software", "tracepoint"]
     for name in ("cycles", "r01c2", "INST_RETIRED.ANY"):
         with refused("ENOENT", "this machine has no core PMU"):
             Machine(description).resolve(name)
-    assert "there is no core PMU" in assumptions[0]
+    assert "there is no core PMU" in notes[0].text
 
 
 def test_a_host_without_sysfs_is_refused(tmp_path):

@@ -173,9 +173,9 @@ def test_options_override_the_kernel_and_are_no_longer_assumed():
         assert not assumes(facts, "The kernel is assumed")
 
 
-def test_a_kernel_option_says_that_it_brings_the_watchdog():
+def test_a_kernel_option_brings_the_watchdog():
     assert shown("intel-server")["kernel"] is None
-    assert assumes(shown("intel-server", "--hz", "100"), "watchdog is taken to be on")
+    assert shown("intel-server", "--hz", "100")["kernel"]["nmi_watchdog"]
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,6 @@ def test_a_page_names_causes_in_plain_words_and_draws_equal_maps_once(tmp_path):
 
     page = (tmp_path / "out.html").read_text()
 
-    assert all(each in page for each in ("code patching", "forced ticks", "reader moved away"))
+    assert all(each in page for each in ("code patching", "forced ticks", "its thread moved away"))
     assert page.count("<figure") == 1
     assert "<bdi>first</bdi>, <bdi>second</bdi></figcaption>" in page

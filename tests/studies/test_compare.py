@@ -134,7 +134,7 @@ def test_a_budget_gates_the_agents_own_policy_and_names_cpu_and_cause():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("-e", "cycles", "--policy", "pinned"), "reader came here 1"),
+        (("-e", "cycles", "--policy", "pinned"), "its thread came here 1"),
         (("-e", "r1,r2,r3,r4,r5"), "rotation 250"),
         (("-e", "cycles/period=2500000/"), "overflow 1,000"),
     ],

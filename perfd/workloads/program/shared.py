@@ -23,6 +23,11 @@ _RESET = Note(
     "ledger_reset",
     "Another client reset the machine's ledger during the run, so part of the cost is lost.",
 )
+_NO_SAMPLE = Note(
+    "too_short",
+    "It samples on an isolated CPU, and no sample came. Let it run for longer than its period, or"
+    " leave out --connect.",
+)
 _MANUAL = Note("caution", "The machine's clock is manual, so each program there moves it.")
 
 
@@ -93,6 +98,9 @@ class SharedRecorder(Recorder):
                     history.add(cpu, cause, count, called_ns)
         rates = rates_of(phases[1], history)
         notes = [*unsettled(rates, history, self._setting)]
+        slow = {habits.cpu_of(each, self._setting) for each in habits.events if each.samples}
+        if any(cpu in slow and (cpu, "overflow") not in rates for cpu in self._setting.isolated):
+            notes.append(_NO_SAMPLE)
         notes += [_RESET] * self._was_reset + [_MANUAL] * self._moves_clock
         whole, collected = joined(joined(*phases[:2]), phases[2]), self._turns.collected(habits)
         return result_of(
