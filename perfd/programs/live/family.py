@@ -1,6 +1,6 @@
 """A program's threads and processes, kept in step with the host's.
 
-Neither `fork` nor `exit_group` is trapped: a shell cannot survive their failing with `EINTR`.
+Neither `fork` nor `exit_group` is trapped: with no tracer they could fail with `EINTR`.
 A new thread is found at its first trapped call, or among the host's newest pids just before its
 parent changes what a child would inherit. A process's end shows on its pidfd.
 """

@@ -23,6 +23,8 @@ from perfd.programs.live.seccomp import Trap
 from perfd.programs.process import OpenEvent, Thread
 
 _IN_CLOSE_WRITE, _IN_CLOSE_NOWRITE, _IN_Q_OVERFLOW = 0x8, 0x10, 0x4000
+#: Marks a quiet pipe, which is never ready, though a read of it never waits.
+QUIET_MODE = 0o400
 _NOTICE = struct.Struct("iI8x")
 
 
@@ -145,6 +147,7 @@ class EventFiles:
             # A user's pipes share a quota of pages, even when empty.
             fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1)
             if quiet:
+                os.fchmod(writer, QUIET_MODE)
                 held.writers.append(os.dup(writer))
                 self._quiet.add(held)
             return self._reopen(held, reader, os.O_RDONLY, _IN_CLOSE_NOWRITE)[0]

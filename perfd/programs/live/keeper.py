@@ -5,15 +5,19 @@ is killed it kills the program, whose calls nobody would answer. It runs with ev
 It is also the program's `tracer`.
 """
 
+import ctypes
 import os
 import signal
 import struct
 import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from perfd.programs.live import libc, procfs, tracer
+from perfd.programs.noting import STOPPING
 
-PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+PR_SET_PDEATHSIG, _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 1, 15, 36
 #: A descendant's pid, and its exit code or minus its signal. In place of a pid, these two say that
 #: tracing is denied, and that some program has its vDSO.
 FAILURE = struct.Struct("2i")
@@ -28,11 +32,13 @@ RELAYED = (
     signal.SIGUSR2,
     signal.SIGALRM,
 )
-#: A terminal sends these to the whole process group, so the program may have had its own.
-_OF_A_TERMINAL = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
-_SAME_SIGNAL_S = 0.5
-#: How a program is stopped: each signal, and how long it has to work.
-_STOPPING = ((signal.SIGINT, 3.0), (signal.SIGTERM, 3.0))
+_EVERY = signal.valid_signals()
+#: How long perfd may take to tell of a signal that came to the whole process group.
+_SAME_SIGNAL_S = 3.0
+#: How a program is stopped: each signal, and how long it has to work. `SIGKILL` follows.
+_AT_ITS_TIME = ((signal.SIGINT, 3.0), (signal.SIGTERM, 3.0))
+#: How long the rest have to obey a signal that ended the first process: any, and `SIGTERM`.
+_PATIENCE_S, _LAST_PATIENCE_S = 3.0, 10.0
 #: perfd's orders are real-time signals: these two, and then one for each of `RELAYED`.
 KILL, STOP, _RELAY = 40, 41, 42
 
@@ -47,6 +53,10 @@ def take_charge(perfd: int) -> None:
     if os.getppid() != perfd:
         raise ProcessLookupError("perfd has died already")
     libc.call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    # A signal that it gets too is taken to be the group's, so `pkill perfd` must not find it.
+    libc.call("prctl", _PR_SET_NAME, b"keeper", 0, 0, 0)
+    _, start, end = procfs.layout(os.getpid())
+    ctypes.memmove(start, b"keeper".ljust(end - start, b"\0"), end - start - 1)
 
 
 def trace(program: int, failures: int) -> None:
@@ -56,69 +66,109 @@ def trace(program: int, failures: int) -> None:
         os.write(failures, FAILURE.pack(UNTRACED, 0))
 
 
-def keep(program: int, failures: int) -> int:
-    """Returns the program's status as a shell gives it, or 0 if it only obeyed `STOP`.
+class Keeper:
+    """Each process but the first that fails is written to the file `failures`."""
 
-    Each other process that fails is written to the file `failures`.
-    """
-    status: int | None = None
-    heard: dict[int, float] = {}
-    steps, deadline = iter(_STOPPING), None
-    excused: set[int] = set()
-    while True:
+    def __init__(self, program: int, failures: int, trapped: tracer.Trapped) -> None:
+        self._program, self._failures, self._trapped = program, failures, trapped
+        self._status: int | None = None
+        #: When each signal came to the process group, until perfd tells of it too.
+        self._heard: defaultdict[int, list[float]] = defaultdict(list)
+        #: The signals from outside, and whether the whole group had each.
+        self._passed_on: dict[int, bool] = {}
+        self._steps: Iterator[tuple[int, float]] = iter(())
+        self._deadline: float | None = None
+        self._excused: set[int] = set()
+
+    def keep(self) -> int:
+        """Returns the program's status as a shell gives it, or 0 if it only obeyed `STOP`."""
+        while self._reap():
+            if self._status is not None and self._deadline is None:
+                self._end_the_rest(self._status)
+            number = _next_signal(self._deadline)
+            if number == KILL:
+                self._steps, self._deadline = iter(()), 0.0
+            elif number == STOP and self._deadline is None:
+                self._steps, self._deadline = iter(_AT_ITS_TIME), 0.0
+            elif number is None:
+                sent, patience_s = next(self._steps, (signal.SIGKILL, 0.05))
+                _send(sent, procfs.descendants(os.getpid()))
+                self._excused.add(128 + sent)
+                self._deadline = time.monotonic() + patience_s
+            elif number in RELAYED:
+                self._heard[number].append(time.monotonic())
+            elif _RELAY <= number < _RELAY + len(RELAYED):
+                self._pass_on(RELAYED[number - _RELAY])
+        assert self._status is not None
+        return self._status
+
+    def _reap(self) -> bool:
+        """Attend to those that have stopped or ended. False once none is left."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, how = ended
                 if os.WIFSTOPPED(how):
-                    _attend(pid, os.WSTOPSIG(how), how >> 16, failures)
+                    self._attend(pid, os.WSTOPSIG(how), event=how >> 16)
                     continue
                 code = os.waitstatus_to_exitcode(how)
                 as_a_shell = 128 - code if code < 0 else code
-                if pid == program:
-                    status = 0 if as_a_shell in excused else as_a_shell
-                elif code and as_a_shell not in excused:
-                    os.write(failures, FAILURE.pack(pid, code))
+                if pid == self._program:
+                    self._status = 0 if as_a_shell in self._excused else as_a_shell
+                elif code and as_a_shell not in self._excused:
+                    os.write(self._failures, FAILURE.pack(pid, code))
         except ChildProcessError:
-            assert status is not None
-            return status
-        number = _next_signal(deadline)
-        if number == KILL:
-            steps, deadline = iter(()), 0.0
-        elif number is None or (number == STOP and deadline is None):
-            sent, patience_s = next(steps, (signal.SIGKILL, 0.05))
-            _signal_all(sent)
-            excused.add(128 + sent)
-            deadline = time.monotonic() + patience_s
-        elif number in _OF_A_TERMINAL:
-            heard[number] = time.monotonic()
-        elif _RELAY <= number < _RELAY + len(RELAYED):
-            sent = RELAYED[number - _RELAY]
-            if status is not None:
-                # What is left runs in the background, where Ctrl-C is ignored.
-                _signal_all(signal.SIGTERM if sent in _OF_A_TERMINAL else sent)
-            elif time.monotonic() > heard.pop(sent, 0) + _SAME_SIGNAL_S:
-                os.kill(program, sent)
+            return False
+        return True
 
+    def _attend(self, tid: int, number: int, event: int) -> None:
+        if event == tracer.EVENT_EXEC:
+            try:
+                tracer.hide_vdso(tid)
+            except (OSError, ValueError):
+                if (status := procfs.status(tid)) and not status.is_zombie:
+                    os.write(self._failures, FAILURE.pack(VDSO_KEPT, 0))
+        elif not event:
+            with suppress(OSError):  # It was killed meanwhile.
+                tracer.mend_call(tid, number, self._trapped)
+        tracer.resume(tid, number, event)
 
-def _attend(tid: int, number: int, event: int, failures: int) -> None:
-    if event == tracer.EVENT_EXEC:
-        try:
-            tracer.hide_vdso(tid)
-        except (OSError, ValueError):
-            if (status := procfs.status(tid)) and not status.is_zombie:
-                os.write(failures, FAILURE.pack(VDSO_KEPT, 0))
-    tracer.resume(tid, number, event)
+    def _pass_on(self, number: int) -> None:
+        """To the first process or else to the rest, but not to any that had it from the group."""
+        recent = [at for at in self._heard[number] if time.monotonic() < at + _SAME_SIGNAL_S]
+        self._heard[number], self._passed_on[number] = recent[1:], bool(recent)
+        if self._status is None:
+            _send(number, [self._program], but_the_group=bool(recent))
+        elif self._deadline is not None or number not in STOPPING:
+            _send(number, procfs.descendants(os.getpid()), but_the_group=bool(recent))
+        else:
+            self._end_the_rest(128 + number)
+
+    def _end_the_rest(self, status: int) -> None:
+        """If a signal from outside ended the first process, as it does a shell, nothing is left.
+
+        What runs in the background ignores Ctrl-C, so it is sent `SIGTERM`.
+        """
+        for number, was_the_groups in self._passed_on.items():
+            if number == signal.SIGTERM or status == 128 + number:
+                _send(signal.SIGTERM, procfs.descendants(os.getpid()), but_the_group=was_the_groups)
+                patience_s = _LAST_PATIENCE_S
+                if was_the_groups and number != signal.SIGTERM:
+                    self._steps, patience_s = iter([(signal.SIGTERM, patience_s)]), _PATIENCE_S
+                self._deadline = time.monotonic() + patience_s
+                return
 
 
 def _next_signal(deadline: float | None) -> int | None:
-    every = signal.valid_signals()
     if deadline is None:
-        return signal.sigwait(every)
-    received = signal.sigtimedwait(every, max(0, deadline - time.monotonic()))
+        return signal.sigwait(_EVERY)
+    # A flood of signals must not put the deadline off.
+    left_s = deadline - time.monotonic()
+    received = signal.sigtimedwait(_EVERY, left_s) if left_s > 0 else None
     return None if received is None else received.si_signo
 
 
-def _signal_all(number: int) -> None:
-    for pid in procfs.descendants(os.getpid()):
+def _send(number: int, pids: Iterable[int], *, but_the_group: bool = False) -> None:
+    for pid in pids:
         with suppress(ProcessLookupError):
-            os.kill(pid, number)
+            if not (but_the_group and os.getpgid(pid) == os.getpgrp()):
+                os.kill(pid, number)

@@ -8,13 +8,14 @@ import resource
 import select
 import signal
 import socket
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from time import monotonic_ns
+from time import clock_gettime_ns, monotonic_ns, pthread_getcpuclockid
 from typing import NamedTuple, NoReturn
 
-from perfd.programs.live import keeper, libc, procfs, seccomp
+from perfd.programs.live import keeper, libc, procfs, seccomp, tracer
 from perfd.programs.live.host import INSTEAD, OWN_FAILURE, CannotRun, host_architecture
 from perfd.programs.live.numbers import Architecture
 from perfd.programs.noting import STOPPING
@@ -23,6 +24,8 @@ NOT_RUNNABLE, NOT_FOUND = 126, 127
 #: Without these, a program would seem to cost nothing. Each is tried with no valid argument.
 _ESSENTIAL = ("perf_event_open", "sched_setaffinity")
 _HEARD = 1
+#: Once told to stop, perfd gives up if it does no work between so many looks, so far apart.
+_STALLED_LOOKS, _LOOK_S = 30, 0.1
 
 
 class Launched(NamedTuple):
@@ -63,13 +66,20 @@ def launch(
     architecture, perfd = host_architecture(), os.getpid()
     if Path("/proc/self").resolve().name != str(perfd):
         raise CannotRun(f"exec needs a /proc that shows its own processes. {INSTEAD}")
-    program = seccomp.compile_filter(architecture, calls)
+    numbers = architecture.numbers
+    trapped = {numbers[name]: (name, when) for name, when in calls if name in numbers}
+    program = seccomp.compile_filter(architecture, trapped.values())
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     interrupts_ns: list[int] = []
+
+    is_over = threading.Event()
+    watchdog = threading.Thread(target=_watch_for_a_stall, args=(is_over,), daemon=True)
 
     def relay(number: int, _: object) -> None:
         if number in STOPPING:
             interrupts_ns.append(monotonic_ns())
+            if len(interrupts_ns) == 1:
+                watchdog.start()
         os.kill(pid, keeper.relay(number))
 
     # The listener closes last, or a program that is being killed would see its calls fail.
@@ -80,10 +90,12 @@ def launch(
             on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             stack.callback(signal.signal, signal.SIGCHLD, on_child)
             if not (pid := os.fork()):
-                start = _Start(command, environment, architecture, program, mask, on_child)
+                start = _Start(command, environment, architecture, program, trapped, mask, on_child)
                 _become_keeper(perfd, start, theirs, failures)
             stack.callback(os.waitpid, pid, 0)
             stack.callback(os.kill, pid, keeper.KILL)
+            stack.callback(signal.signal, keeper.STOP, signal.signal(keeper.STOP, _give_up))
+            stack.callback(is_over.set)
             for number in keeper.RELAYED:
                 before = signal.signal(number, relay)
                 signal.siginterrupt(number, False)
@@ -105,6 +117,21 @@ def launch(
         if code := int(ours.recv(16) or 0):
             status = NOT_FOUND if code == errno.ENOENT else NOT_RUNNABLE
             raise CannotRun(f"cannot run {command[0]!r}: {os.strerror(code)}", status)
+
+
+def _watch_for_a_stall(is_over: threading.Event) -> None:
+    """A daemon that has stalled holds up perfd, and so the program, which cannot take a signal."""
+    main = threading.main_thread().ident or 0
+    clock, used_ns, looks = pthread_getcpuclockid(main), 0, 0
+    while not is_over.wait(_LOOK_S):
+        before_ns, used_ns = used_ns, clock_gettime_ns(clock)
+        looks = looks + 1 if used_ns == before_ns else 0
+        if looks == _STALLED_LOOKS:
+            signal.pthread_kill(main, keeper.STOP)
+
+
+def _give_up(*_: object) -> NoReturn:
+    raise CannotRun("exec was told to stop, and the machine does not answer, so there is no result")
 
 
 def _hear_trial_calls(listener: seccomp.Listener, channel: socket.socket) -> None:
@@ -149,6 +176,7 @@ class _Start(NamedTuple):
     environment: Mapping[str, str]
     architecture: Architecture
     filter: bytes
+    trapped: tracer.Trapped
     mask: Iterable[int]
     on_child: object
 
@@ -165,7 +193,7 @@ def _become_keeper(perfd: int, start: _Start, channel: socket.socket, failures: 
         channel.close()
         keeper.trace(program, failures)
         os.eventfd_write(is_traced, 1)
-        status = keeper.keep(program, failures)
+        status = keeper.Keeper(program, failures, start.trapped).keep()
     finally:
         os._exit(status)
 

@@ -2,7 +2,7 @@
 
 `LD_PRELOAD` would miss static and Go programs. `ptrace` is slower, and a program can have only
 one tracer. The price of seccomp is that a signal can interrupt a call before we have received
-it, so that even `close` or `fork` could fail with `EINTR`. Trap as few calls as will do.
+it. The `tracer` mends that, but only where ptrace is allowed. Trap as few calls as will do.
 """
 
 from __future__ import annotations
@@ -44,6 +44,9 @@ class When(NamedTuple):
     argument: int
     mask: int
     values: tuple[int, ...]
+
+    def holds(self, arguments: list[int]) -> bool:
+        return arguments[self.argument] & self.mask in self.values
 
 
 class Trap:

@@ -1,22 +1,35 @@
 """What the keeper does as the ptrace tracer of all the program's threads.
 
-Only a tracer hears how a process ended whose parent waits for it, and only a tracer can change a
-new program before it starts. It stops none of their system calls.
+Only a tracer hears how a process ended whose parent waits for it, can change a new program before
+it starts, and can restart a call that a signal broke. It stops none of their system calls.
 """
 
+import ctypes
+import errno
 import os
 import signal
 import struct
+from collections.abc import Mapping
 from contextlib import suppress
 
-from perfd.programs.live import libc, procfs
+from perfd.programs.live import libc, procfs, waiting
+from perfd.programs.live.seccomp import Trap, When
 
-_CONT, _SEIZE, _LISTEN = 7, 0x4206, 0x4208
+_POKEUSER, _CONT, _GETREGS, _SEIZE, _LISTEN = 6, 7, 12, 0x4206, 0x4208
 _TRACE_FORK_VFORK_CLONE_EXEC = 2 | 4 | 8 | 16
 EVENT_EXEC, _EVENT_STOP = 4, 128
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _AT_IGNORE, _AT_SYSINFO_EHDR = 1, 33
 _WORD = struct.Struct("Q")
+_IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+#: A broken call's result says when to restart it: by `SA_RESTART`, always, or if no handler runs.
+_ERESTARTSYS, _ERESTARTNOINTR, _ERESTARTNOHAND = -512, -513, -514
+#: Places among x86-64's registers. arm64 does not show a tracer a broken call's result.
+_REGISTERS, _RESULT, _NUMBER, _ARGUMENTS = 27, 10, 15, (14, 13, 12, 7, 9, 8)
+_CAN_RESTART = os.uname().machine == "x86_64"
+
+#: The name and the condition of each call that the filter traps, by its number.
+Trapped = Mapping[int, tuple[str, When | None]]
 
 
 def seize(pid: int) -> None:
@@ -36,6 +49,38 @@ def hide_vdso(pid: int) -> None:
             start = stack + os.pread(memory.fileno(), arguments - stack, stack).rindex(vector)
             entry = start + 2 * _WORD.size * keys.index(_AT_SYSINFO_EHDR)
             os.pwrite(memory.fileno(), _WORD.pack(_AT_IGNORE), entry)
+
+
+def mend_call(tid: int, number: int, trapped: Trapped) -> None:
+    """A thread is about to take a signal. Keep that from failing a call because of perfd.
+
+    The wait for perfd to receive a trapped call can be broken. And so can any wait of a traced
+    thread, even by a signal that it ignores.
+    """
+    if not _CAN_RESTART:
+        return
+    registers = (ctypes.c_long * _REGISTERS)()
+    libc.call("ptrace", _GETREGS, tid, 0, registers)
+    result = registers[_RESULT]
+    if result == _ERESTARTSYS and registers[_NUMBER] in trapped:
+        name, when = trapped[registers[_NUMBER]]
+        call = Trap(-1, 0, tid, name, [registers[each] % 2**64 for each in _ARGUMENTS])
+        if when is not None and not when.holds(call.arguments):
+            return
+        if not waiting.would_wait(call):
+            result = _ERESTARTNOINTR
+        elif name not in waiting.RESTARTABLE:
+            result = _ERESTARTNOHAND
+    elif result == -errno.EINTR and registers[_NUMBER] >= 0 and _ignores(tid, number):
+        result = _ERESTARTNOHAND
+    if result != registers[_RESULT]:
+        libc.call("ptrace", _POKEUSER, tid, _RESULT * _WORD.size, result)
+
+
+def _ignores(tid: int, number: int) -> bool:
+    status = procfs.fields(f"{tid}/status")
+    ignored, caught = (int(status[name], 16) >> number - 1 & 1 for name in (b"SigIgn", b"SigCgt"))
+    return bool(ignored) or (number in _IGNORED_BY_DEFAULT and not caught)
 
 
 def resume(tid: int, number: int, event: int) -> None:
