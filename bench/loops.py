@@ -1,11 +1,13 @@
-"""Programs to run under `perfd exec` and under strace. Each prints the seconds of one turn."""
+"""Programs to run under `perfd exec` and under strace.
+
+Under `exec` a program sees the machine's time, so each only says when its turns begin and end.
+"""
 
 import ctypes
 import os
 import struct
 import sys
 from collections.abc import Callable
-from time import perf_counter
 
 TURNS = 5000
 
@@ -32,7 +34,7 @@ def files() -> Callable[[], object]:
 
 if __name__ == "__main__":
     turn = {"reads": reads, "files": files}[sys.argv[1]]()
-    started = perf_counter()
+    os.write(1, b"begun\n")
     for _ in range(TURNS):
         turn()
-    print((perf_counter() - started) / TURNS)
+    os.write(1, b"ended\n")

@@ -3,17 +3,19 @@
 `python -m bench.speed [ROW]...` runs only the rows named.
 """
 
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from bench import drivers, peers
+from bench import drivers, loops, peers
 from bench.drivers import cpu_ms, memory_mib, send_all
 from perfd.api.client import LocalClient
 from perfd.daemon.process import DaemonProcess, daemon_process
@@ -220,18 +222,42 @@ def timed(*command: str | Path, quiet: bool = False) -> Measure:
     return measure
 
 
+def one_turn(*command: str | Path) -> float:
+    """The seconds that a turn of one of `loops` takes."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        begun, ended = (time.perf_counter() for _ in process.stdout or ())
+    return (ended - begun) / loops.TURNS
+
+
+def first_scrape(*under: str | Path) -> float:
+    flags = ("--web.listen-address=127.0.0.1:0", "--collector.disable-defaults", "--collector.perf")
+    started = time.perf_counter()
+    command = (*under, "prometheus-node-exporter", *flags)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = (re.search(r"address=127.0.0.1:(\d+)", line) for line in process.stderr or ())
+            port = int(next(filter(None, said))[1])
+            with closing(HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
+                connection.request("GET", "/metrics")
+                metrics = connection.getresponse().read()
+            assert metrics.count(b"\nnode_perf_instructions_total{") == 256
+            return time.perf_counter() - started
+        finally:
+            process.terminate()
+            process.communicate()
+
+
 def under_exec() -> Iterator[Row]:
-    """Each program times its own loop, so these leave start-up out. The last does not."""
+    """The loops leave start-up out. The real programs do not."""
     strace = ("strace", "-f", "-o", "/dev/null")
     exec_ = (PERFD, "exec", "--machine", "zen3", "--")
 
     def loop(name: str, *under: str | Path) -> Measure:
-        command = (*under, sys.executable, "-I", "-S", Path(__file__).with_name("loops.py"), name)
-        return lambda: float(subprocess.run(command, capture_output=True, check=True).stdout)
+        return lambda: one_turn(*under, sys.executable, "-I", "-S", loops.__file__, name)
 
     bare = (sys.executable, "-m", "bench.bare_supervisor")
     for work, name, under, target in (
-        ("a read served by exec : under strace -f", "reads", exec_, "<= 0.25"),
+        ("a read served by exec : under strace -f", "reads", exec_, "<= 0.8"),
         ("the same, answered with no model : under strace -f", "reads", bare, ""),
         ("a file opened, read and closed under exec : under strace -f", "files", exec_, "<= 1"),
     ):
@@ -240,6 +266,8 @@ def under_exec() -> Iterator[Row]:
     stat = timed(*exec_, "perf", "stat", "-a", "-e", events, "sleep", "1", quiet=True)
     work = "exec of perf stat -a sleep 1, 256 CPUs x 8 events : sleep 1"
     yield paired(work, stat, timed("sleep", "1"), " s", "<= 4", rounds=3)
+    seconds = first_scrape(*exec_)
+    yield Row("exec of node_exporter on 256 CPUs, to its first scrape, s", "", "", seconds, "<= 15")
 
 
 def start_up() -> Iterator[Row]:

@@ -111,10 +111,10 @@ def test_one_sigterm_ends_everything(user, wrapper, send):
 
 
 def test_sigterm_ends_it_while_the_daemon_is_stalled(user):
-    address = user.folder / "socket"
-    with user.start("perfd", "serve", "--listen", address) as daemon:
+    address = f"unix:{user.folder}/socket"
+    with user.start("perfd", "serve", "--clock", "real", "--listen", address) as daemon:
         try:
-            until(address.exists)
+            until((user.folder / "socket").exists)
             command = ("perfd", "exec", "--connect", address, "sh", "-c", "echo $$; exec sleep 99")
             with started(user, *command) as (process, agent):
                 daemon.send_signal(signal.SIGSTOP)

@@ -65,6 +65,8 @@ def supervise(
             family.begin(program.keeper)
             start_ns = monotonic_ns()
             _Loop(calls, link, family, files, handlers).run(program, start_ns, is_time_to_stop)
+            if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.
+                link.call("machine.info")
             if msrs.were_written:
                 link.notes.add("unserved", _MSR_WRITES)
             failures = os.pread(program.failures, os.fstat(program.failures).st_size, 0)
