@@ -22,7 +22,7 @@ from perfd.programs.noting import STOPPING
 
 NOT_RUNNABLE, NOT_FOUND = 126, 127
 #: Without these, a program would seem to cost nothing. Each is tried with no valid argument.
-_ESSENTIAL = ("perf_event_open", "sched_setaffinity")
+ESSENTIAL = ("perf_event_open", "sched_setaffinity")
 _HEARD = 1
 #: Once told to stop, perfd gives up if it does no work between so many looks, so far apart.
 _STALLED_LOOKS, _LOOK_S = 30, 0.1
@@ -139,7 +139,7 @@ def _hear_trial_calls(listener: seccomp.Listener, channel: socket.socket) -> Non
     poll = select.poll()
     for fd in (listener.fd, channel.fileno()):
         poll.register(fd, select.POLLIN)
-    awaited = list(_ESSENTIAL)
+    awaited = list(ESSENTIAL)
     while awaited:
         if poll.poll() != [(listener.fd, select.POLLIN)]:
             raise CannotRun(
@@ -156,7 +156,7 @@ def _hear_trial_calls(listener: seccomp.Listener, channel: socket.socket) -> Non
 
 def _make_trial_calls(architecture: Architecture) -> None:
     """Ends this process unless perfd answers them all."""
-    for name in _ESSENTIAL:
+    for name in ESSENTIAL:
         with suppress(OSError):
             if libc.call("syscall", architecture.numbers[name], 0, -1, 0, -1, 0) == _HEARD:
                 continue
