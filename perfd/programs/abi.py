@@ -2,6 +2,7 @@
 
 import ctypes
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 Type = IntEnum("Type", "HARDWARE SOFTWARE TRACEPOINT HW_CACHE RAW BREAKPOINT", start=0)
@@ -113,6 +114,7 @@ class EventAttr(ctypes.Structure):
         return bool(self.sample_type & Sample.BRANCH_STACK)
 
 
+@lru_cache(1024)
 def read_size(read_format: int, members: int) -> int:
     """How many bytes a read gives, for an event in a group of this many."""
     times = read_format & (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)

@@ -7,6 +7,7 @@ straight to `open` and `control`.
 
 import ctypes
 import struct
+from array import array
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -211,14 +212,16 @@ class SystemCalls:
             words.append(reply["enabled"])
         if wanted & abi.PERF_FORMAT_TOTAL_TIME_RUNNING:
             words.append(reply["running"])
-        for member, value in zip(members, reply["values"] if whole else [0], strict=False):
+        values = reply["values"] if whole else (0,)
+        # A keyword would double the cost of `zip`.
+        for member, value in zip(members, values):  # noqa: B905
             if whole:
                 words.append(value)
             if wanted & abi.PERF_FORMAT_ID:
                 words.append(member.id)
             if wanted & abi.PERF_FORMAT_LOST:
                 words.append(0)
-        return struct.pack(f"{len(words)}Q", *words)
+        return array("Q", words).tobytes()
 
     @_supports("ioctl", but="No BPF, filters or refresh limit")
     def ioctl(

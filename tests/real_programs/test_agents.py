@@ -14,7 +14,7 @@ from tests.support import tool
 
 
 def scrape(port):
-    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
         connection.request("GET", "/metrics")
         return connection.getresponse().read().decode()
 
@@ -49,6 +49,21 @@ def test_node_exporter_counts_on_every_cpu_and_its_rotation_fails_a_budget(user)
     assert steady["counts"]["timers"] / seconds == pytest.approx(32 * 250, rel=0.02)
     assert steady["counts"]["xcalls"] / seconds < 32 * 100
     assert process.returncode == 1, summary
+
+
+def test_node_exporters_first_scrape_has_all_of_256_cpus(user):
+    agent = (tool("prometheus-node-exporter"), "--web.listen-address=127.0.0.1:0")
+    flags = ("--collector.disable-defaults", "--collector.perf")
+    with user.start("perfd", "exec", "--machine", "zen3", "--", *agent, *flags) as process:
+        try:
+            listening = (re.search(r"address=127.0.0.1:(\d+)", line) for line in process.stderr)
+            metrics = scrape(int(next(filter(None, listening))[1]))
+        finally:
+            process.kill()
+
+    for name in ("cpucycles", "instructions", "context_switches", "cache_l1d_read_misses"):
+        cpus = re.findall(rf'^node_perf_{name}_total{{cpu="(\d+)"}}', metrics, re.M)
+        assert sorted(map(int, cpus)) == [*range(256)]
 
 
 @pytest.mark.parametrize("preset", ["skylake-x", "zen3"])

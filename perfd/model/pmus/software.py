@@ -50,6 +50,11 @@ class SoftwarePmu(Pmu):
         # A guest's faults are its own kernel's business.
         return NOTHING if cpu.in_guest else super().rates(event, cpu)
 
+    def growth(self, event: Event, cpu: CpuContext, start_ns: int, end_ns: int) -> int:
+        if self._is_clock(event):
+            return end_ns - start_ns
+        return super().growth(event, cpu, start_ns, end_ns)
+
     def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
         """The assumed faults are all minor. Switches and migrations are counted as they happen."""
         return assumed["page-faults"] if self.signal(event) == "minor-faults" else NOTHING

@@ -8,7 +8,7 @@ from perfd.model.core import counting
 from perfd.model.core.event import ACTIVE, ERROR, INACTIVE, SOFTWARE, Event
 from perfd.model.core.scheduler import clocks
 from perfd.model.core.scheduler.clocks import is_live, set_state, settle
-from perfd.model.core.scheduler.lines import Line, in_line_order, line_of
+from perfd.model.core.scheduler.lines import UNFILTERED, Line, in_line_order, line_of
 
 if TYPE_CHECKING:
     from perfd.model.core.context import Context, CpuContext
@@ -116,6 +116,36 @@ def _both_step_aside(lines: PmuLines, cpu: CpuContext) -> None:
     step_aside(lines.flexible, cpu)
 
 
+def _changes_nobody_else(event: Event, cpu: CpuContext, task_ctx: Context | None) -> bool:
+    """Whether its line holds only software groups that are on, and would go straight back on.
+
+    Without this, opening many of them would take quadratic time.
+    """
+    pmu = event.scheduled_on
+    if pmu.counters is not None or not event.attached or event.state is not INACTIVE:
+        return False
+    line = event.ctx.schedule.lines[pmu].flexible
+    queue = line.queues.get(UNFILTERED, ())
+    is_lowest = task_ctx is None or task_ctx is event.ctx or pmu not in task_ctx.schedule.lines
+    return (
+        is_lowest
+        and 0 < len(line.on) == len(queue) - 1
+        and event in queue
+        and len(line.queues) == 1
+        and line.software_groups == len(queue)
+        and pmu not in cpu.schedule.held
+        and is_live(cpu.ctx)
+        and is_live(event.ctx)
+        # A deal would also put on any sibling that has been left off.
+        and _count_leaders(event.ctx) == len(event.ctx.events)
+    )
+
+
+def _count_leaders(ctx: Context) -> int:
+    every = (line for each in ctx.schedule.lines.values() for line in (each.pinned, each.flexible))
+    return sum(len(queue) for line in every for queue in line.queues.values())
+
+
 def deal_for(event: Event, cpu: CpuContext) -> None:
     """D3: on its PMU only, its leader's line and all that rank lower make way and start again."""
     pmu, is_pinned = event.scheduled_on, event.leader.attr.pinned
@@ -129,6 +159,11 @@ def deal_for(event: Event, cpu: CpuContext) -> None:
         clocks.full_update(task_ctx, cpu)
         if is_pinned:
             clocks.start_cgroup_clocks(cpu)
+
+    if _changes_nobody_else(event, cpu, task_ctx):
+        put_on(event, cpu)
+        counting.end_pass(cpu)
+        return
 
     ranking = _ranking(cpu.ctx, task_ctx)
     making_way = ranking[ranking.index((event.ctx, is_pinned)) :]
