@@ -34,7 +34,7 @@ RELAYED = (
 )
 _EVERY = signal.valid_signals()
 #: How long perfd may take to tell of a signal that came to the whole process group.
-_SAME_SIGNAL_S = 3.0
+_SAME_SIGNAL_S = 10.0
 #: How a program is stopped: each signal, and how long it has to work. `SIGKILL` follows.
 _AT_ITS_TIME = ((signal.SIGINT, 3.0), (signal.SIGTERM, 3.0))
 #: How long the rest have to obey a signal that ended the first process: any, and `SIGTERM`.
