@@ -48,6 +48,7 @@ CODES = {
     ),
     "too_short": Code("may_cost_more", "the run is too short to rate"),
     "unlike_runs": Code("may_cost_more", "the two runs of a diff had different surroundings"),
+    "held_up": Code("may_cost_more", "the verdict depends on how far perfd held the program up"),
     "nothing_counted": Code("collects_less", "no event was enabled"),
     "no_counter": Code("collects_less", "an event never got a counter"),
     "refused": Code("collects_less", "the machine refuses an event that the workload needs"),

@@ -14,6 +14,7 @@ from perfd.cost.result import Result
 from perfd.cost.setting import Setting
 from perfd.errors import BadInput
 from perfd.model.hardware.cpulist import format_cpu_list, name_cpus
+from perfd.model.hardware.ledger import CAUSES_OF_TIME
 from perfd.notes import Note
 
 Verdict = Literal["pass", "over", "cannot_tell"]
@@ -118,10 +119,14 @@ def rule(result: Result, setting: Setting, budget: Budget) -> Ruling:
             " which perfd can only guess. Sample by frequency, or sample cycles."
         )
         notes.append(Note("assumed_rate", said))
+    if paced := _rest_on_the_pace(result, budget, isolated):
+        notes.append(Note("held_up", _held_up(*result.pace)))
     doubts, accepted = stopping(notes, budget.accept)
     codes = {note.code for note in doubts}
     if "assumed_rate" in codes:
         surely.difference_update(guessed)
+    if "held_up" in codes:
+        surely.difference_update(paced)
     if "unsettled" in codes:
         surely.intersection_update(bursting)
     verdict: Verdict = "over" if surely else "cannot_tell" if doubts else "pass"
@@ -154,6 +159,32 @@ def _rest_on_a_rate(result: Result, budget: Budget, isolated: Sequence[int]) -> 
         and is_over(cpu, result.samples_max[cpu])
         and not is_over(cpu, -result.rates.get(cpu, {}).get("overflow", 0))
     ]
+
+
+def _rest_on_the_pace(result: Result, budget: Budget, isolated: Sequence[int]) -> list[int]:
+    """The CPUs that are within the budget if it calls as slowly as it might, and else over it."""
+
+    def is_over(cpu: int, pace: float) -> bool:
+        rates = result.rates.get(cpu, {}).items()
+        more = (pace - 1) * sum(rate for cause, rate in rates if cause not in CAUSES_OF_TIME)
+        return _is_over(result.rate(cpu) + more, budget.per_second) or _is_over(
+            result.worst_second.get(cpu, 0) + more, budget.burst
+        )
+
+    least, most = result.pace
+    return [cpu for cpu in isolated if least < most and is_over(cpu, most) > is_over(cpu, least)]
+
+
+def _held_up(least: float, most: float) -> str:
+    if most > 1:
+        return (
+            f"perfd held it up for {1 - 1 / most:.0%} of the time, and could not keep its clock."
+            " Run it on a machine of its own, where ptrace and pidfd_getfd are allowed."
+        )
+    return (
+        f"Something outside exec sets its pace, so its rates may be {1 - least:.0%} lower."
+        " Start whatever prompts it inside exec too."
+    )
 
 
 def _over_budget(result: Result, cpus: Sequence[int], budget: Budget) -> list[str]:

@@ -75,6 +75,8 @@ class Result:
     uses: Collection[str] = ()
     #: What else may differ between two runs, by its name in words.
     facts: Mapping[str, float | str] = field(default_factory=dict)
+    #: If perfd held it up: the least and the most to multiply the rates of its calls by.
+    pace: tuple[float, float] = (1, 1)
 
     def rate(self, cpu: int) -> float:
         return round(sum(self.rates.get(cpu, {}).values()), _DIGITS)

@@ -87,13 +87,23 @@ class Link:
             thread, called_ns = next(iter(self._awake.items()))
             if self.time_ns - called_ns <= PAUSE_NS:
                 break
-            del self._awake[thread]
-            if not thread.is_counted:
-                self.call("task.sleep", name=self.tasks[thread])
-                self._leave(self.tasks[thread])
-                self._asleep.add(thread)
+            self._put_to_sleep(thread)
         self._client.call("clock.advance", ns=self.time_ns - self._machine_ns)
         self._machine_ns = self.time_ns
+
+    def sleep(self, thread: Thread) -> None:
+        """The front end knows that the thread sleeps, however short its silence will be."""
+        if thread in self._awake:
+            self.catch_up()
+        if thread in self._awake:
+            self._put_to_sleep(thread)
+
+    def _put_to_sleep(self, thread: Thread) -> None:
+        del self._awake[thread]
+        if not thread.is_counted:
+            self.call("task.sleep", name=self.tasks[thread])
+            self._leave(self.tasks[thread])
+            self._asleep.add(thread)
 
     def held_up(self, span_ns: int) -> None:
         """The front end kept the threads waiting this long, which is no pause of theirs."""

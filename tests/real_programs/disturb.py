@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import struct
 import sys
 import time
@@ -22,6 +23,27 @@ def poll(fd, rounds=30, pause=0.1):
     for _ in range(rounds):
         time.sleep(pause)
         os.read(fd, 8)
+
+
+def fast_reader():
+    """Reads a counter of every CPU, and then sleeps for 10 ms."""
+    fds = [open_event(cpu) for cpu in sorted(os.sched_getaffinity(0))]
+    for _ in range(60):
+        time.sleep(0.01)
+        for fd in fds:
+            os.read(fd, 8)
+
+
+def dormant():
+    """Is harmless for a while, and then sleeps for a minute."""
+    poll(open_event(0), rounds=3)
+    time.sleep(60)
+
+
+def hourly():
+    """Is harmless until its timer rings."""
+    signal.setitimer(signal.ITIMER_REAL, 3600, 3600)
+    poll(open_event(0), rounds=10**9)
 
 
 def clean():

@@ -35,6 +35,7 @@ class Process:
     caller: Thread
     cloner: Thread
     threads: dict[int, Thread] = field(default_factory=dict)
+    execs: int = 0
 
 
 class Family:
@@ -67,6 +68,9 @@ class Family:
     @property
     def pids(self) -> list[int]:
         return list(self._by_pid)
+
+    def own_threads(self) -> list[Thread]:
+        return [each for each in self._calls.threads.values() if not each.is_foreign]
 
     def calling(self, tid: int) -> Process:
         if tid not in self._by_tid:
@@ -121,6 +125,7 @@ class Family:
             yield self._end(other)
         del self._calls.threads[thread.pid], self._by_tid[thread.pid or 0]
         thread.pid = process.pid
+        process.execs += 1
         process.threads = {process.pid: thread}
         self._calls.threads[process.pid], self._by_tid[process.pid] = thread, process
         self._tell(self._calls.execve, thread)

@@ -18,3 +18,8 @@ def call(function: str, *arguments: int | bytes | ctypes.Array[Any]) -> int:
     if result == -1:
         raise OSError(code := ctypes.get_errno(), os.strerror(code))
     return result
+
+
+def copy_fd(pidfd: int, fd: int) -> int:
+    """`pidfd_getfd`, which has one number on every architecture."""
+    return call("syscall", 438, pidfd, fd, 0)

@@ -13,6 +13,12 @@ class Status(NamedTuple):
     is_zombie: bool
 
 
+class Signals(NamedTuple):
+    #: A bit for each that awaits a thread or its process, and whether a handler is about to run.
+    pending: int
+    are_handled: bool
+
+
 def read(path: str) -> bytes:
     with open(f"/proc/{path}", "rb", buffering=0) as file:  # noqa: PTH123 - pathlib is slow
         return file.read()
@@ -34,6 +40,30 @@ def layout(pid: int) -> tuple[int, int, int]:
     """Where its stack began, and where the text of its arguments begins and ends."""
     words = read(f"{pid}/stat").rpartition(b")")[2].split()
     return int(words[25]), int(words[45]), int(words[46])
+
+
+def state(tid: int, pid: int | None = None) -> str:
+    """Its letter: R if it can run, and X if it has gone, or is not in that process."""
+    try:
+        return chr(read(f"{pid or tid}/task/{tid}/stat").rpartition(b") ")[2][0])
+    except (OSError, IndexError):
+        return "X"
+
+
+def cpu_ns(tid: int) -> int:
+    """The time that it has run for, without any that it waited for a CPU."""
+    return int(read(f"{tid}/schedstat").split()[0])
+
+
+def signals(tid: int) -> Signals:
+    try:
+        found = fields(f"{tid}/status")
+    except OSError:
+        return Signals(0, are_handled=False)
+    own, shared, blocked, caught = (
+        int(found[key], 16) for key in (b"SigPnd", b"ShdPnd", b"SigBlk", b"SigCgt")
+    )
+    return Signals(own | shared, bool((own | shared) & caught & ~blocked))
 
 
 def link(tid: int, fd: int) -> str | None:

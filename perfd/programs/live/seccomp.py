@@ -27,6 +27,7 @@ PATH_MAX = 4096
 _PR_SET_NO_NEW_PRIVS = 38
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _RECV, _SEND, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_ID_VALID = 0x40082102
 _CONTINUE, _SYNC_WAKE_UP, _ADDFD_SETFD = 1, 1, 1
 _ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -92,6 +93,14 @@ class Trap:
         flags = os.O_CLOEXEC if close_on_exec else 0
         request = bytearray(struct.pack("QIIII", self._id, how, fd, replacing or 0, flags))
         return int(fcntl.ioctl(self._listener, _ADDFD, request))
+
+    def is_waiting(self) -> bool:
+        """False once the thread has been killed or, before Linux 5.19, interrupted."""
+        try:
+            fcntl.ioctl(self._listener, _ID_VALID, struct.pack("Q", self._id))
+        except FileNotFoundError:
+            return False
+        return True
 
     def answer(self, result: int | None) -> None:
         """Return a result or a negative errno. With None, the host's kernel runs the call."""

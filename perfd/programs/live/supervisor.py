@@ -3,14 +3,15 @@
 import errno
 import os
 import select
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from time import monotonic_ns
+from typing import Protocol
 
 from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.programs.link import Link
 from perfd.programs.live import keeper
 from perfd.programs.live.calls import Served
+from perfd.programs.live.clock import KeptClock, WallClock, can_be_kept
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.host import INSTEAD, CannotRun, host_architecture
@@ -18,6 +19,7 @@ from perfd.programs.live.launch import Launched, launch
 from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.paths import Paths
 from perfd.programs.live.seccomp import Handler, Trap
+from perfd.programs.pace import Mark
 from perfd.programs.syscalls import SystemCalls
 from perfd.programs.sysfs import MachineFiles
 from perfd.programs.sysfs.disk import temporary_disk
@@ -35,6 +37,14 @@ _UNTRACED = (
     "This system denies ptrace, so a child's crash would not have been seen. Run perfd outside any"
     " debugger or strace, where ptrace is allowed."
 )
+_OWN_CLOCK = (
+    "A process kept its vDSO, so it read the host's clock and not the machine's. Make its file"
+    " readable, or use perfd replay."
+)
+_MORE_TO_COME = (
+    "It was stopped while it awaited a distant time, so what it does then was not seen. Let it run"
+    " for three of its longest intervals."
+)
 #: A program that goes on for longer after a signal was not stopped by it.
 _STOPPING_MAX_NS = 3 * SECOND
 #: So often we ask whether to stop, look at the threads' work, see that a daemon's machine is still
@@ -42,41 +52,63 @@ _STOPPING_MAX_NS = 3 * SECOND
 _HEARTBEAT_NS = 50 * MILLISECOND
 
 
+class Timekeeper(Protocol):
+    """Whoever runs the program."""
+
+    #: False if the machine's clock follows the wall, whatever we do.
+    moves_clock: bool
+
+    def take_spent_ns(self) -> int:
+        """The modelled time of the machine's calls since this was last asked."""
+
+    def is_time_to_stop(self, mark: Mark) -> bool:
+        """Is asked at each heartbeat, until it says yes."""
+
+
 def supervise(
     command: Sequence[str],
     calls: SystemCalls,
     link: Link,
     machine: MachineFiles,
-    is_time_to_stop: Callable[[], bool],
+    timekeeper: Timekeeper,
 ) -> tuple[int, int | None]:
     """Returns its status as a shell gives it, and when a signal from outside stopped it."""
     with (
         temporary_disk() as disk,
         closing(EventFiles(calls.munmap)) as files,
         closing(Family(calls, link)) as family,
+        closing(_clock_for(link, family, timekeeper)) as clock,
     ):
         msrs = MsrFiles()
         served = Served(calls, link, family, files, msrs)
         paths = Paths(machine, disk, host_architecture(), served.affinity, msrs, link.notes)
-        table = {**served.calls(), **paths.calls()}
+        table = {**served.calls(), **paths.calls(), **clock.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
         with launch(command, machine.environment, trapped) as program:
             family.begin(program.keeper)
-            start_ns = monotonic_ns()
-            _Loop(calls, link, family, files, handlers).run(program, start_ns, is_time_to_stop)
+            clock.begin(program.keeper)
+            loop = _Loop(calls, link, family, files, clock, handlers)
+            loop.run(program, timekeeper)
             if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.
                 link.call("machine.info")
             if msrs.were_written:
                 link.notes.add("unserved", _MSR_WRITES)
-            failures = os.pread(program.failures, os.fstat(program.failures).st_size, 0)
-            for pid, code in keeper.FAILURE.iter_unpack(failures):
+            for pid, code in program.failed():
+                if pid == keeper.VDSO_KEPT and isinstance(clock, KeptClock):
+                    link.notes.add("unserved", _OWN_CLOCK)
                 link.notes.of_ending(code, used_perf=pid in family.perf_users)
                 if not pid and family.process_count > 1:
                     link.notes.add("unserved", _UNTRACED)
-            times = (max(ns - start_ns, 0) for ns in program.interrupts_ns)
-            stops = (ns for ns in times if 0 <= link.time_ns - ns <= _STOPPING_MAX_NS)
+            stops = (ns for ns in loop.interrupts_ns if link.time_ns - ns <= _STOPPING_MAX_NS)
             return program.status(), next(stops, None)
+
+
+def _clock_for(link: Link, family: Family, timekeeper: Timekeeper) -> WallClock:
+    if timekeeper.moves_clock and can_be_kept():
+        return KeptClock(link, family, timekeeper.take_spent_ns)
+    link.notes.add("statement", "The machine's clock was the wall clock.")
+    return WallClock(link)
 
 
 class _Loop:
@@ -86,6 +118,7 @@ class _Loop:
         link: Link,
         family: Family,
         files: EventFiles,
+        clock: WallClock,
         handlers: Mapping[str, Handler],
     ) -> None:
         self._calls = calls
@@ -93,28 +126,31 @@ class _Loop:
         self._family = family
         self._files = files
         self._handlers = handlers
-        self._has_started = False
+        self._clock = clock
+        self._has_started = self._is_stopping = False
+        #: When each signal to stop came from outside.
+        self.interrupts_ns: list[int] = []
 
-    def run(self, program: Launched, start_ns: int, is_time_to_stop: Callable[[], bool]) -> None:
-        listener, link = program.listener, self._link
-        poll = select.poll()
+    def run(self, program: Launched, timekeeper: Timekeeper) -> None:
+        listener, link, clock, poll = program.listener, self._link, self._clock, self._clock.poll
         # In this order, whatever closed or ended before a call was made is seen along with it.
         for fd in (listener.fd, program.ended, self._family.endings, self._files.closings):
             poll.register(fd, select.POLLIN)
         only_a_call = [(listener.fd, select.POLLIN)]
-        timer_ns, is_stopping = 0, False
         while True:
-            if link.time_ns >= timer_ns:
-                if not is_stopping and (is_stopping := is_time_to_stop()):
-                    os.kill(program.keeper, keeper.STOP)
-                self._family.look_at_work()
-                if link.is_shared:
-                    link.catch_up()
-                    link.call("clock.advance", ns=0)
-                timer_ns = link.time_ns + _HEARTBEAT_NS
-            ready = poll.poll((timer_ns - link.time_ns) / MILLISECOND)
-            link.time_ns = monotonic_ns() - start_ns
+            while clock.due:
+                clock.finish(trap := clock.due.popleft(), self._serve(trap))
+            if link.time_ns >= clock.turn_ns:
+                self._beat(program, timekeeper)
+            ready = poll.poll(clock.patience_ns() / MILLISECOND)
+            if len(self.interrupts_ns) < len(program.interrupts_ns):
+                clock.stir()
+                self.interrupts_ns.append(link.time_ns)
+            if not ready:
+                clock.look()
+                continue
             if ready != only_a_call:
+                clock.stir()
                 self._settle()
                 found = dict(ready)
                 if program.ended in found:
@@ -124,15 +160,30 @@ class _Loop:
                     poll.unregister(listener.fd)
                 if found.get(listener.fd) != select.POLLIN:
                     continue
-            if (trap := listener.receive()) is not None:
-                result = self._serve(trap)
-                if trap.is_opaque:
-                    result = self._serve_blindly(trap, result)
-                self._has_started = True
-                link.held_up(monotonic_ns() - start_ns - link.time_ns)
-                trap.answer(result)
+            if (call := listener.receive()) is not None and clock.admit(call):
+                clock.finish(call, self._serve(call))
+
+    def _beat(self, program: Launched, timekeeper: Timekeeper) -> None:
+        link, clock = self._link, self._clock
+        if not self._is_stopping and timekeeper.is_time_to_stop(clock.mark()):
+            self._is_stopping = True
+            if clock.has_more_to_come():
+                link.notes.add("too_short", _MORE_TO_COME)
+            os.kill(program.keeper, keeper.STOP)
+        self._family.look_at_work()
+        if link.is_shared:
+            link.catch_up()
+            link.call("clock.advance", ns=0)
+        clock.turn_ns = (link.time_ns // _HEARTBEAT_NS + 1) * _HEARTBEAT_NS
 
     def _serve(self, trap: Trap) -> int | None:
+        result = self._handle(trap)
+        if trap.is_opaque:
+            result = self._serve_blindly(trap, result)
+        self._has_started = True
+        return result
+
+    def _handle(self, trap: Trap) -> int | None:
         try:
             process = self._family.calling(trap.tid)
             if account := self._family.work.accounts.get(process.caller):

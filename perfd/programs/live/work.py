@@ -33,8 +33,10 @@ class _Usage(NamedTuple):
 class _Account:
     cpu: int
     usage: _Usage
-    #: Since `usage` was read.
+    #: Since `usage` was read: its traps, its timed waits, and its time spent watching the clock.
     traps: int = 0
+    waits: int = 0
+    spun_ns: int = 0
     #: What is not in the ledger yet. Sleeps start in credit, since each shows before its wakeup.
     owed_ns: int = 0
     owed_wakeups: int = -_TRAP_SLEEPS
@@ -48,6 +50,14 @@ class Work:
         self._ahead: dict[int, tuple[float, int]] = {}
         self._busy: set[int] = set()
         self._is_measured = Path("/proc/self/schedstat").exists()
+
+    def waits(self, thread: Thread) -> None:
+        if account := self.accounts.get(thread):
+            account.waits += 1
+
+    def spun(self, thread: Thread, span_ns: int) -> None:
+        if account := self.accounts.get(thread):
+            account.spun_ns += span_ns
 
     def follow(self, thread: Thread) -> None:
         """Enter what it has done since the last look, and see where it is now."""
@@ -67,9 +77,12 @@ class Work:
         cpu_ns, sleeps, visits = (
             now - then for now, then in zip(usage, account.usage, strict=True)
         )
-        traps, account.traps, account.usage = account.traps, 0, usage
-        work_ns = cpu_ns - traps * _TRAP_NS
-        owed = account.owed_wakeups + sleeps - traps * _TRAP_SLEEPS - visits
+        traps, waits, spun_ns = account.traps, account.waits, account.spun_ns
+        account.usage, account.traps, account.waits, account.spun_ns = usage, 0, 0, 0
+        work_ns, sleeps = cpu_ns - traps * _TRAP_NS, sleeps - traps * _TRAP_SLEEPS
+        # What the clock has seen for certain must not be lost in the allowances.
+        work_ns = max(work_ns, spun_ns) if spun_ns else work_ns
+        owed = account.owed_wakeups + (max(sleeps, waits) if waits else sleeps) - visits
         wakeups, credit_max = max(owed, 0), _TRAP_SLEEPS if traps else _TRAP_SLEEPS // 2
         account.owed_wakeups = max(owed - wakeups, -credit_max)
         owed_ns = max(account.owed_ns + work_ns - (visits + wakeups) * _SLICE_NS, 0)
@@ -93,9 +106,9 @@ class Work:
 def _usage(thread: Thread) -> _Usage | None:
     """None if it has gone."""
     try:
-        cpu_ns = procfs.read(f"{thread.pid}/schedstat").split()[0]
+        cpu_ns = procfs.cpu_ns(thread.pid or 0)
         status = procfs.read(f"{thread.pid}/status")
     except OSError:
         return None
     sleeps = status.rpartition(b"\nvoluntary_ctxt_switches:")[2].split()[0]
-    return _Usage(int(cpu_ns), int(sleeps), thread.visits)
+    return _Usage(cpu_ns, int(sleeps), thread.visits)

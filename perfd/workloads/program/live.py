@@ -8,6 +8,7 @@ from perfd.model.hardware.clock import SECOND
 from perfd.notes import Note
 from perfd.programs.link import PROGRAMS_PREFIX, Link
 from perfd.programs.live.supervisor import supervise
+from perfd.programs.pace import Mark
 from perfd.programs.syscalls import SystemCalls
 from perfd.programs.sysfs import MachineFiles
 from perfd.workloads.program.tape import Recorder, Run
@@ -21,6 +22,20 @@ _HOSTS_CPUID = Note(
 )
 
 
+class _Timekeeper:
+    def __init__(self, recorder: Recorder, link: Link, duration_s: float | None) -> None:
+        self._recorder, self._link, self._duration_s = recorder, link, duration_s
+        self.moves_clock, self.take_spent_ns = recorder.moves_clock, recorder.take_spent_ns
+
+    def is_time_to_stop(self, mark: Mark) -> bool:
+        self._recorder.run.marks.append(tuple(mark))
+        if self._duration_s is None or (late_s := mark.time_ns / SECOND - self._duration_s) < 0:
+            return False
+        self._link.catch_up()
+        # Half a round of calls would give a rate that differs from run to run.
+        return self._recorder.stop(only_in_a_pause=late_s < _PAUSE_AWAITED_MAX_S)
+
+
 def run_program(
     command: Sequence[str], recorder: Recorder, setting: Setting, duration_s: float | None
 ) -> Run:
@@ -31,16 +46,9 @@ def run_program(
     link.targets = frozenset(setting.places_for_targets)
     link.guarded = link.isolated.difference(setting.targets)
     calls = SystemCalls(link, setting.home, is_host=setting.source == "host")
-
-    def is_time_to_stop() -> bool:
-        if duration_s is None or (late_s := link.time_ns / SECOND - duration_s) < 0:
-            return False
-        link.catch_up()
-        # Half a round of calls would give a rate that differs from run to run.
-        return recorder.stop(only_in_a_pause=late_s < _PAUSE_AWAITED_MAX_S)
-
+    timekeeper = _Timekeeper(recorder, link, duration_s)
     files = MachineFiles(recorder.machine, setting.isolated)
-    run.status, interrupted_ns = supervise(command, calls, link, files, is_time_to_stop)
+    run.status, interrupted_ns = supervise(command, calls, link, files, timekeeper)
     if run.stopped_ns is None and interrupted_ns is not None:
         run.stopped_ns = min(interrupted_ns, run.end_ns)
     link.notes.of_ending(run.status, used_perf=bool(run.counts))

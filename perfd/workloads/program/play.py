@@ -13,6 +13,7 @@ from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
 from perfd.model.hardware.ledger import OnSpan
 from perfd.notes import Note
+from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
 from perfd.workloads.program.habits import READ_LATER, Habits, Turns, place_of, pmu_of, spelling
 from perfd.workloads.program.tape import READS, Run
@@ -188,6 +189,7 @@ def result_of(
         collected,
         habits.uses,
         {f"{method} calls": count for method, count in run.counts.items()},
+        pace_between(run.marks, *habits.steady or (0, run.end_ns)),
     )
 
 

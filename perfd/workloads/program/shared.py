@@ -35,7 +35,7 @@ class SharedRecorder(Recorder):
     def __init__(self, name: str, daemon: Client, setting: Setting, on_span: OnSpan | None) -> None:
         super().__init__(name, daemon)
         self._setting, self._turns = setting, Turns(daemon, setting)
-        self._moves_clock = daemon.clock_advance(0) == daemon.clock_advance(0)
+        self.moves_clock = daemon.clock_advance(0) == daemon.clock_advance(0)
         self._draw: Callable[[], object] = lambda: None
         if on_span is not None:
             daemon.machine_subscribe(topics=["timeline"])
@@ -56,7 +56,7 @@ class SharedRecorder(Recorder):
         return reply
 
     def _pass_time(self, ns: int) -> None:
-        if self._moves_clock:
+        if self.moves_clock:
             # Others may move it too.
             self.run.end_ns = self.machine.clock_advance(ns)["now"] - self._origin_ns
         else:
@@ -101,7 +101,7 @@ class SharedRecorder(Recorder):
         slow = {habits.cpu_of(each, self._setting) for each in habits.events if each.samples}
         if any(cpu in slow and (cpu, "overflow") not in rates for cpu in self._setting.isolated):
             notes.append(_NO_SAMPLE)
-        notes += [_RESET] * self._was_reset + [_MANUAL] * self._moves_clock
+        notes += [_RESET] * self._was_reset + [_MANUAL] * self.moves_clock
         whole, collected = joined(joined(*phases[:2]), phases[2]), self._turns.collected(habits)
         return result_of(
             self.run, habits, self._setting, [whole, *phases], rates, history, collected, notes

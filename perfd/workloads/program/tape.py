@@ -20,6 +20,8 @@ READS = frozenset({"event.read", "event.read_group", "event.read_local"})
 _ONLY_LOOKS = frozenset({"machine.info", "event.info"})
 _NO_READING = {"value": 0, "values": [], "enabled": 0, "running": 0}
 _BLOCK = 4096
+#: A daemon does not say how long a call took, so each takes about as long as a remote read.
+_ON_A_DAEMON_NS = 2000
 _Item = TypeVar("_Item")
 
 
@@ -60,6 +62,8 @@ class Run:
     #: How many of each perf call it made.
     counts: Counter[str] = field(default_factory=Counter)
     notes: list[Note] = field(default_factory=list)
+    #: How far its clock had been kept by each heartbeat: the fields of a `Mark`.
+    marks: Tape[tuple[int, ...]] = field(default_factory=Tape)
     #: As a shell gives it.
     status: int = 0
 
@@ -69,7 +73,8 @@ class Recorder:
 
     def __init__(self, name: str, machine: LocalClient | Client) -> None:
         self.run, self.machine = Run(name), machine
-        self._called_ns = -PAUSE_NS
+        self.moves_clock = True
+        self._called_ns, self._spent_ns = -PAUSE_NS, 0
 
     def call(self, method: str, /, **arguments: Any) -> dict[str, Any]:
         run = self.run
@@ -87,7 +92,15 @@ class Recorder:
         if not method.startswith(("task.", "cgroup.", "vcpu.")):
             run.counts[method] += 1
             self._called_ns = run.end_ns
+        elif method != "task.visit":
+            return reply
+        self._spent_ns += getattr(self.machine, "elapsed_ns", _ON_A_DAEMON_NS)
         return reply
+
+    def take_spent_ns(self) -> int:
+        """The modelled time of the program's calls and moves since this was last asked."""
+        spent_ns, self._spent_ns = self._spent_ns, 0
+        return spent_ns
 
     def stop(self, *, only_in_a_pause: bool) -> bool:
         """The program is about to be told to stop, unless this returns False."""
