@@ -20,10 +20,7 @@ jobs:
           --json result.json --report report.html -- ./agent
       - name: Compare it with the saved result
         if: ${{ !cancelled() }}
-        # The agent really runs, so on a shared runner its rates vary by more than the default 5%.
-        run: >
-          perfd diff baseline.json result.json --fail-if-worse --tolerance 20
-          --markdown >> "$GITHUB_STEP_SUMMARY"
+        run: perfd diff baseline.json result.json --fail-if-worse --markdown >> "$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -46,7 +46,7 @@ def result_of(user, name="result"):
 def reading_ns(result):
     """The modelled time of one read."""
     entries = (each for each in result["ledger"]["entries"] if each["cause"] == "event.read")
-    return sum(each["figures"]["calling_ns"] for each in entries) / result["calls"]["event.read"]
+    return sum(each["estimates"]["calling_ns"] for each in entries) / result["calls"]["event.read"]
 
 
 @pytest.mark.parametrize(
