@@ -34,6 +34,23 @@ def fast_reader():
             os.read(fd, 8)
 
 
+def hasty():
+    """Would read CPU 5 some 19,000 times a second."""
+    fd = open_event(CPU)
+    for _ in range(20):
+        time.sleep(0.01)
+        for _ in range(200):
+            os.read(fd, 8)
+
+
+def prompted():
+    """Reads CPU 5 4,000 times for each line of its input."""
+    fd = open_event(CPU)
+    while print("ready", flush=True) or sys.stdin.readline():
+        for _ in range(4000):
+            os.read(fd, 8)
+
+
 def dormant():
     """Is harmless for a while, and then sleeps for a minute."""
     poll(open_event(0), rounds=3)

@@ -33,7 +33,7 @@ def test_node_exporter_counts_on_every_cpu_and_its_rotation_fails_a_budget(user)
             listening = (re.search(r"address=127.0.0.1:(\d+)", line) for line in process.stderr)
             port = int(next(filter(None, listening))[1])
             for _ in range(4):
-                time.sleep(1)  # The clock is real, and a budget is for a rate.
+                time.sleep(1)  # A budget is for a rate.
                 metrics = scrape(port)
             summary = process.communicate("\n", timeout=60)[1]
         finally:

@@ -166,6 +166,6 @@ def test_the_reading_that_perf_makes_as_it_is_stopped_is_no_part_of_its_rate(use
 
     *rounds, _as_stopped = stat("kvm-guest", "-a -I 500 -e cycles", flags)
 
-    # Counted by the round, since a busy host stretches perf's interval. Each makes 32 moves.
+    # Each round makes 32 moves.
     steady = json.loads((user.folder / "result").read_text())["steady"]
     assert rounds and steady["counts"]["migrations"] == 32 * len(rounds)

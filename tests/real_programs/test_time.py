@@ -4,12 +4,15 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
+from perfd.testing import embedded_daemon
 from tests.support import tool
 
 HERE = Path(__file__).parent
@@ -105,3 +108,34 @@ def test_a_run_that_is_cut_before_its_time_has_come_is_too_short(user, small, di
     user.exec(small, *disturb, name, flags=flags, status=len(codes))
 
     assert result_of(user)["gate"]["codes"] == codes
+
+
+def test_a_pace_that_is_set_outside_is_not_taken_to_be_over_the_budget(user, small, disturb):
+    # By the machine's clock it reads up to 37,000 times a second, and by the wall far fewer.
+    flags = ("--machine", small, *SETTING, "--budget", "33000", "--json", "result")
+    command = ("perfd", "exec", *flags, "--", *disturb, "prompted")
+    with user.start(*command, stdin=subprocess.PIPE) as process:
+        try:
+            for _ in range(8):
+                process.stdout.readline()
+                time.sleep(0.1)
+                print(file=process.stdin, flush=True)
+            process.communicate(timeout=100)
+        finally:
+            process.kill()
+
+    result = result_of(user)
+    is_over = result["steady"]["worst_cpu_per_second"] > 33000
+    assert result["gate"]["verdict"] != "over"
+    assert "held_up" in result["gate"]["codes"] or not is_over
+
+
+def test_a_program_that_a_real_clock_makes_look_gentle_does_not_pass(disturb, tmp_path):
+    with embedded_daemon() as daemon, daemon.connect() as client:
+        client.machine_create(name="shared", preset="skylake-x", packages=1, cores=4, clock="real")
+        flags = ("--connect", daemon.address, "--use", "shared", "--isolated", "5")
+        flags += ("--budget", "6000", "--accept", "too_short", "--json", tmp_path / "result")
+        command = (sys.executable, "-m", "perfd", "exec", *flags, "--", *disturb, "hasty")
+        subprocess.run(command, capture_output=True, timeout=120)
+
+    assert json.loads((tmp_path / "result").read_text())["gate"]["verdict"] != "pass"

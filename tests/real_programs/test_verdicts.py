@@ -55,7 +55,6 @@ def test_a_late_start_has_not_settled(judge, disturb):
 
     gate = judge(*disturb, "late_start", status=1, flags=flags, budget=30)["gate"]
 
-    # On a slow host it is stopped before its first readings.
     assert gate["verdict"] == "cannot_tell"
     assert {"unsettled", "never_read", "too_short"}.intersection(gate["codes"])
 
@@ -108,7 +107,7 @@ def test_a_reading_made_as_a_signal_stops_it_is_no_reading(user, disturb):
     with user.start("perfd", "exec", *given) as process:
         try:
             process.stdout.readline()
-            time.sleep(0.6)  # The clock is real, and a shorter run has no steady state.
+            time.sleep(0.6)  # A shorter run has no steady state.
             process.send_signal(signal.SIGINT)
             process.communicate(timeout=60)
         finally:

@@ -36,8 +36,8 @@ _CALL_NS, _READING_NS = MICROSECOND, 50
 #: CPU time that does not count, since it depends on the host: so much after each wait, and more
 #: than a trap can take for each call on the machine, and for any other.
 _FREE_NS, _FREE_IF_SERVED_NS, _FREE_IF_TRAPPED_NS = MILLISECOND, 100 * MICROSECOND, 30 * MICROSECOND
-#: A thread that reads the clock so often in a row waits for it, and each reading then takes a step.
-_SPINS, _SPIN_NS = 1000, 100 * MICROSECOND
+#: A thread that reads the clock so often in a row waits for it. Its readings then take ever longer.
+_SPINS, _SPIN_MAX_NS = 1000, MILLISECOND
 #: By the wall: how often to look at threads that run, and at those that are blocked.
 _BUSY_LOOK_NS, _IDLE_LOOK_NS = MILLISECOND, 10 * MILLISECOND
 #: `poll` cannot sleep for as little as this, so it is skipped.
@@ -84,6 +84,7 @@ class WallClock:
         #: When the supervisor next wants a turn.
         self.turn_ns = 0
         self._start_ns = self._held_ns = 0
+        self._delays_ns: dict[int, int] = {}
 
     def calls(self) -> dict[str, tuple[Handler, When | None]]:
         return {}
@@ -119,6 +120,14 @@ class WallClock:
         trap.answer(result)
 
     def mark(self) -> Mark:
+        """To wait for one of the host's CPUs, or for perfd to get one, is to be held up too."""
+        before, self._delays_ns = self._delays_ns, {}
+        for tid in (os.getpid(), *(each.pid for each in self._link.tasks if not each.is_foreign)):
+            with suppress(OSError):
+                self._delays_ns[tid or 0] = delay_ns = int(
+                    procfs.read(f"{tid}/schedstat").split()[1]
+                )
+                self._held_ns += max(delay_ns - before.get(tid or 0, delay_ns), 0)
         return Mark(self._link.time_ns, self._held_ns)
 
     def has_more_to_come(self) -> bool:
@@ -218,8 +227,9 @@ class KeptClock(WallClock):
             runner.free_ns += _FREE_IF_TRAPPED_NS
             spent_ns = _READING_NS if runner.spins else _CALL_NS
         if runner.spins > _SPINS:
-            runner.reached_ns = link.time_ns + _SPIN_NS
-            self._family.work.spun(runner.thread, _SPIN_NS)
+            step_ns = min((runner.spins - _SPINS) * MICROSECOND, _SPIN_MAX_NS)
+            runner.reached_ns = link.time_ns + step_ns
+            self._family.work.spun(runner.thread, step_ns)
         if (wait := self._waits.by_tid.get(trap.tid)) is not None:
             runner.free_ns += _FREE_NS
             self._next_ns, self._patience_ns = min(self._next_ns, wait.end_ns), 0

@@ -146,6 +146,7 @@ class _Loop:
             if len(self.interrupts_ns) < len(program.interrupts_ns):
                 clock.stir()
                 self.interrupts_ns.append(link.time_ns)
+                link.time_ns += 1  # What the signal causes comes after it.
             if not ready:
                 clock.look()
                 continue
@@ -170,6 +171,7 @@ class _Loop:
             if clock.has_more_to_come():
                 link.notes.add("too_short", _MORE_TO_COME)
             os.kill(program.keeper, keeper.STOP)
+            link.time_ns += 1
         self._family.look_at_work()
         if link.is_shared:
             link.catch_up()

@@ -18,7 +18,6 @@ from perfd.programs.live import libc, procfs
 from perfd.programs.live.files import QUIET_MODE
 from perfd.programs.live.seccomp import Trap
 
-_PIDFD_GETFD = 438
 _AT_FDCWD, _TIMER_ABSTIME = -100, 1
 _FUTEX_COMMAND, _FUTEX_WAITS = 0x7F, (0, 9)
 _TIMESPEC_SIZE = 16
@@ -35,7 +34,7 @@ def _none_is_ready(tid: int, wanted: Iterable[tuple[int, int]]) -> bool:
         copies.callback(os.close, pidfd := os.pidfd_open(status.pid))
         for fd, events in wanted:
             with suppress(PermissionError):  # In a container. Its wait must stay breakable.
-                copies.callback(os.close, copy := libc.call("syscall", _PIDFD_GETFD, pidfd, fd, 0))
+                copies.callback(os.close, copy := libc.copy_fd(pidfd, fd))
                 poll.register(copy, events)
         return not poll.poll(0)
 
