@@ -17,6 +17,9 @@ class Signals(NamedTuple):
     #: A bit for each that awaits a thread or its process, and whether a handler is about to run.
     pending: int
     are_handled: bool
+    #: Whether it does not block one of them, and whether Linux has surely picked it to take that.
+    may_break_it: bool = False
+    have_broken_it: bool = False
 
 
 def read(path: str) -> bytes:
@@ -63,7 +66,9 @@ def signals(tid: int) -> Signals:
     own, shared, blocked, caught = (
         int(found[key], 16) for key in (b"SigPnd", b"ShdPnd", b"SigBlk", b"SigCgt")
     )
-    return Signals(own | shared, bool((own | shared) & caught & ~blocked))
+    unblocked = (own | shared) & ~blocked
+    picked = unblocked if int(found[b"Tgid"]) == tid else own & ~blocked
+    return Signals(own | shared, bool(unblocked & caught), bool(unblocked), bool(picked))
 
 
 def link(tid: int, fd: int) -> str | None:

@@ -3,7 +3,7 @@
 seccomp cannot change a call's timeout, and the host's would come too soon. So the call is held
 unanswered, and we watch for what else would end it: a descriptor that is ready, a futex's waker, or
 a signal. A held thread sleeps interruptibly until a signal comes, and then only killably, so its
-state in /proc tells of one.
+state in /proc tells when to look for one. On a busy host it may sleep killably from the start.
 """
 
 import errno
@@ -147,7 +147,8 @@ class Waits:
                     self._forget(tid)
                 case "ready":
                     self._answer(wait, None if wait.futex is None else 0)
-                case "signal" if wait.signals is not None:
+                # Our error would reach a thread that has no signal to take.
+                case "signal" if wait.signals is not None or not procfs.signals(tid).have_broken_it:
                     self._answer(wait, None)
                     self._leave_to_host(wait)
                 case "signal":
@@ -173,8 +174,10 @@ class Waits:
             return "gone" if is_over or wait.thread.exited else None
         if not wait.trap.is_waiting():
             return "gone"
-        if state == "D" or (wait.signals and procfs.signals(tid).pending & wait.signals):
-            return "signal"
+        if state == "D" or wait.signals:
+            signals = procfs.signals(tid)
+            if (state == "D" and signals.may_break_it) or signals.pending & (wait.signals or 0):
+                return "signal"
         if wait.futex is not None:
             # Its waker may be the kernel, or another process with another address for it.
             with suppress(OSError):
