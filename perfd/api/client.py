@@ -73,6 +73,11 @@ class LocalClient(Methods):
         return self._machine.description
 
     @property
+    def migration_ns(self) -> int:
+        """What a thread's move takes, without its wait for the CPU."""
+        return self._machine.system.ledger.costs.migration_ns
+
+    @property
     def timeline(self) -> Timeline:
         return self._machine.system.timeline
 

@@ -85,7 +85,8 @@ def test_twenty_runs_of_perf_stat_agree_though_half_are_on_a_busy_host(user, sma
             loops.callback(loop.kill)
         rates += pool.map(rate, range(10, 20))
 
-    assert 0 < max(rates) <= 1.02 * min(rates), rates
+    assert max(rates) <= 1.02 * min(rates), rates
+    assert rates[0] == pytest.approx(20, rel=0.05), "each round moves in and out"
 
 
 def test_every_kind_of_wait_ends_at_its_deadline(user, small):

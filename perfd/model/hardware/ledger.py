@@ -14,7 +14,7 @@ class IdleState(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """Estimates, which never move the clock. A machine's `Profile` says what each is."""
+    """Estimates, which the machine's clock ignores. A machine's `Profile` says what each is."""
 
     idle_states: tuple[IdleState, ...]
     call_ns: int

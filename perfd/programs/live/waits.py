@@ -55,6 +55,7 @@ class Wait:
     thread: Thread
     began_ns: int
     end_ns: int
+    is_absolute: bool
     #: What it returns at its deadline, and the memory that is cleared then.
     result: int = 0
     clears: dict[int, bytes] = field(default_factory=dict)
@@ -147,14 +148,21 @@ class Waits:
                     self._forget(tid)
                 case "ready":
                     self._answer(wait, None if wait.futex is None else 0)
-                # Our error would reach a thread that has no signal to take.
-                case "signal" if wait.signals is not None or not procfs.signals(tid).have_broken_it:
-                    self._answer(wait, None)
-                    self._leave_to_host(wait)
                 case "signal":
-                    if not procfs.signals(tid).are_handled:
-                        self._resumed[tid] = wait
-                    self._answer(wait, -_ERESTARTNOHAND)
+                    self._interrupt(wait)
+
+    def _interrupt(self, wait: Wait) -> None:
+        signals = procfs.signals(wait.trap.tid)
+        # This error would reach a thread that has no signal to take.
+        if wait.signals is None and signals.have_broken_it:
+            if not signals.are_handled:
+                self._resumed[wait.trap.tid] = wait
+            self._answer(wait, -_ERESTARTNOHAND)
+        elif wait.is_absolute and (signals.are_handled or wait.futex is not None):
+            self._answer(wait, -errno.EINTR if signals.are_handled else 0)
+        else:
+            self._answer(wait, None)
+            self._leave_to_host(wait)
 
     def has_a_long_one(self) -> bool:
         """Whether a user of perf has spent half of the run in one, or sleeps for longer than it."""
@@ -208,7 +216,8 @@ class Waits:
 
     def _leave_to_host(self, wait: Wait) -> None:
         """The clock then awaits the thread at its deadline, or the thread the clock."""
-        wait.host_end_ns = monotonic_ns() + wait.end_ns - self._link.time_ns
+        left_ns = 0 if wait.is_absolute else wait.end_ns - self._link.time_ns
+        wait.host_end_ns = monotonic_ns() + left_ns
         self.by_tid[wait.trap.tid] = wait
 
     def _new(self, trap: Trap, ns: int, clock: int = MONOTONIC, is_absolute: bool = False) -> Wait:
@@ -216,7 +225,7 @@ class Waits:
         if ns <= 0 and not is_absolute:
             raise NotOurs
         end_ns = self._times.deadline(ns, clock, is_absolute=is_absolute)
-        wait = Wait(trap, self._family.thread(trap.tid), self._link.time_ns, end_ns)
+        wait = Wait(trap, self._family.thread(trap.tid), self._link.time_ns, end_ns, is_absolute)
         if before and (before.trap.name, before.trap.arguments) == (trap.name, trap.arguments):
             wait.began_ns, wait.end_ns = before.began_ns, before.end_ns
         return wait

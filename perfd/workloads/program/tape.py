@@ -92,9 +92,10 @@ class Recorder:
         if not method.startswith(("task.", "cgroup.", "vcpu.")):
             run.counts[method] += 1
             self._called_ns = run.end_ns
-        elif method != "task.visit":
-            return reply
-        self._spent_ns += getattr(self.machine, "elapsed_ns", _ON_A_DAEMON_NS)
+            self._spent_ns += getattr(self.machine, "elapsed_ns", _ON_A_DAEMON_NS)
+        elif method == "task.visit":
+            # Its wait behind the CPU's own task is a guess, which would make it look gentle.
+            self._spent_ns += getattr(self.machine, "migration_ns", _ON_A_DAEMON_NS)
         return reply
 
     def take_spent_ns(self) -> int:
