@@ -126,7 +126,7 @@ def test_a_pace_that_is_set_outside_is_not_taken_to_be_over_the_budget(user, sma
             process.kill()
 
     result = result_of(user)
-    is_over = result["steady"]["worst_cpu_per_second"] > 33000
+    is_over = result["steady"] and result["steady"]["worst_cpu_per_second"] > 33000
     assert result["gate"]["verdict"] != "over"
     assert "held_up" in result["gate"]["codes"] or not is_over
 
