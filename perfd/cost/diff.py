@@ -223,6 +223,8 @@ class _Judge(NamedTuple):
             had, has = _roughly(old, basis), _roughly(new, basis)
             lack = lack or has.lacks(had, self.tolerance)
         notes = [Note("collects_less", f"The second run collects less: {lack}.")] if lack else []
+        if any(most > least * (1 + self.tolerance) for least, most in (old.pace, new.pace)):
+            notes.append(Note("held_up", "perfd held a run up by more than the tolerance."))
         doubts, accepted = stopping([*self.unfair, *notes, *_uncancelled(old, new)], self.accept)
         collects_less = has.lacks(had, _NOISE) or any(n.effect == "collects_less" for n in accepted)
 

@@ -130,6 +130,7 @@ class _Program(_Answer, kw_only=True):
     assumed: list[_Listed] = []
     steady: _Phase | None = None
     lower_bound: bool | None = None
+    pace: tuple[_Amount, _Amount] = (1, 1)
     verdict: _Collected = field(default_factory=_Collected)
 
     def side(self) -> Side:
@@ -144,6 +145,7 @@ class _Program(_Answer, kw_only=True):
             rates=self.rates_in(self.steady) if self.steady else {},
             collected=Collected(own.counters, own.counted_share, own.values_per_second, starved),
             facts=facts | {each.reason: each.count for each in (*self.skipped, *self.not_served)},
+            pace=self.pace,
         )
         return self.side_of("replay or exec", [result], cpu_count=len(self.cpus))
 

@@ -179,6 +179,7 @@ def result_json(result: Result) -> dict[str, Any]:
     return {
         "worst_second": max(result.worst_second.values(), default=0),
         "collected": result.collected._asdict(),
+        "pace": result.pace,
         "rates": [
             {"cpu": cpu, "cause": cause, "per_second": rate}
             for cpu, causes in sorted(result.rates.items())

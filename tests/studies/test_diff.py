@@ -71,6 +71,11 @@ def test_worse_means_more_disturbances_in_all_or_on_one_cpu(verdict, after, opti
     assert verdict(program({1: 100, 2: 100}), program(after), *options) == expected
 
 
+@pytest.mark.parametrize(("most", "expected"), [(1.01, "better"), (3, "unknown")])
+def test_a_run_that_was_held_up_is_not_better(verdict, most, expected):
+    assert verdict(program({1: 100}), program({1: 50}, pace=[1, most])) == expected
+
+
 def test_a_longer_run_at_the_same_rate_is_no_worse(verdict):
     assert verdict(program({1: 10}), program({1: 10}, seconds=60)) == "same"
 
