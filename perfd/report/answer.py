@@ -33,7 +33,8 @@ def headline(answer: Answer) -> list[Block]:
     if (ruling := answer.ruling) is None:
         return []
     if ruling.verdict == "over":
-        return [Text(f"Fail: over the budget. {ruling.breaches[0]}", "bad")]
+        more = f" --verbose has {len(ruling.breaches) - 1} more." * (len(ruling.breaches) > 1)
+        return [Text(f"Fail: over the budget. {ruling.breaches[0]}{more}", "bad")]
     if ruling.verdict == "cannot_tell":
         return [Text(f"Fail: cannot tell. {_with_code(ruling.doubts[0])}", "doubt")]
     per_second, burst, _ = answer.budget
