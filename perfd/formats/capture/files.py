@@ -19,7 +19,12 @@ _SINGLE = (
     *(f"{CPU}/{name}" for name in ("online", "present", "cpuidle/current_driver")),
     *(f"{SYSCTL}/{name}" for name in ("nmi_watchdog", "perf_event_max_sample_rate", "osrelease")),
 )
-_NOHZ_FULL = f"{CPU}/nohz_full"
+#: CPU lists that may be empty.
+_LISTS = (f"{CPU}/nohz_full", f"{CPU}/isolated")
+#: A kernel has this function if its CPUs watch each other for lockups, and the other if it uses a
+#: counter. /proc/sys/kernel/nmi_watchdog is 1 for both.
+SYMBOLS, BUDDY_WATCHDOG = "/proc/kallsyms", "watchdog_buddy_check_hardlockup"
+_WATCHDOGS = f"{BUDDY_WATCHDOG}|watchdog_overflow_callback"
 _FOLDERS = (f"{_DEVICES}/*/", f"{CPU}/cpu[0-9]*/topology")
 _L3 = f"{CPU}/cpu[0-9]*/cache/index3/shared_cpu_list"
 # The first CPU's entry.
@@ -27,9 +32,10 @@ _CPUINFO_LINES = 32
 _START, _END = "# perfd capture: start", "# perfd capture: end"
 
 #: Folders keep the arguments few. Each glob has a subshell, since zsh ends one whose glob matches
-#: nothing. `^` matches the empty line that means no nohz_full. A missing file is no failure.
+#: nothing. `^` matches the empty line that means no CPUs. A missing file is no failure.
 HOW = (
-    f"(echo '{_START}'; grep -sH '^' {' '.join(_SINGLE)} {_NOHZ_FULL}; "
+    f"(echo '{_START}'; grep -sH '^' {' '.join(_SINGLE)} {' '.join(_LISTS)}; "
+    f"grep -soHE -m 1 '{_WATCHDOGS}' {SYMBOLS}; "
     f"grep -sH -m {_CPUINFO_LINES} . {CPUINFO}; "
     + "".join(f"(grep -rsH . {pattern}); " for pattern in (*_FOLDERS, _L3))
     + f"echo '{_END}')"
@@ -43,6 +49,7 @@ _PMU_FILE = re.compile(
 _OTHER_FILE = re.compile(
     rf"{CPU}/(\w+|cpuidle/current_driver|cpu\d{{1,9}}/(topology/\w+_(id|list)|cache/index3/\w+_list))"
     rf"|{SYSCTL}/(nmi_watchdog|perf_event_max_sample_rate|osrelease)|/proc/cmdline"
+    rf"|{SYMBOLS}"
 )
 
 
@@ -68,7 +75,7 @@ class Files(dict[str, tuple[int | None, str]]):
             path = f"pmu/{match[1]}/{match[2]}"
         elif not _OTHER_FILE.fullmatch(path):
             return
-        if not content and path != _NOHZ_FULL:
+        if not content and path not in _LISTS:
             return
         earlier, known = self.setdefault(path, (line, content))
         if known != content:
@@ -118,12 +125,16 @@ def host_files(root: Path = Path("/")) -> Files:
     """What `HOW` would print here."""
     files = Files("host", is_whole=True)
     within = (f"{_FOLDERS[0]}{each}" for each in ("*", "caps/*", "format/*", "events/*"))
-    for pattern in (*_SINGLE, _NOHZ_FULL, CPUINFO, *within, f"{_FOLDERS[1]}/*_*", _L3):
+    for pattern in (*_SINGLE, *_LISTS, CPUINFO, *within, f"{_FOLDERS[1]}/*_*", _L3):
         for path in sorted(root.glob(pattern.lstrip("/"))):
             # Containers and older kernels leave files out.
             with suppress(OSError), path.open(errors="replace") as file:
                 for line in islice(file, _CPUINFO_LINES if pattern == CPUINFO else 1):
                     files.add(f"/{path.relative_to(root).as_posix()}", line, None)
+    if files.text(f"{SYSCTL}/nmi_watchdog") == "1":
+        with suppress(OSError), (root / SYMBOLS.lstrip("/")).open(errors="replace") as symbols:
+            if found := next(filter(None, map(re.compile(_WATCHDOGS).search, symbols)), None):
+                files.add(SYMBOLS, found[0], None)
     if not files.text(f"{CPU}/online"):
         raise BadInput(
             f"host: {root / CPU.lstrip('/') / 'online'} lists no CPUs or cannot be read; "

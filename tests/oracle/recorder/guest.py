@@ -38,13 +38,15 @@ Outcome = list[str] | Failure  # one reply a step, or why there are none
 
 def initramfs(files: dict[str, bytes]) -> bytes:
     """A cpio archive in the "newc" format."""
-    archive = b""
-    for inode, (name, data) in enumerate([*files.items(), ("TRAILER!!!", b"")], 1):
-        fields = (inode, 0o100755, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0)
+    archive = bytearray()
+    folders = {str(folder): b"" for name in files for folder in Path(name).parents[-2::-1]}
+    for inode, (name, data) in enumerate([*folders.items(), *files.items(), ("TRAILER!!!", b"")]):
+        mode = 0o040755 if name in folders else 0o100755
+        fields = (inode + 1, mode, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0)
         header = "070701" + "".join(f"{field:08x}" for field in fields) + name + "\0"
         for part in (header.encode(), data):
             archive += part + bytes(-len(part) % 4)
-    return archive
+    return bytes(archive)
 
 
 def qemu_command(hardware: Hardware) -> list[str]:

@@ -1,0 +1,99 @@
+"""What Linux took for each command, and whether perfd agrees. This part needs no QEMU."""
+
+import gzip
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from perfd.cost.setting import Options, Setting, setting_of
+from perfd.formats.capture import describe_capture
+from perfd.formats.capture.files import saved_files
+from perfd.formats.machine import LoadedMachine
+from perfd.model.machine.description import Kernel
+from perfd.workloads.program.habits import habits_of
+from perfd.workloads.program.play import play
+from perfd.workloads.program.tape import Run
+
+STORED = Path(__file__).parents[2] / "recordings/system"
+ISOLATED = (2, 3)
+#: The ledger's figures, and the rows of /proc/interrupts that each stands for.
+ROWS = {
+    "ipis": "CAL+RES",
+    "timers": "LOC",
+    "ticks": "LOC",
+    "overflows": "LOC or PMI",
+    "irq_works": "IWI",
+}
+_LEAST, _MOST, _GIVE_OR_TAKE = 0.95, 1.15, 5
+
+
+class Interrupts(Struct):
+    ns: int
+    #: CPU → kind → how many.
+    cpus: dict[int, dict[str, int]]
+
+
+class Case(Struct, omit_defaults=True):
+    command: str
+    whole: Interrupts
+    #: A steady stretch. A command that has one is judged by it, since an emulated CPU is slow to
+    #: start a profiler, and timers run meanwhile.
+    window: Interrupts | None = None
+    #: What the command asked of the machine under `perfd exec`, and when it ended.
+    calls: list[tuple[int, str, dict[str, Any], bool]] | None = None
+    end_ns: int = 0
+
+    @property
+    def linux(self) -> dict[int, dict[str, int]]:
+        return (self.window or self.whole).cpus
+
+
+class Recording(Struct):
+    """One boot."""
+
+    capture: str
+    cases: list[Case]
+
+    def setting(self) -> Setting:
+        files = saved_files("guest", self.capture)
+        assert files is not None
+        machine = LoadedMachine(*describe_capture(files, Kernel()))
+        return setting_of("guest", machine, Options(busy="3", isolated="2-3"))
+
+
+def load(path: Path) -> Recording:
+    return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=Recording)
+
+
+def save(path: Path, recording: Recording) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(msgspec.json.encode(recording), mtime=0))
+
+
+def predicted(case: Case, setting: Setting) -> dict[int, dict[str, int]]:
+    """Each isolated CPU's figures, from playing the case's calls."""
+    assert case.calls is not None
+    run = Run(case.command, end_ns=case.end_ns)
+    for call in case.calls:
+        run.calls.append(call)
+    result = play(run, habits_of(run, setting), setting)
+    ledger, scale = result.whole, 1.0
+    if case.window is not None and result.steady is not None:
+        ledger, scale = result.steady, case.window.ns / result.steady["now"]
+    assert ledger is not None
+    sums: dict[int, Counter[str]] = {cpu: Counter() for cpu in ISOLATED}
+    for entry in ledger["entries"]:
+        if entry["cpu"] in sums:
+            sums[entry["cpu"]].update({k: n for k, n in entry["figures"].items() if k in ROWS})
+    return {cpu: {k: round(n * scale) for k, n in sums[cpu].items() if n} for cpu in ISOLATED}
+
+
+def agrees(linux: dict[int, dict[str, int]], perfd: dict[int, dict[str, int]]) -> bool:
+    totals = [(sum(linux[cpu].values()), sum(perfd[cpu].values())) for cpu in ISOLATED]
+    return all(
+        _LEAST * real - _GIVE_OR_TAKE <= ours <= _MOST * real + _GIVE_OR_TAKE if real else not ours
+        for real, ours in totals
+    )
