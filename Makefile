@@ -4,7 +4,7 @@ LOWEST := .venv/lowest
 PROGRAM_TESTS := tests/real_programs tests/test_install.py
 SOAK_TESTS := tests/clients/soak/test_soak.py tests/clients/soak/test_planted_bugs.py
 
-.PHONY: demo test test-programs test-soak test-lowest lint bench proto record clean
+.PHONY: demo test test-programs test-soak test-lowest lint bench proto record record-system clean
 
 demo: .venv/.installed
 	$(BIN)/perfd demo
@@ -51,6 +51,16 @@ proto: .venv/.installed-dev
 record: .venv/.installed
 	$(BIN)/python -m tests.oracle.recorder hunt $(if $(FILE),--file "$(FILE)") \
 		$(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT)) $(if $(KINDS),--kinds $(KINDS))
+
+# Compares whole programs on a stock kernel with the same under `perfd exec`; see the same page.
+#   make record-system [GUEST=arm64] [SEED=7 [COUNT=100] | FILE=commands.txt]
+GUEST ?= amd64
+RECORDING = build/recordings/$(GUEST)$(if $(SEED),-$(SEED)).json.gz
+record-system: .venv/.installed
+	$(BIN)/python -m tests.oracle.system record $(GUEST) $(RECORDING) $(if $(FILE),--file "$(FILE)") \
+		$(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT))
+	$(BIN)/python -m tests.oracle.system predict $(RECORDING)
+	$(BIN)/python -m tests.oracle.system check $(RECORDING)
 
 clean:
 	rm -rf .venv build dist

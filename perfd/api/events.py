@@ -19,6 +19,7 @@ from perfd.model.core.catch_up import catch_up_in_slices, is_behind, look_at
 from perfd.model.core.context import CpuContext
 from perfd.model.core.event import Attr, Event
 from perfd.model.core.operation import MAY_PAUSE, CrossCall, Steps
+from perfd.model.core.ring import Ring
 from perfd.model.core.scheduler import peek_times
 from perfd.model.machine.description import INT64_MAX, Name, Natural, Strict, doc
 from perfd.model.pmus.resolve import Resolved, resolve_numbers
@@ -109,6 +110,14 @@ class PeriodArguments(EventArguments, kw_only=True):
     period: Annotated[
         int, Meta(ge=1, le=INT64_MAX), doc("The new sample period, or frequency if it has one.")
     ]
+
+
+class MmapArguments(EventArguments, kw_only=True):
+    size: Annotated[Natural, doc("The ring's bytes of data. With 0 the event has no ring.")]
+    sample_bytes: Annotated[Natural, doc("The size of a sample, besides `user_bytes`.")]
+    user_bytes: Annotated[Natural, doc("A task's registers and stack, unless the CPU idles.")] = 0
+    wakeup_bytes: Annotated[Natural, doc("The watermark; by default half of the ring.")] = 0
+    wakeup_samples: Annotated[Natural, doc("Also wake after so many: `wakeup_events`.")] = 0
 
 
 class Called(Struct, omit_defaults=True):
@@ -370,6 +379,18 @@ def period(request: Request, args: PeriodArguments) -> Steps[Called]:
     """Change the sample period: `perf_event_period`."""
     yield from control.set_period(request, _target(request, args), args.period)
     return Called(request.xcalls)
+
+
+@method("event.mmap")
+def mmap(request: Request, args: MmapArguments) -> Called:
+    """Give a sampling event a ring buffer. It holds nothing, but its wakeups are counted."""
+    event = _target(request, args)
+    for each in (event, *event.children):
+        look_at(each.ctx)
+    watermark = min(args.wakeup_bytes, args.size) or -(-args.size // 2)
+    ring = Ring(args.size, watermark, args.wakeup_samples, args.sample_bytes, args.user_bytes)
+    event.ring = ring if args.size else None
+    return Called([])
 
 
 _IN_ERROR = "the event is in error, where Linux returns end-of-file"

@@ -117,6 +117,7 @@ class MachineInfo(Struct):
     changes: Annotated[dict[str, str], doc("Each kernel change → its form here.")]
     virtualization: Annotated[bool, doc("Whether it can run guests.")]
     core_only: Annotated[bool, doc("Whether it lacks a kernel around its perf core.")]
+    isolcpus: Annotated[list[int], doc("The CPUs outside a program's first affinity.")]
 
 
 connection_method(
@@ -237,4 +238,5 @@ def info(request: Request, args: NoArguments) -> MachineInfo:
         dict(machine.changes),
         machine.description.virtualization is not False,
         system.kernel.core_only,
+        sorted(system.kernel.isolcpus),
     )

@@ -29,13 +29,16 @@ class Counts(Struct, gc=False):
 class Figures(Counts):
     """All that the ledger counts."""
 
-    timers: Annotated[int, doc("Interrupts of the multiplexing timer, or of a driver's polling.")]
+    timers: Annotated[int, doc("Interrupts of a timer: rotation's, a driver's or a visitor's.")]
     overflows: Annotated[int, doc("Overflow interrupts.")]
     exits: Annotated[int, doc("VM exits forced by these interrupts, a visitor or its own calls.")]
     migrations: Annotated[int, doc("Visiting threads that moved onto it.")]
     thread_wakeups: Annotated[int, doc("Visiting threads that woke on it.")]
     disturbances: Annotated[int, doc("Times that any of these interrupted or woke it.")]
-    ticks: Annotated[int, doc("Scheduler ticks that perf forced on a `nohz_full` CPU.")]
+    ticks: Annotated[
+        int, doc("Scheduler ticks that perf or a visitor forced on a `nohz_full` CPU.")
+    ]
+    irq_works: Annotated[int, doc("Interrupts that it sent itself: `IWI` in /proc/interrupts.")]
     local_calls: Annotated[int, doc("Event functions that ran on the caller's own CPU.")]
     opens: Annotated[int, doc("Events opened, counted at the caller.")]
     vm_entries: Annotated[int, doc("Entries by `vcpu.enter`, and after each of `exits`.")]

@@ -8,10 +8,11 @@ from perfd.api.request import Request
 from perfd.api.table import NoArguments, method
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.hardware.generic import SOFTWARE, TRACEPOINT
+from perfd.model.hardware.generic import SOFTWARE
 from perfd.model.machine.costs import complete_profile
 from perfd.model.machine.description import Description, doc
 from perfd.model.pmus import catalogue
+from perfd.model.pmus.software import TracepointPmu
 
 _GUEST = "kvm-guest"
 #: For those that have no model number, the processor whose event codes they have.
@@ -40,7 +41,7 @@ class Sysfs(Struct):
     pmus: Annotated[
         dict[str, dict[str, str]], doc("Each PMU's files: `cpu` → `format/umask` → `config:8-15`.")
     ]
-    tracepoints: Annotated[dict[str, int], doc("The ids of those that are modelled, by name.")]
+    tracepoints: Annotated[dict[str, int], doc("The ids of a stock kernel's, by name.")]
 
 
 @method("machine.sysfs")
@@ -48,7 +49,7 @@ def sysfs(request: Request, args: NoArguments) -> Sysfs:
     """What Linux would show of this machine in /sys and /proc, besides the CPUs of `machine.info`.
     `perfd exec` makes a program's files from it."""
     description, system = request.machine.description, request.machine.system
-    tracers = (pmu for pmu in system.pmus.values() if pmu.type == TRACEPOINT)
+    tracers = (pmu for pmu in system.pmus.values() if isinstance(pmu, TracepointPmu))
     return Sysfs(
         _processor(description),
         _GUEST in (description.processor, complete_profile(description.costs).name),
@@ -58,7 +59,7 @@ def sysfs(request: Request, args: NoArguments) -> Sysfs:
         system.kernel.nmi_watchdog,
         system.kernel.max_sample_rate,
         {name: _files(pmu) for name, pmu in system.pmus.items()},
-        {name: id_ for pmu in tracers for name, id_ in pmu.events.items() if ":" in name},
+        {name: id_ for pmu in tracers for name, id_ in pmu.ids.items()},
     )
 
 

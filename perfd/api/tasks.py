@@ -36,7 +36,7 @@ class TaskRunArguments(TaskArguments):
 
 
 class VisitArguments(TaskRunArguments):
-    by_timer: Annotated[bool, doc("Its own timer there woke it, so no IPI is sent.")] = False
+    by_timer: Annotated[bool, doc("Its own timer woke it: no IPI, unless `nohz_full`.")] = False
 
 
 class TaskMoveArguments(TaskArguments):

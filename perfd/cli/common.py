@@ -126,6 +126,11 @@ _KERNEL_OPTIONS = {
         metavar="CPUS",
         help="The kernel's nohz_full CPUs, which have no tick or watchdog; or `none`.",
     ),
+    "isolcpus": click.option(
+        "--isolcpus",
+        metavar="CPUS",
+        help="The kernel's isolcpus, which a program is not given at its start; or `none`.",
+    ),
     "max_sample_rate": click.option(
         "--max-sample-rate",
         type=click.IntRange(1, 2**31 - 1),

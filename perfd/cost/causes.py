@@ -7,12 +7,14 @@ _NAMES = {
     "cpu.run_bpf": "BPF program",
     "code_patching": "code patching",
     "forced_tick": "forced tick",
+    "ring_wakeup": "ring wakeup",
     "uncore_polling": "uncore polling",
     "mediated_pmu": "lending the PMU",
 }
 _EXPLANATIONS = {
     "rotation": "rotation: the events outnumber the counters, so a timer swaps them at each tick",
     "overflow": "sampling: each sample is an interrupt",
+    "ring_wakeup": "ring wakeups: a CPU interrupts itself to say that its samples fill the ring",
     "event.read": "reading: a counter is read by interrupting its CPU",
     "event.read_group": "reading: a group is read by interrupting its CPU",
     "cpu.read_msr": "reading MSRs: each is read by interrupting its CPU",

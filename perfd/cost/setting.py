@@ -211,7 +211,8 @@ def _placed(source: str, info: MachineInfo, options: Options, notes: list[Note])
     if home is None:
         if len(isolated) == len(online):
             raise BadInput("every CPU is isolated, so say where the workload runs with --caller")
-        home = min(online.difference(isolated))
+        free = online.difference(isolated)
+        home = min(free.difference(info.get("isolcpus", ())) or free)
     for option, named in (("--caller", {home}), ("--target", set(targets))):
         if missing := named - online:
             raise BadInput(

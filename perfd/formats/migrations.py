@@ -9,7 +9,7 @@ from perfd.model.machine.description import Description
 from perfd.model.machine.machine import Machine
 
 #: The revision of the model that a new journal names. One that names none is of the first.
-MODEL = 3
+MODEL = 4
 _POSTED = ("pt_local", "vpa_pmu")
 
 
@@ -44,13 +44,15 @@ def machine_as_recorded(description: Description, model: int) -> Machine:
     """The machine on which a journal of that model replays.
 
     In the first, every machine had `pt_local` unasked, and a guest's round trips counted less.
-    Until the third, an event with no assumed rate counted 0.
+    Until the third, an event with no assumed rate counted 0. Until the fourth, a visit, a
+    throttled sampler and a tracepoint's patching all interrupted less.
     """
     if model < 2 and "pt_local" not in asked_forms(description):
         changes = {**(description.changes or {}), "pt_local": "corrected"}
         description = replace(description, changes=changes)
     machine = Machine(description)
     machine.system.guesses_rates = model >= 3
+    machine.system.counts_every_interrupt = model >= 4
     if model < 2:
         machine.system.ledger.counts_round_trips = False
         for cpu in machine.system.cpus:

@@ -34,7 +34,7 @@ IOCTLS = {each | _ARGUMENTS.get(each, 0): each for each in Ioctl}
 PERF_IOC_FLAG_GROUP = 1
 PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING = 1, 2
 PERF_FORMAT_ID, PERF_FORMAT_GROUP, PERF_FORMAT_LOST = 4, 8, 16
-PERF_SAMPLE_BRANCH_STACK, PERF_SAMPLE_MAX = 1 << 11, 1 << 25
+PERF_SAMPLE_MAX = 1 << 25
 PERF_FLAG_FD_NO_GROUP, PERF_FLAG_FD_OUTPUT, PERF_FLAG_PID_CGROUP, PERF_FLAG_FD_CLOEXEC = 1, 2, 4, 8
 #: The first 64 bytes of the structure, which every kernel accepts.
 PERF_ATTR_SIZE_VER0 = 64
@@ -60,17 +60,12 @@ _FLAGS = (
 
 
 class Sample(IntEnum):
-    """The bits of `sample_type` that an open checks. An `IntFlag`'s `&` is many times slower."""
+    """The bits of `sample_type`. An `IntFlag`'s `&` is many times slower."""
 
-    TID = 1 << 1
-    READ = 1 << 4
-    CALLCHAIN = 1 << 5
-    BRANCH_STACK = PERF_SAMPLE_BRANCH_STACK
-    REGS_USER = 1 << 12
-    STACK_USER = 1 << 13
-    WEIGHT = 1 << 14
-    REGS_INTR = 1 << 18
-    WEIGHT_STRUCT = 1 << 24
+    IP, TID, TIME, ADDR, READ, CALLCHAIN, ID, CPU, PERIOD, STREAM_ID = (1 << n for n in range(10))
+    RAW, BRANCH_STACK, REGS_USER, STACK_USER, WEIGHT, DATA_SRC = (1 << n for n in range(10, 16))
+    IDENTIFIER, TRANSACTION, REGS_INTR, PHYS_ADDR, AUX, CGROUP = (1 << n for n in range(16, 22))
+    DATA_PAGE_SIZE, CODE_PAGE_SIZE, WEIGHT_STRUCT = (1 << n for n in range(22, 25))
 
 
 class EventAttr(ctypes.Structure):

@@ -47,6 +47,8 @@ class OpenEvent(Struct, eq=False):
 
 class Ring(Struct, eq=False):
     pages: int
+    #: In bytes, or 0 for half of it.
+    watermark: int = 0
     #: For each mapping, the event whose descriptor made it.
     mapped_through: list[OpenEvent] = []
 

@@ -1,9 +1,9 @@
-"""An event's ring buffer: who may map or share one. Nothing is ever written to it."""
+"""An event's ring buffer: who may map or share one, and when it wakes. Nothing is written to it."""
 
 import mmap
 import struct
 
-from perfd.programs.abi import PAGE_SIZE, EventAttr
+from perfd.programs.abi import PAGE_SIZE, EventAttr, Sample, Type, read_size
 from perfd.programs.attrs import refuse
 from perfd.programs.process import OpenEvent, Ring, Thread
 
@@ -14,6 +14,44 @@ _FIRST_PAGE = struct.Struct(f"40x Q 24x I 964x Q Q {PAGE_SIZE - 1056}x")
 #: The order of a ring's table of pages is limited, and so a ring is to 1 GiB.
 _PAGES_MAX = 2**18
 _INHERITED = "an inherited event has a ring only on one CPU"
+#: Assumed, since they depend on the workload, the tracepoint and the processor.
+CHAIN_FRAMES, _RAW_BYTES, _BRANCHES = 16, 64, 32
+
+
+def new_ring(event: OpenEvent, pages: int) -> Ring:
+    """The event that maps it sets the watermark for all that share it."""
+    return Ring(pages, event.attr.wakeup_events if event.attr.watermark else 0)
+
+
+def wakeup_terms(event: OpenEvent) -> dict[str, int]:
+    """The arguments of `event.mmap`. Each field of a sample has a word, and some have more."""
+    attr, ring = event.attr, event.ring or Ring(0)
+    no_chain = attr.exclude_callchain_user and (
+        attr.exclude_callchain_kernel or attr.exclude_kernel
+    )
+    frames = 0 if no_chain else min(CHAIN_FRAMES, attr.sample_max_stack or CHAIN_FRAMES)
+    more = {
+        Sample.READ: read_size(attr.read_format, len(event.group)) - 8,
+        Sample.CALLCHAIN: 8 * frames,
+        Sample.RAW: _RAW_BYTES * (attr.type == Type.TRACEPOINT),
+        Sample.BRANCH_STACK: 24 * _BRANCHES,
+        Sample.REGS_INTR: 8 * attr.sample_regs_intr.bit_count(),
+        Sample.AUX: attr.aux_sample_size,
+    }
+    of_user = {
+        Sample.REGS_USER: 8 * attr.sample_regs_user.bit_count(),
+        Sample.STACK_USER: attr.sample_stack_user and attr.sample_stack_user + 8,
+    }
+    extra, user = (
+        sum(n for bit, n in d.items() if attr.sample_type & bit) for d in (more, of_user)
+    )
+    return {
+        "size": ring.pages * PAGE_SIZE,
+        "sample_bytes": 8 * (1 + attr.sample_type.bit_count()) + extra,
+        "user_bytes": user,
+        "wakeup_bytes": ring.watermark,
+        "wakeup_samples": 0 if attr.watermark else attr.wakeup_events,
+    }
 
 
 def _ring(event: OpenEvent) -> Ring | None:
@@ -51,7 +89,7 @@ def map_ring(event: OpenEvent, length: int, flags: int, offset: int, *, has_aux:
         )
         refuse("EBUSY", {"its ring is another event's": ring and not is_mapped(event)})
         refuse("ENOMEM", {"the ring is too large": pages - 1 > _PAGES_MAX})
-        event.ring = ring = ring or Ring(pages - 1)
+        event.ring = ring = ring or new_ring(event, pages - 1)
     ring.mapped_through.append(event)
     return _FIRST_PAGE.pack(_CAPABILITIES, _HEADER_BYTES, PAGE_SIZE, ring.pages * PAGE_SIZE)
 

@@ -14,8 +14,9 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Literal, TypeVar
 
+from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.programs import abi, opening, rings
-from perfd.programs.abi import EventAttr, Ioctl, Software, Type
+from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
 from perfd.programs.attrs import copy_attr, refuse
 from perfd.programs.link import ENDLESS_PERIOD, EXCLUSIONS, Link
 from perfd.programs.process import OpenEvent, Thread, UserSpace
@@ -42,6 +43,15 @@ _NO_CORE_PMU = (
 _OF_A_CORE = (Type.HARDWARE, Type.HW_CACHE, Type.RAW)
 _OPEN_FLAGS = 2 * abi.PERF_FLAG_FD_CLOEXEC - 1
 _CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
+_SILENT = (Software.DUMMY, Software.BPF_OUTPUT)
+_WAKEUPS_UNKNOWN = (
+    "It samples a software event or tracepoint on isolated CPUs. Their workload decides how often"
+    " that occurs, and so how often the ring's wakeup interrupts them. Sample a clock, or count."
+)
+_FOREIGN_TRACEPOINT = (
+    "It opened a tracepoint by an id that this machine's tracefs does not give, and was refused."
+    " To count that event, use perfd replay."
+)
 
 
 def _supports(names: str, *, but: str = "") -> Callable[[_Call], _Call]:
@@ -96,6 +106,10 @@ class SystemCalls:
         opening.check_before_pmu(attr, cpu, self._link.cpu_count, target, leader)
         pmu, on_cpu = self._pmu(attr), None if cpu == -1 else cpu
         opening.check_as_driver(attr, pmu)
+        if attr.type == Type.TRACEPOINT and pmu and attr.config not in TRACEPOINT_IDS:
+            if 0 < attr.config < TRACEPOINT_IDS.start:
+                self._note("unserved", _FOREIGN_TRACEPOINT)
+            raise PerfdError(f"EINVAL: no tracepoint has the id {attr.config}")
         if attr.type == Type.BREAKPOINT:
             opening.check_debug_registers(self._breakpoints, on_cpu, target)
         self._link.calling(thread)
@@ -118,7 +132,9 @@ class SystemCalls:
             self._note("unserved", f"{said} Give --machine a capture of one that has.")
         with self._naming_refusals(attr):
             event = self.open(thread, attr, cpu=on_cpu, target=target, leader=leader, cgroup=cgroup)
-        event.ring = ring
+        if ring is not None:
+            event.ring = ring
+            self.announce_ring(thread, event)
         if attr.type == Type.BREAKPOINT:
             self._breakpoints.add(event)
         for code, said in opening.unserved(attr, pmu):
@@ -247,6 +263,7 @@ class SystemCalls:
             case Ioctl.SET_OUTPUT:
                 fd = ctypes.c_int(argument).value
                 rings.set_output(event, None if argument == 2**64 - 1 else user.event(fd))
+                self.announce_ring(thread, event)
             case Ioctl.PAUSE_OUTPUT:
                 rings.check_pausable(event)
             case Ioctl.SET_FILTER:
@@ -294,7 +311,26 @@ class SystemCalls:
         page = rings.map_ring(event, length, flags, offset, has_aux=has_aux)
         if length > abi.PAGE_SIZE:
             self._note("not_served", "A ring buffer stays empty.")
+        if not offset:
+            self.announce_ring(thread, event)
         return page
+
+    def announce_ring(self, thread: Thread, event: OpenEvent) -> None:
+        """Tell the machine where a sampling event now writes, so that it counts the wakeups."""
+        attr = event.attr
+        if not attr.sample_period or (attr.type == Type.SOFTWARE and attr.config in _SILENT):
+            return
+        self._link.catch_up()
+        self._link.use(event, thread, "event.mmap", **rings.wakeup_terms(event))
+        if attr.sample_type & Sample.CALLCHAIN:
+            self._note("assumed", f"A sample's call chain has {rings.CHAIN_FRAMES} frames.")
+        follows_work = attr.type == Type.TRACEPOINT or (
+            attr.type == Type.SOFTWARE and attr.config not in _CLOCKS
+        )
+        sees_others = event.target is None or event.target.is_foreign
+        may_be_there = event.cpu in (None, *self._link.isolated) and self._link.isolated
+        if follows_work and sees_others and may_be_there and event.ring is not None:
+            self._note("assumed_rate", _WAKEUPS_UNKNOWN)
 
     def munmap(self, event: OpenEvent) -> None:
         """One of the event's mappings has gone."""
@@ -387,4 +423,5 @@ class SystemCalls:
 
     @_supports("sched_getaffinity")
     def sched_getaffinity(self, subject: Thread) -> frozenset[int]:
-        return subject.affinity or self._link.online
+        """One that the user put on an `isolcpus` CPU may use that too."""
+        return subject.affinity or self._link.first_affinity | {self._home}

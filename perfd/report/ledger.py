@@ -21,6 +21,7 @@ _FIGURE_NAMES = {
     "migrations": "thread moves",
     "thread_wakeups": "thread wakeups",
     "ticks": "forced ticks",
+    "irq_works": "IRQ works",
     "local_calls": "local calls",
     "vm_entries": "VM entries",
     "switched_msrs": "MSRs switched",

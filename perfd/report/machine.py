@@ -139,9 +139,10 @@ def _line(text: str, style: str = "") -> None:
 def _kernel_sentence(kernel: dict[str, Any] | None) -> str:
     if kernel is None:
         return "This machine is core-only: the perf core alone, with no watchdog."
+    isolcpus = f"isolcpus {kernel['isolcpus']}, " if "isolcpus" in kernel else ""
     return (
         f"Kernel: hz {kernel['hz']}, nmi_watchdog {'on' if kernel['nmi_watchdog'] else 'off'}, "
-        f"nohz_full {kernel['nohz_full']}, max_sample_rate {kernel['max_sample_rate']}."
+        f"nohz_full {kernel['nohz_full']}, {isolcpus}max_sample_rate {kernel['max_sample_rate']}."
     )
 
 

@@ -119,6 +119,21 @@ class Methods:
         """List the open events, a page at a time, without disturbing anything."""
 
     @Remote
+    def event_mmap(
+        self,
+        name: str,
+        size: int,
+        sample_bytes: int,
+        *,
+        explain: bool | None = None,
+        user_bytes: int | None = None,
+        wakeup_bytes: int | None = None,
+        wakeup_samples: int | None = None,
+        caller: int | None = None,
+    ) -> shapes.Called:
+        """Give a sampling event a ring buffer. It holds nothing, but its wakeups are counted."""
+
+    @Remote
     def event_open(
         self,
         name: str,

@@ -161,6 +161,7 @@ class Figures(TypedDict):
     thread_wakeups: int
     disturbances: int
     ticks: int
+    irq_works: int
     local_calls: int
     opens: int
     vm_entries: int
@@ -200,6 +201,7 @@ class Kernel(TypedDict):
     nohz_full: NotRequired[str | int | None]
     max_sample_rate: NotRequired[int | None]
     changes: NotRequired[dict[str, Literal["absent", "as_posted", "corrected"]] | None]
+    isolcpus: NotRequired[str | int | None]
 
 
 class LedgerView(TypedDict):
@@ -230,6 +232,7 @@ class MachineInfo(TypedDict):
     changes: dict[str, str]
     virtualization: bool
     core_only: bool
+    isolcpus: list[int]
 
 
 class MachineNames(TypedDict):

@@ -9,7 +9,7 @@ import re
 from msgspec.structs import asdict, replace
 
 from perfd.errors import quoted
-from perfd.formats.capture.files import CPU, CPUINFO, SYSCTL, Files
+from perfd.formats.capture.files import BUDDY_WATCHDOG, CPU, CPUINFO, SYMBOLS, SYSCTL, Files
 from perfd.formats.capture.hardware import hz_of, read_pmus, read_topology
 from perfd.formats.describe import describe
 from perfd.formats.located import blaming
@@ -25,6 +25,7 @@ _HINTS = {"AMD": r"amd_|ibs_", "Intel": r"uncore_|intel_|cstate_|cpu_core", "aar
 _TICKLESS = re.compile(
     r"(?:^|\s)(?:nohz[_-]full=|isolcpus=(?:[a-z_]+,)*nohz,(?:[a-z_]+,)*)(\S+)", re.ASCII
 )
+_ISOLCPUS = re.compile(r"(?:^|\s)isolcpus=(?:(?:[a-z_]+,)*domain,(?:[a-z_]+,)*)?(\d\S*)", re.ASCII)
 # No hypervisor passes these on.
 _BARE_METAL = ("uncore_", "arm_cmn", "arm_ccn", "arm_dsu", "arm_dmc", "hisi_")
 
@@ -45,18 +46,20 @@ def describe_capture(files: Files, given: Kernel) -> tuple[Description, list[Not
     elif "pmu/cpu_core/cpus" in files:
         online = {place.cpu for place in survey.places if place.online}
         efficient = frozenset(online - set(files.cpus("pmu/cpu_core/cpus")))
-    watchdog = files.number(f"{SYSCTL}/nmi_watchdog")
+    identity = _identity(files, [pmu["name"] for pmu in pmus])
+    isolcpus = _boot_list(files, "isolated", _ISOLCPUS, cpu_count)
     kernel = Kernel(
         hz,
-        None if watchdog is None else watchdog > 0,
-        _nohz_full(files, cpu_count),
+        _watchdog_takes_a_counter(files, identity),
+        _boot_list(files, "nohz_full", _TICKLESS, cpu_count),
         files.number(f"{SYSCTL}/perf_event_max_sample_rate", least=1),
         in_linux(release := files.text(f"{SYSCTL}/osrelease")) or None,
+        None if isolcpus == "none" else isolcpus,
     )
     overrides = {key: value for key, value in asdict(given).items() if value is not None}
     data = {"captured": pmus if pmus or files.is_whole else None}
     survey = survey._replace(
-        identity=_identity(files, [pmu["name"] for pmu in pmus]),
+        identity=identity,
         efficient=efficient,
         kernel=replace(kernel, **overrides),
     )
@@ -77,14 +80,24 @@ def _about_release(release: str) -> str:
     return f"{start}, the nearest known to this {known}."
 
 
-def _nohz_full(files: Files, cpu_count: int) -> str | None:
-    if (path := f"{CPU}/nohz_full") in files:
+def _watchdog_takes_a_counter(files: Files, identity: Identity) -> bool | None:
+    """None if the capture cannot tell. On Arm, a watchdog that is on is usually a buddy CPU."""
+    if (setting := files.number(f"{SYSCTL}/nmi_watchdog")) is None:
+        return None
+    if not setting or files.text(SYMBOLS) == BUDDY_WATCHDOG:
+        return False
+    return None if identity.is_arm and SYMBOLS not in files else True
+
+
+def _boot_list(files: Files, name: str, argument: re.Pattern[str], cpu_count: int) -> str | None:
+    """CPUs that a boot argument names: from their file in sysfs, or else the command line."""
+    if (path := f"{CPU}/{name}") in files:
         cpus = [] if files.text(path) == "(null)" else files.cpus(path)
     elif (path := "/proc/cmdline") in files:
         # What follows `--` is for init. A second list is refused unless it equals the first.
-        written = _TICKLESS.findall(files.text(path).replace('"', "").partition(" -- ")[0])
+        written = argument.findall(files.text(path).replace('"', "").partition(" -- ")[0])
         cpus = files.cpus(path, written[0].replace("N", str(cpu_count - 1))) if written else []
-        # The kernel keeps the tick on the CPU that boots it.
+        # The CPU that boots the kernel keeps its tick, and stays in the scheduler's domains.
         cpus = [cpu for cpu in cpus if cpu]
     else:
         return None

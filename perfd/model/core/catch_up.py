@@ -16,6 +16,7 @@ from perfd.model.core import counting, overflow
 from perfd.model.core.cycles import rotate_until
 from perfd.model.core.event import OFF
 from perfd.model.core.operation import MAY_PAUSE, Steps
+from perfd.model.core.scheduler.lines import may_count_on
 from perfd.model.hardware.clock import MILLISECOND, SECOND, TIME_MAX_NS
 
 if TYPE_CHECKING:
@@ -122,9 +123,7 @@ def fire_timers(cpu: CpuContext, end_ns: int) -> None:
     """
     ledger, start_ns = cpu.system.ledger, cpu.now
     if cpu.is_tickless and cpu.busy:
-        tick_ns = SECOND // cpu.system.kernel.hz
-        if (ticks := end_ns // tick_ns - start_ns // tick_ns) and _needs_the_tick(cpu):
-            ledger.forced_ticks(cpu, ticks, tick_ns)
+        _force_ticks(cpu, start_ns, end_ns)
     for pmu in cpu.polled:
         interval_ns = pmu.spec.poll_interval_ms * MILLISECOND
         polls = end_ns // interval_ns - start_ns // interval_ns
@@ -137,11 +136,22 @@ def _enabled(cpu: CpuContext) -> Iterator[Event]:
     return (event for event in events if event.state > OFF and event.leader.state > OFF)
 
 
-def _needs_the_tick(cpu: CpuContext) -> bool:
+def _force_ticks(cpu: CpuContext, start_ns: int, end_ns: int) -> None:
     """The tick adjusts the period of a frequency event, and lets a throttled one go on.
 
-    Linux does not track where frequency events are, so one anywhere brings back every tick.
+    Linux does not track where frequency events are, so one anywhere brings back every tick. An
+    event that is throttled asks for one tick, by IRQ work. A visitor needs it while it stays.
     """
-    if cpu.system.frequency_events:
-        return True
-    return any(event.period and overflow.is_too_fast(event, cpu) for event in _enabled(cpu))
+    system, tick_ns = cpu.system, SECOND // cpu.system.kernel.hz
+    if end_ns // tick_ns == start_ns // tick_ns:
+        return
+    samplers = (each for each in _enabled(cpu) if each.period and may_count_on(each, cpu))
+    paces = (overflow.ticks_until_throttled(each, cpu) for each in samplers)
+    throttle_ns = min(filter(None, paces), default=0) * tick_ns
+    is_ticking = system.frequency_events or (cpu.preempted and system.counts_every_interrupt)
+    for record, every_ns in (
+        (system.ledger.ticks, tick_ns if is_ticking else throttle_ns),
+        (system.ledger.irq_works, throttle_ns * system.counts_every_interrupt),
+    ):
+        if every_ns and (count := end_ns // every_ns - start_ns // every_ns):
+            record(cpu, "forced_tick", count, every_ns)

@@ -188,11 +188,19 @@ class Pmu:
         """Which hook in the kernel's code must be patched in for it, if any."""
         return None
 
+    def patches(self, event: Event) -> int:
+        """How many times code is patched to put that hook in, and again to take it out."""
+        return 1
+
     def by_frequency(self, attr: Attr) -> Attr:
         """An event that asks for a frequency, as the driver will take it."""
         return attr._replace(period=_FIRST_PERIOD)
 
     def overflow_interrupts(self, event: Event) -> bool:
+        return True
+
+    def keeps_samples(self, event: Event, cpu: CpuContext) -> bool:
+        """Whether its interrupts there give samples. Only samples count towards a throttle."""
         return True
 
     def is_throttled(self, event: Event) -> bool:

@@ -12,6 +12,7 @@ from perfd.model.core.operation import Mutex
 if TYPE_CHECKING:
     from perfd.model.core.context import Cgroup, Context, CpuContext
     from perfd.model.core.driver import Pmu
+    from perfd.model.core.ring import Ring
     from perfd.model.core.scheduler import Timeline
 
 
@@ -134,8 +135,9 @@ class Event:
     next_overflow: int = field(init=False)
     #: With a frequency: how far it is towards its next sample, in billionths.
     phase: int = 0
-    #: The tick that it last sampled in, and how many samples it took in that tick.
+    #: When the window that it last sampled in closes, and how many samples it took in that.
     throttle: tuple[int, int] = (0, 0)
+    ring: Ring | None = None
     #: Its driver's note of where it is, or last was, such as a counter's number.
     placement: Hashable = None
 

@@ -1,7 +1,8 @@
 """Overflows. They are found by arithmetic after time has passed, so a tiny period costs nothing.
 
-Linux allows each event so many samples in each tick, and so do we. The result is then the same
-however a span is cut up: whole ticks are alike, and an event remembers what it took of the last.
+Linux allows each event so many samples between two ticks, and so do we. That stretch is a *window*:
+one tick long, or longer where the tick has stopped. The result is the same however a span is cut
+up: whole windows are alike, and an event remembers what it took of the last.
 """
 
 from __future__ import annotations
@@ -32,10 +33,38 @@ def allowance(event: Event) -> int:
     return -(-event.pmu.system.kernel.max_sample_rate * event.scheduled_on.interval_ns // SECOND)
 
 
-def is_too_fast(event: Event, cpu: CpuContext) -> bool:
-    """Whether it is throttled while it is on a counter here."""
+def _waits_for_a_tick(event: Event, cpu: CpuContext) -> bool:
+    """Whether its samples add up to a throttle however slowly they come, as no tick clears them."""
+    system = cpu.system
+    return (
+        cpu.is_tickless
+        and system.counts_every_interrupt
+        and not (cpu.busy and (system.frequency_events or cpu.preempted))
+        and event.pmu.overflow_interrupts(event)
+        and event.pmu.keeps_samples(event, cpu)
+    )
+
+
+def ticks_until_throttled(event: Event, cpu: CpuContext) -> int | None:
+    """From a tick to the one that lifts its throttle, while it is on a counter here."""
     growth = event.pmu.steady_growth(event, cpu, event.scheduled_on.interval_ns)
-    return not event.attr.freq and growth > event.period * allowance(event)
+    if event.attr.freq or not growth:
+        return None
+    allowed = event.period * allowance(event)
+    if growth > allowed:
+        return 1
+    return allowed // growth + 1 if _waits_for_a_tick(event, cpu) else None
+
+
+def _window_ns(event: Event, cpu: CpuContext) -> int:
+    """An idle CPU does not restart its tick for a throttle, so there the window has no end.
+
+    Rotation is skipped a tick at a time, so while it lasts a window is one tick.
+    """
+    tick_ns = event.scheduled_on.interval_ns
+    if event.scheduled_on in cpu.schedule.armed or not _waits_for_a_tick(event, cpu):
+        return tick_ns
+    return tick_ns * (ticks_until_throttled(event, cpu) or 1) if cpu.busy else UNLIMITED
 
 
 def sample_by_frequency(event: Event, cpu: CpuContext, growth: int, ns: int) -> None:
@@ -51,19 +80,21 @@ def sample_by_frequency(event: Event, cpu: CpuContext, growth: int, ns: int) -> 
 
 
 def sample(event: Event, cpu: CpuContext, start_ns: int, end_ns: int) -> None:
-    """Count a sampling event over a span: a part of a tick, whole ticks, and a part again."""
-    tick_ns, each_tick = event.scheduled_on.interval_ns, allowance(event)
+    """Count a sampling event over a span: a part of a window, whole windows, and a part again."""
+    window_ns, allowed = _window_ns(event, cpu), allowance(event)
     overflow_was_at = event.next_overflow
     while start_ns < end_ns:
-        tick, into = divmod(start_ns, tick_ns)
-        if whole := 0 if into else (end_ns - start_ns) // tick_ns:
-            until = start_ns + whole * tick_ns
-            credit(event, cpu, event.pmu.growth(event, cpu, start_ns, until), each_tick * whole)
+        into = start_ns % window_ns
+        if whole := 0 if into else (end_ns - start_ns) // window_ns:
+            until = start_ns + whole * window_ns
+            credit(event, cpu, event.pmu.growth(event, cpu, start_ns, until), allowed * whole)
+            event.throttle = until, 0
         else:
-            until = min(end_ns, (tick + 1) * tick_ns)
-            taken = event.throttle[1] if event.throttle[0] == tick else 0
+            closes_ns = start_ns - into + window_ns
+            until = min(end_ns, closes_ns)
+            taken = event.throttle[1] if event.throttle[0] == closes_ns else 0
             growth = event.pmu.growth(event, cpu, start_ns, until)
-            event.throttle = tick, taken + credit(event, cpu, growth, each_tick - taken)
+            event.throttle = closes_ns, taken + credit(event, cpu, growth, allowed - taken)
         start_ns = until
     if (
         not cpu.busy
@@ -101,17 +132,30 @@ def deliver(cpu: CpuContext) -> list[Overflow]:
     cpu.overflowed.clear()
     for overflow in overflows:
         event = overflow.event
-        if overflow.delivered and event.pmu.overflow_interrupts(event):
-            throttled_ns = event.scheduled_on.interval_ns // allowance(event)
-            period_ns = event.period * MILLISECOND // _rate(event, cpu)
-            spacing_ns = SECOND // event.period if event.attr.freq else max(period_ns, throttled_ns)
+        if not overflow.delivered:
+            continue
+        spacing_ns = _spacing_ns(event, cpu)
+        if event.pmu.overflow_interrupts(event):
             cause = "watchdog" if event is cpu.watchdog else "overflow"
             cpu.system.ledger.overflow_interrupts(cpu, cause, overflow.delivered, spacing_ns)
+        # An inherited copy writes to the ring of the event that the user opened.
+        if (ring := (event.parent or event).ring) is not None:
+            ring.write(event, cpu, overflow.delivered, spacing_ns)
     overflows = [each for each in overflows if each.event is not cpu.watchdog]
     for overflow in overflows:
         for listener in cpu.system.overflow_listeners:
             listener(overflow)
     return overflows
+
+
+def _spacing_ns(event: Event, cpu: CpuContext) -> int:
+    """About how far apart its samples are, or 0 if they do not come with time."""
+    if not (event.pmu.overflow_interrupts(event) or any(event.pmu.rates(event, cpu))):
+        return 0
+    if event.attr.freq:
+        return SECOND // event.period
+    window_ns = _window_ns(event, cpu) % UNLIMITED
+    return max(event.period * MILLISECOND // _rate(event, cpu), window_ns // allowance(event))
 
 
 def earliest_ns(event: Event, cpu: CpuContext) -> int:

@@ -24,7 +24,7 @@ class StaticKeys:
         #: How many open events need each of the drivers' keys.
         self._users: Counter[Hashable] = Counter()
         # `perf_sched_events`, for the scheduler's hooks. It goes off a second late, in case
-        # another event is about to open, on the CPU that closed the last.
+        # another event is about to open, on the CPU that closed the last or a housekeeping one.
         self._sched_users = 0
         self._sched_is_on = False
         self.sched_off_due: tuple[int, CpuContext] | None = None
@@ -34,7 +34,7 @@ class StaticKeys:
         if (key := event.pmu.static_key(event)) is not None:
             self._users[key] += change
             if self._users[key] == (change > 0):
-                op.elapsed_ns += _flip(op.cpu)
+                op.elapsed_ns += _flip(op.cpu, event.pmu.patches(event))
         if of_task or event.cgroup or event.attr.branch_stack or event.attr.context_switch:
             self._sched_users += change
             if not self._sched_is_on:
@@ -48,13 +48,14 @@ class StaticKeys:
         self.sched_off_due = None
         if not self._sched_users:
             self._sched_is_on = False
-            _flip(cpu if cpu.online else cpu.system.boot_cpu)
+            is_spared = cpu.is_tickless and cpu.system.counts_every_interrupt
+            _flip(cpu if cpu.online and not is_spared else cpu.system.boot_cpu)
 
 
-def _flip(patcher: CpuContext) -> int:
+def _flip(patcher: CpuContext, patches: int = 1) -> int:
     """Returns an estimate of how long it takes."""
     system, waited_ns = patcher.system, 0
-    if rounds := system.kernel.ipis_per_patch:
+    if rounds := patches * system.kernel.ipis_per_patch:
         for cpu in system.cpus:
             if cpu.online and cpu is not patcher:
                 catch_up(cpu)

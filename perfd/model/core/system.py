@@ -56,6 +56,7 @@ class KernelSettings(NamedTuple):
     #: Whether it lacks code patching, forced ticks and the scheduler's IPIs.
     core_only: bool = True
     ipis_per_patch: int = 0
+    isolcpus: frozenset[int] = frozenset()
     rules: Rules = Rules()
 
 
@@ -95,6 +96,8 @@ class System:
         self.static_keys = StaticKeys()
         #: Off only to replay a journal from before any rate was guessed.
         self.guesses_rates = True
+        #: Likewise, from before a stock kernel's interrupts were recorded.
+        self.counts_every_interrupt = True
         self.live_events = self.frequency_events = 0
         #: The tasks whose guests have a mediated vPMU.
         self.mediated: dict[Task, None] = {}

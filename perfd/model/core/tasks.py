@@ -42,7 +42,9 @@ def _switch_in(task: Task, cpu: CpuContext) -> None:
 def sleep(task: Task) -> None:
     cpu = task.cpu
     if not task.running:
-        cpu.preempted.pop(task, None)
+        if task in cpu.preempted:
+            catch_up(cpu)
+            del cpu.preempted[task]
         return
     _go_idle(cpu)
     if cpu.preempted:
@@ -54,6 +56,7 @@ def sleep(task: Task) -> None:
 
 def run(task: Task, cpu: CpuContext) -> None:
     if cpu.current is not task:
+        catch_up(cpu)
         cpu.preempted.clear()
         _go_idle(cpu)
         sleep(task)
@@ -70,18 +73,40 @@ def visit(op: Operation, task: Task, cpu: CpuContext, *, wakes_itself: bool = Fa
         return
     catch_up(cpu)
     source = task.cpu if task.running else None
-    ledger, has_scheduler = op.dispatcher.ledger, not cpu.system.kernel.core_only
-    by_ipi = has_scheduler and not (wakes_itself and source is None)
-    op.dispatcher.timeline.turn_to(op)
-    op.elapsed_ns += ledger.thread_arrives(cpu, source, op.cause, by_ipi=by_ipi)
+    system = cpu.system
+    ledger, has_scheduler = system.ledger, not system.kernel.core_only
+    counts_all = has_scheduler and system.counts_every_interrupt
+    # A tickless CPU hands its threads' timers to a housekeeping one.
+    by_timer = wakes_itself and source is None and not (counts_all and cpu.is_tickless)
+    system.timeline.turn_to(op)
+    op.elapsed_ns += ledger.thread_arrives(
+        cpu,
+        source,
+        op.cause,
+        by_ipi=has_scheduler and not by_timer,
+        by_timer=counts_all and by_timer,
+    )
+    if counts_all and cpu.is_tickless and cpu.busy:
+        _restart_tick(cpu, source or system.boot_cpu, op.cause)
     if has_scheduler and source is not None:
         catch_up(source)
-        ledger.stopper_runs(source)
+        # A new affinity takes the task off its run queue and puts it back, which asks for the tick.
+        is_shared = source.is_tickless and bool(source.preempted)
+        ledger.stopper_runs(source, with_irq_work=counts_all and is_shared)
     sleep(task)
     if cpu.current is not None:
         cpu.preempted[cpu.current] = cpu.in_guest
         _go_idle(cpu)
     _switch_in(task, cpu)
+
+
+def _restart_tick(cpu: CpuContext, source: CpuContext, cause: str) -> None:
+    """Two tasks need the tick, so the CPU that queues the second kicks this one. The tick fires
+    once, and only then finds that the visitor has gone (`sched_update_tick_dependency`)."""
+    ledger = cpu.system.ledger
+    ledger.ipis(source, cpu, cause, 1)
+    if not cpu.system.frequency_events:
+        ledger.ticks(cpu, cause, 1)
 
 
 def move(op: Operation, task: Task, cgroup: Cgroup) -> Steps[None]:

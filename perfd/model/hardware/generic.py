@@ -1,6 +1,8 @@
 """perf's generic events, and their numbers in `perf_event_attr`."""
 
 HARDWARE, SOFTWARE, TRACEPOINT, HW_CACHE, RAW, BREAKPOINT = range(6)
+#: Linux's ids have 16 bits. Ours are above them, so that one of Linux's never means another.
+TRACEPOINT_IDS = range(2**16, 2**31)
 FIRST_DYNAMIC_TYPE = 6
 
 _HARDWARE = (

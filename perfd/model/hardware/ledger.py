@@ -57,15 +57,23 @@ FIGURES = (
     "thread_wakeups",
     "disturbances",
     "ticks",
+    "irq_works",
     *OWN_WORK,
 )
 #: Times, from the cost profile.
 ESTIMATES = ("taken_ns", "calling_ns")
 #: These come with the passing of time, and the rest with calls.
-CAUSES_OF_TIME = ("rotation", "overflow", "watchdog", "forced_tick", "uncore_polling")
+CAUSES_OF_TIME = (
+    "rotation",
+    "overflow",
+    "ring_wakeup",
+    "watchdog",
+    "forced_tick",
+    "uncore_polling",
+)
 
-Kind = Literal["call", "timer", "overflow", "migration", "thread_wakeup", "ipi", "tick"]
-KINDS_OF_TIME = ("timer", "overflow", "tick")
+Kind = Literal["call", "timer", "overflow", "migration", "thread_wakeup", "ipi", "tick", "irq_work"]
+KINDS_OF_TIME = ("timer", "overflow", "tick", "irq_work")
 Work = Literal["local_call", "system_call", "open", "close", "vm_entry", "msr_trap"]
 
 
@@ -77,7 +85,7 @@ class Tally:
     def __init__(self) -> None:
         self.xcalls = self.ipis = self.wakeups = self.avoided = self.locks = 0
         self.timers = self.overflows = self.exits = self.migrations = self.thread_wakeups = 0
-        self.disturbances = self.ticks = self.taken_ns = self.calling_ns = 0
+        self.disturbances = self.ticks = self.irq_works = self.taken_ns = self.calling_ns = 0
         self.local_calls = self.opens = 0
         self.vm_entries = self.switched_msrs = self.msr_lists = self.msr_traps = 0
 
@@ -283,9 +291,14 @@ class Ledger:
         cpu.idle_since = max(cpu.idle_since, last_ns)
         self._interrupts("timer", cpu, cause, count, interval_ns, together)
 
-    def forced_ticks(self, cpu: Cpu, count: int, interval_ns: int) -> None:
-        self.tallies["forced_tick"][cpu.number].ticks += count
-        self._interrupts("tick", cpu, "forced_tick", count, interval_ns)
+    def ticks(self, cpu: Cpu, cause: str, count: int, interval_ns: int = 0) -> None:
+        self.tallies[cause][cpu.number].ticks += count
+        self._interrupts("tick", cpu, cause, count, interval_ns)
+
+    def irq_works(self, cpu: Cpu, cause: str, count: int, interval_ns: int) -> None:
+        """Record interrupts that a CPU sends itself, and so is awake for."""
+        self.tallies[cause][cpu.number].irq_works += count
+        self._interrupts("irq_work", cpu, cause, count, interval_ns)
 
     def overflow_interrupts(self, cpu: Cpu, cause: str, count: int, interval_ns: int) -> None:
         self.tallies[cause][cpu.number].overflows += count
@@ -295,14 +308,18 @@ class Ledger:
         self, kind: Kind, cpu: Cpu, cause: str, count: int, interval_ns: int, together: int = 1
     ) -> None:
         tally = self.tallies[cause][cpu.number]
-        taken_ns = count * (self._disturb(cpu, tally, count, interval_ns) + self.costs.interrupt_ns)
+        slept_ns = -1 if kind == "irq_work" else interval_ns
+        taken_ns = count * (self._disturb(cpu, tally, count, slept_ns) + self.costs.interrupt_ns)
         tally.taken_ns += taken_ns
         if self.listeners:
             self._stream(kind, cpu, None, cause, count, taken_ns, 0, interval_ns // together)
 
-    def thread_arrives(self, cpu: Cpu, source: Cpu | None, cause: str, *, by_ipi: bool) -> int:
+    def thread_arrives(
+        self, cpu: Cpu, source: Cpu | None, cause: str, *, by_ipi: bool, by_timer: bool
+    ) -> int:
         """Record a thread that migrates from `source`, or wakes here, and estimate its delay."""
         tally = self.tallies[cause][cpu.number]
+        tally.timers += by_timer
         delay_ns = self._interrupt(cpu, tally) if by_ipi else self._wake(cpu, tally)
         if by_ipi and cpu.in_guest:
             self._resumes(cpu, tally, 1)
@@ -320,11 +337,13 @@ class Ledger:
             self._stream(kind, cpu, source, cause, 1, delay_ns, waited_ns)
         return waited_ns
 
-    def stopper_runs(self, cpu: Cpu) -> None:
-        """The thread that pushes a running task off its CPU."""
+    def stopper_runs(self, cpu: Cpu, *, with_irq_work: bool) -> None:
+        """The thread that pushes a running task off its CPU. With the IRQ work that comes just
+        before it, it is one disturbance."""
         tally, taken_ns = self.tallies["stopper"][cpu.number], self.costs.thread_wakeup_ns
         tally.thread_wakeups += 1
-        taken_ns += self._wake(cpu, tally)
+        tally.irq_works += with_irq_work
+        taken_ns += self._wake(cpu, tally) + with_irq_work * self.costs.interrupt_ns
         tally.taken_ns += taken_ns
         if self.listeners:
             self._stream("thread_wakeup", cpu, None, "stopper", 1, taken_ns, 0)

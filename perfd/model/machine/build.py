@@ -123,17 +123,22 @@ def kernel_settings(description: Description, cpu_count: int) -> KernelSettings:
     defaults = KernelSettings()
     if (written := description.kernel) is None:
         return defaults
+
+    def cpus(key: str) -> frozenset[int]:
+        text = getattr(written, key)
+        is_empty = text in (None, "none")
+        return frozenset(() if is_empty else listed_cpus(f"kernel.{key}", text, cpu_count))
+
+    if len(isolcpus := cpus("isolcpus")) == cpu_count:
+        raise Refusal("EINVAL", "kernel.isolcpus: at least one CPU must be left out")
     return KernelSettings(
         written.hz or defaults.hz,
         written.nmi_watchdog is not False,
-        frozenset(
-            ()
-            if written.nohz_full in (None, "none")
-            else listed_cpus("kernel.nohz_full", str(written.nohz_full), cpu_count)
-        ),
+        cpus("nohz_full"),
         written.max_sample_rate or defaults.max_sample_rate,
         core_only=False,
         ipis_per_patch=catalogue.ipis_per_patch(description.processor, description.platform),
+        isolcpus=isolcpus,
     )
 
 

@@ -130,6 +130,7 @@ class Kernel(Strict):
         doc("Samples a second for each event; by default 100,000."),
     ] = None
     changes: Annotated[Changes | None, doc("Name → form; see `perfd list changes`.")] = None
+    isolcpus: Annotated[_CpuList | None, doc("CPUs outside a program's first affinity.")] = None
 
 
 class CpuDescription(Strict):

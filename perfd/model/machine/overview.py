@@ -11,7 +11,7 @@ from perfd.model.machine.description import Description, Kernel
 from perfd.model.machine.presets import with_preset
 from perfd.model.pmus.pmu_names import family
 
-_SETTINGS = [key for key in Kernel.__struct_fields__ if key != "changes"]
+_SETTINGS = [key for key in Kernel.__struct_fields__ if key not in ("changes", "isolcpus")]
 
 
 class Overview(NamedTuple):
@@ -33,10 +33,12 @@ def overview_of(description: Description) -> Overview:
 
 
 def kernel_of(description: Description) -> dict[str, Any]:
-    """The keys of a description's `kernel` but for `changes`, all filled in."""
+    """The keys of a description's `kernel` but for `changes`, filled in. `isolcpus` only if set."""
     whole = with_preset(description)
     settings = kernel_settings(whole, len(places_of(whole)))
     kernel = {key: getattr(settings, key) for key in _SETTINGS}
+    if settings.isolcpus:
+        kernel["isolcpus"] = format_cpu_list(settings.isolcpus)
     return kernel | {"nohz_full": format_cpu_list(settings.nohz_full) or "none"}
 
 

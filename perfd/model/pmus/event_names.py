@@ -79,7 +79,7 @@ class EventNames:
                 "ENOENT", problem if self.real else f"{problem}; they {_USE_A_REAL_PRESET}"
             )
         if "*" in name or "?" in name:
-            problem = "perfd has no list of tracepoints for a wildcard to match; name each one"
+            problem = "a wildcard works only in a program under `perfd exec`; name each one"
             raise Refusal("EINVAL", f"{quoted(name)}: {problem}")
         names, system = vendor.known_names(self.pmus.values()), name.partition(":")[0]
         vendor.refuse_typo(name, names)

@@ -80,7 +80,10 @@ def resolve_numbers(
     if pmu is None or (type == generic.SOFTWARE and config not in pmu.signals):
         types = ", ".join(f"{each.name} = {each.type}" for each in list(pmus.values())[:48])
         raise Refusal("ENOENT", f"this machine has no event of {label} (types: {types})")
-    said = pmu.assumption(config, f"Number {config}") if isinstance(pmu, TracepointPmu) else ""
+    # Whoever has a stock tracepoint's id has it from tracefs, and its cost is known.
+    said = ""
+    if isinstance(pmu, TracepointPmu) and config not in pmu.stock:
+        said = pmu.assumption(config, f"Number {config}")
     return Resolved(pmu, Attr(config), label, assumption=said)
 
 

@@ -1,18 +1,23 @@
 """PMUs with no counters to place: software events, tracepoints, free-running MSRs, declared ones.
 
-A kernel numbers its tracepoints as it boots, so any name or number opens.
+Modules add tracepoints, and a kernel numbers them all as it boots. So besides a stock kernel's, any
+name opens, and so does any number that Linux could have given.
 """
 
 import re
 import zlib
+from collections.abc import Mapping
 from copy import copy
 
+from perfd.errors import Refusal
 from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Attr, Event
 from perfd.model.hardware.clock import MILLISECOND, SECOND
+from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.hardware.workload import NOTHING, Rates
+from perfd.model.pmus.tracepoints import StockTracepoint, id_of, stock_tracepoints
 
 _CLOCKS = ("cpu-clock", "task-clock")
 # The rest have no place in the kernel's code to patch.
@@ -76,20 +81,38 @@ class SoftwarePmu(Pmu):
         """The clocks sample from a timer; the rest, in the code that they count."""
         return self._is_clock(event)
 
+    def keeps_samples(self, event: Event, cpu: CpuContext) -> bool:
+        """A clock's timer fires in the modes that it excludes too. Tasks run in user mode."""
+        attr = event.attr
+        excluded = attr.exclude_user if cpu.busy else attr.exclude_kernel or attr.exclude_idle
+        return not (excluded and self._is_clock(event))
+
     def is_throttled(self, event: Event) -> bool:
         return event.period > 1 or self._is_clock(event)
 
 
 #: `system:name`, perhaps with wildcards.
 TRACEPOINT_NAME = re.compile(r"[a-z0-9_\-*?]+:[\w*?]+", re.ASCII)
-#: Linux's numbers have 16 bits. Ours are above them, so that one of Linux's never means another.
-_OURS = 1 << 32
+#: A name that is not a stock kernel's has this bit in its number.
+_UNLISTED = 1 << 32
 _SIGNALS = {"sched:sched_switch": "context-switches"}
+#: The tracepoints of all system calls hang on two hooks.
+_SYSTEM_CALL = re.compile(r"syscalls:sys_(?:enter|exit)")
 
 
 class TracepointPmu(Pmu):
+    @property
+    def stock(self) -> Mapping[int, StockTracepoint]:
+        return stock_tracepoints(self.spec.options["stock"])
+
+    @property
+    def ids(self) -> dict[str, int]:
+        """What tracefs lists."""
+        return {each.name: number for number, each in self.stock.items()}
+
     def config_of(self, name: str) -> int:
-        return self.events.get(name, _OURS | zlib.crc32(name.encode()))
+        known = self.stock.get(number := id_of(name))
+        return number if known and known.name == name else _UNLISTED | zlib.crc32(name.encode())
 
     def signal_of(self, config: int) -> str:
         return _SIGNALS.get(self.signals.get(config, ""), f"tracepoint {config}")
@@ -97,10 +120,19 @@ class TracepointPmu(Pmu):
     def assumption(self, config: int, label: str) -> str:
         if config in self.signals:
             return ""
+        if config in self.stock:
+            return f"{label} is not modelled, so it counts only what a workload gives it."
         return (
-            f"{label} is taken for a tracepoint that exists. It is not modelled, so it counts only"
-            " what a workload gives it."
+            f"{label} is taken for a tracepoint that exists, and that is called from no more than"
+            " one place. It is not modelled, so it counts only what a workload gives it."
         )
+
+    def event_init(self, event: Event) -> None:
+        config = event.attr.config
+        may_exist = 0 < config < TRACEPOINT_IDS.start or config >> 32 == 1 or config in self.stock
+        if not may_exist and self.system.counts_every_interrupt:
+            raise Refusal("EINVAL", f"no tracepoint has the id {config}")
+        super().event_init(event)
 
     def signal(self, event: Event) -> str:
         return self.signal_of(event.attr.config)
@@ -108,8 +140,18 @@ class TracepointPmu(Pmu):
     def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
         return NOTHING if cpu.in_guest else super().rates(event, cpu)
 
-    def static_key(self, event: Event) -> tuple[str, int]:
-        return self.name, event.attr.config
+    def _known(self, event: Event) -> StockTracepoint | None:
+        return self.stock.get(event.attr.config) if self.system.counts_every_interrupt else None
+
+    def static_key(self, event: Event) -> tuple[str, int | str]:
+        hook = (known := self._known(event)) and _SYSTEM_CALL.match(known.name)
+        return self.name, hook[0] if hook else event.attr.config
+
+    def patches(self, event: Event) -> int:
+        """One that is not known is taken to be called from one place, as most are."""
+        if known := self._known(event):
+            return known.patches
+        return self.spec.options["usual_patches"] if self.system.counts_every_interrupt else 1
 
     def overflow_interrupts(self, event: Event) -> bool:
         return False

@@ -28,6 +28,7 @@ _ATTR_FIELDS = {
     for name, *_ in abi.EventAttr._fields_
     if getattr(abi.EventAttr, name).offset <= abi.EventAttr.config2.offset
 } - {"size", "sample_type", "bp_type"}
+_OF_SAMPLES = ("sample_type", "sample_regs_user", "sample_stack_user", "sample_regs_intr")
 
 
 def _counted(prefix: str, names: str) -> dict[str, int]:
@@ -39,6 +40,7 @@ SYMBOLS = {
     **{name: number for name, number in vars(abi).items() if type(number) is int},
     **abi.BPF_LISTING,
     **{f"PERF_EVENT_IOC_{each.name}": each.value for each in abi.Ioctl},
+    **{f"PERF_SAMPLE_{each.name}": each.value for each in abi.Sample},
     **{f"PERF_TYPE_{each.name}": each.value for each in abi.Type},
     **{f"PERF_COUNT_SW_{each.name}": each.value for each in abi.Software},
     **_counted(
@@ -128,12 +130,13 @@ def open_call(text: str) -> tuple[abi.EventAttr, list[int]]:
 @lru_cache(maxsize=256)
 def _attr(text: str) -> abi.EventAttr:
     attr = abi.EventAttr(type=UNDECODED)
-    for name, printed in _FIELD.findall(text.replace("sample_freq=", "sample_period=")):
+    text = text.replace("sample_freq=", "sample_period=").replace("_watermark=", "_events=")
+    for name, printed in _FIELD.findall(text):
         if name in _ATTR_FIELDS:
             setattr(attr, name, value(printed))
-        elif name == "sample_type":
+        elif name in _OF_SAMPLES:
             with suppress(Unreadable):
-                attr.sample_type = value(printed)
+                setattr(attr, name, value(printed))
     return attr
 
 

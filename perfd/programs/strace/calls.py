@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from perfd.programs import abi
+from perfd.programs import abi, rings
 from perfd.programs.abi import Ioctl
 from perfd.programs.process import Thread
 from perfd.programs.strace import arguments, lines
@@ -66,6 +66,7 @@ class LoggedProgram:
         self._handlers: dict[str, Callable[[Thread, Record], object]] = {
             "perf_event_open": self._open,
             "ioctl": self._ioctl,
+            "mmap": self._mmap,
             "close": self._close,
             "close_range": self._close_range,
             "sched_setaffinity": self._set_affinity,
@@ -186,6 +187,12 @@ class LoggedProgram:
         elif request == Ioctl.REFRESH:
             self._assume(f"{name} enables an event, which then stays on.")
             self._system.control(thread, self._files.event(thread, fd), request)
+        elif request == Ioctl.SET_OUTPUT:
+            other, _ = arguments.descriptor(split(record.arguments, 3)[2])
+            is_known = self._sharing.holder(self._tables[thread], other) is not None
+            event = self._files.event(thread, fd)
+            event.ring = self._files.event(thread, other).ring if is_known else None
+            self._system.announce_ring(thread, event)
         else:
             self._tables[thread].get(fd)  # Even this call shows who shares the event.
             said = f"A {name}, which is not modelled."
@@ -193,6 +200,16 @@ class LoggedProgram:
                 self._link.notes.add("not_replayed", f"{said} Run the program under `perfd exec`.")
             else:
                 self._skip(said)
+
+    def _mmap(self, thread: Thread, record: Record) -> None:
+        if record.error or not self._opens or "MAP_PRIVATE" in record.arguments:
+            return
+        _, length, _, _, file, offset = split(record.arguments, 6)
+        fd, _ = arguments.descriptor(file)
+        if self._sharing.holder(self._tables[thread], fd) is not None and not leading(offset):
+            event = self._files.event(thread, fd)
+            event.ring = rings.new_ring(event, max(0, value(length) - 1) // abi.PAGE_SIZE)
+            self._system.announce_ring(thread, event)
 
     def _sendmsg(self, thread: Thread, record: Record) -> None:
         sent = _RIGHTS.search(record.arguments)

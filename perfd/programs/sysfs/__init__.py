@@ -25,8 +25,9 @@ _COMMON_FIELDS = (
 class MachineFiles:
     def __init__(self, client: Blocking, isolated: Collection[int] = ()) -> None:
         self._facts = facts = client.call("machine.sysfs")
-        self.topology = topology = Topology(client.call("machine.info")["cpus"], facts)
-        cpus = partial(topology.cpu_folder, isolated)
+        info = client.call("machine.info")
+        self.topology = topology = Topology(info["cpus"], facts)
+        cpus = partial(topology.cpu_folder, info["isolcpus"] or isolated)
         hosts_pmus = (path.name for path in Path("/sys/bus/event_source/devices").glob("*"))
         pmus = {name: partial(nested, files) for name, files in facts["pmus"].items()}
         system = Overlay(cpu=cpus, node=topology.node_folder)

@@ -165,7 +165,7 @@ _Proposer = Callable[[Question], Iterator[Remedy]]
 _OF_READING: Sequence[_Proposer] = (_mask, _longer_interval)
 _BY_CAUSE: dict[str, Sequence[_Proposer]] = {
     "rotation": (_no_ancestors, _events_that_fit, _watchdog_off, _mask),
-    "overflow": (_fewer_samples, _mask),
+    **dict.fromkeys(("overflow", "ring_wakeup"), (_fewer_samples, _mask)),
     "forced_tick": (_period_for_frequency, _mask),
     "uncore_polling": (_no_shared_counters,),
     **dict.fromkeys(("event.open", "event.close", "code_patching"), (_kept_open, _mask)),

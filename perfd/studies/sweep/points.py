@@ -194,6 +194,10 @@ class ComparePoint(Point):
         if (pmu := self.description.core_pmu) and (pmu.fewest or pmu.extra_registers is False):
             # Up to 0.2.0, lscpu's output and captures gave no `core_pmu`.
             machines.append(replace(self.description, core_pmu=None))
+        if (kernel := self.description.kernel) and kernel.isolcpus:
+            # Nor did they give `isolcpus`, which changes no agent's cost.
+            kernel = replace(kernel, isolcpus=None)
+            machines += [replace(machine, kernel=kernel) for machine in machines]
         return [
             replace(self, description=machine, agent=agent)
             for machine in machines

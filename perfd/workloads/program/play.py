@@ -6,12 +6,12 @@ from itertools import pairwise, starmap
 
 from perfd.cost.groups import samples_max
 from perfd.cost.history import History
-from perfd.cost.ledgers import between
+from perfd.cost.ledgers import between, joined
 from perfd.cost.result import Collected, Result, as_rates, own_counts
 from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
-from perfd.model.hardware.ledger import OnSpan
+from perfd.model.hardware.ledger import Disturbance, OnSpan, Span
 from perfd.notes import Note
 from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
@@ -23,6 +23,7 @@ from perfd_client.shapes import LedgerView
 
 _RATED_MIN_NS = SECOND // 2
 _OF_READING = (*READS, "cpu.read_msr", "task.visit")
+_PATCHING = "code_patching"
 
 
 class _Player:
@@ -67,6 +68,23 @@ class _Player:
         self._wait_until(self.now_ns)
         return ledger
 
+    def ledger_with_unpatching(self) -> LedgerView:
+        """The program has ended. The kernel takes its hook out of the scheduler a second later."""
+        before = self.ledger()
+        ns = min(SECOND, TIME_MAX_NS - self.now_ns)
+        self.now_ns += ns
+        self.machine.pass_time(ns)
+        later = between(before, self.machine.stats_ledger())
+        later["entries"] = [each for each in later["entries"] if each["cause"] == _PATCHING]
+        later["now"] = 0
+        if (on_span := self._on_span) is not None:
+            spans: list[Span] = []
+            hand_on(self.machine.take_notifications(), spans.append)
+            for span in spans:
+                if span.cause == _PATCHING:
+                    on_span(span)
+        return joined(before, later)
+
     def _wait_until(self, ns: int) -> None:
         before_ns, self.now_ns = self.now_ns, ns
         self.machine.pass_time(ns - before_ns)
@@ -78,9 +96,14 @@ def play(run: Run, habits: Habits, setting: Setting, on_span: OnSpan | None = No
     player, end_ns = _Player(run, setting, on_span), run.end_ns
     start_ns, stop_ns = habits.steady or (end_ns, end_ns + 1)
     history = History(setting.watched, (start_ns, min(stop_ns, end_ns)))
-    player.machine.overhear(
-        lambda each: history.add(each.cpu, each.cause, each.times, player.now_ns, each.every_ns)
-    )
+
+    def hear(each: Disturbance) -> None:
+        if player.now_ns <= end_ns:
+            history.add(each.cpu, each.cause, each.times, player.now_ns, each.every_ns)
+        elif each.cause == _PATCHING:
+            history.add(each.cpu, each.cause, each.times, each.now)
+
+    player.machine.overhear(hear)
     ledgers = [player.ledger()]
     player.play(start_ns + 1, start_ns)
     ledgers.append(player.ledger())
@@ -93,12 +116,12 @@ def play(run: Run, habits: Habits, setting: Setting, on_span: OnSpan | None = No
     rates |= _rare_rates(run, habits, setting, rates, steady["now"])
     notes = [*unsettled(rates, history, setting)]
     player.play(end_ns + 1, end_ns)
-    ledgers.append(player.ledger())
+    collected = player.turns.collected(habits)
+    ledgers.append(player.ledger_with_unpatching())
     if player.refused:
         said = f"An event that it opened is refused here ({next(iter(player.refused))})."
         notes.append(Note("refused", said))
     phases = [between(ledgers[0], ledgers[-1]), *starmap(between, pairwise(ledgers))]
-    collected = player.turns.collected(habits)
     return result_of(run, habits, setting, phases, rates, history, collected, notes)
 
 

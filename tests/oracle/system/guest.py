@@ -11,17 +11,16 @@ from perfd.formats.capture.files import HOW
 from tests.oracle.recorder.guest import initramfs
 
 from .recordings import ISOLATED, Interrupts
-from .stock import HERE, Architecture, build_tool, fetch, guest_files
+from .stock import HERE, PRELUDE, Architecture, build_tool, fetch, guest_files
 
-PRELUDE = (HERE / "prelude.sh").read_text()
 # Guest time follows the count of instructions, so the host's speed changes nothing.
 _QEMU = (
     "-accel tcg,thread=single -icount shift=3,sleep=off -smp 4 -m 1024"
     " -nic none -display none -monitor none -no-reboot -serial file:console -initrd initrd"
 )
 _BOOT = "quiet panic=-1 nokaslr nohz_full=2-3 isolcpus=2-3 cryptomgr.notests"
-# The first use of perf sets things up that later ones find there.
-_WARM_UP = "stat -a -e cs,sched:sched_switch true"
+# The first use of perf, or of the network, patches code once and for all.
+_WARM_UP = "stat -a -e cs,sched:sched_switch true; exporter"
 _SECONDS_A_CASE_MAX = 120
 #: Arm's rows, under x86's names.
 _NAMES = {"arch_timer": "LOC", "arm-pmu": "PMI", "IPI0": "RES", "IPI1": "CAL", "IRQ work": "IWI"}

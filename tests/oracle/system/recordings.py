@@ -19,14 +19,8 @@ from perfd.workloads.program.tape import Run
 
 STORED = Path(__file__).parents[2] / "recordings/system"
 ISOLATED = (2, 3)
-#: The ledger's figures, and the rows of /proc/interrupts that each stands for.
-ROWS = {
-    "ipis": "CAL+RES",
-    "timers": "LOC",
-    "ticks": "LOC",
-    "overflows": "LOC or PMI",
-    "irq_works": "IWI",
-}
+#: The ledger's figures that add up to a CPU's column of /proc/interrupts.
+FIGURES = ("ipis", "timers", "ticks", "overflows", "irq_works")
 _LEAST, _MOST, _GIVE_OR_TAKE = 0.95, 1.15, 5
 
 
@@ -57,11 +51,12 @@ class Recording(Struct):
     capture: str
     cases: list[Case]
 
-    def setting(self) -> Setting:
+    def setting(self, case: Case) -> Setting:
         files = saved_files("guest", self.capture)
         assert files is not None
         machine = LoadedMachine(*describe_capture(files, Kernel()))
-        return setting_of("guest", machine, Options(busy="3", isolated="2-3"))
+        target = "3" if "$SPINNER" in case.command else None
+        return setting_of("guest", machine, Options(busy="3", isolated="2-3", target=target))
 
 
 def load(path: Path) -> Recording:
@@ -87,7 +82,7 @@ def predicted(case: Case, setting: Setting) -> dict[int, dict[str, int]]:
     sums: dict[int, Counter[str]] = {cpu: Counter() for cpu in ISOLATED}
     for entry in ledger["entries"]:
         if entry["cpu"] in sums:
-            sums[entry["cpu"]].update({k: n for k, n in entry["figures"].items() if k in ROWS})
+            sums[entry["cpu"]].update({k: n for k, n in entry["figures"].items() if k in FIGURES})
     return {cpu: {k: round(n * scale) for k, n in sums[cpu].items() if n} for cpu in ISOLATED}
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tests.oracle.recorder.build import CACHE
 
 HERE = Path(__file__).parent
+PRELUDE = (HERE / "prelude.sh").read_text()
 
 
 class Architecture(NamedTuple):
@@ -36,7 +37,7 @@ ARCHITECTURES = {
         "x86_64-linux-gnu-gcc",
         "qemu-system-x86_64 -cpu EPYC,check=off",
         "console=ttyS0 tsc=reliable",
-        ("msr", "cpuid", "kvm", "ccp", "kvm-amd"),
+        ("msr", "cpuid", "irqbypass", "kvm", "ccp", "kvm-amd"),
     ),
     "arm64": Architecture(
         "arm64",

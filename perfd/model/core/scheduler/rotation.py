@@ -46,6 +46,9 @@ def tick(cpu: CpuContext, pmu: Pmu) -> list[Event]:
     """Fire a PMU's timer, and return the leaders that were sent to the back."""
     lines = _taking_part(cpu, pmu)
     if not (picks := _picks(lines, cpu)):
+        for event in cpu.samplers:
+            if event.scheduled_on is pmu:  # How it is throttled depends on this timer.
+                counting.update(event, cpu)
         del cpu.schedule.armed[pmu]  # R1
         return []
     for line in picks:
