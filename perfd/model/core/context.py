@@ -70,7 +70,7 @@ class Context:
 
 
 class Task:
-    __slots__ = ("cgroup", "cpu", "ctx", "exited", "guest_state", "workload")
+    __slots__ = ("cgroup", "cpu", "ctx", "exited", "guest_state", "is_visiting", "workload")
 
     def __init__(self, cpu: CpuContext, cgroup: Cgroup) -> None:
         #: Where it runs, or last ran.
@@ -78,6 +78,8 @@ class Task:
         self.cgroup = cgroup
         self.ctx = Context(task=self)
         self.exited = False
+        #: Whether it came to its CPU by a visit.
+        self.is_visiting = False
         self.workload = TYPICAL_WORKLOAD if cpu.system.kernel.core_only else REAL_WORKLOAD
         #: What each driver keeps for this task's guest, from one entry or exit to the next.
         self.guest_state: dict[Pmu, Any] = {}

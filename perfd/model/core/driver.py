@@ -61,6 +61,8 @@ class Pmu:
     guest_msrs: Sequence[int] = ()
     #: How many registers are switched to lend it to a mediated guest; 0 if it cannot be lent.
     mediated_msrs = 0
+    #: How many grace periods of RCU the last close of each config sleeps through.
+    waits_at_last_close = 0
     #: If not, perf does not know of it, and only its registers and tracepoints are there.
     is_registered = True
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
+from perfd.model.core import visiting
 from perfd.model.core.catch_up import catch_up
 from perfd.model.hardware.clock import SECOND
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 class StaticKeys:
     def __init__(self) -> None:
-        #: How many open events need each of the drivers' keys.
+        #: How many open events need each of the drivers' keys, or are of each kind.
         self._users: Counter[Hashable] = Counter()
         # `perf_sched_events`, for the scheduler's hooks. It goes off a second late, in case
         # another event is about to open, on the CPU that closed the last or a housekeeping one.
@@ -35,6 +36,10 @@ class StaticKeys:
             self._users[key] += change
             if self._users[key] == (change > 0):
                 op.elapsed_ns += _flip(op.cpu, event.pmu.patches(event))
+        if (waits := event.pmu.waits_at_last_close) and op.cpu.system.counts_every_interrupt:
+            self._users[kind := (event.pmu, event.attr.config)] += change
+            if not self._users[kind]:
+                visiting.sleeps_in_a_call(op, waits)
         if of_task or event.cgroup or event.attr.branch_stack or event.attr.context_switch:
             self._sched_users += change
             if not self._sched_is_on:

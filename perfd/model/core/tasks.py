@@ -4,7 +4,7 @@ Every switch goes through idle, so Linux's swapping of cloned contexts never app
 """
 
 from perfd.errors import Refusal
-from perfd.model.core import counting, scheduler
+from perfd.model.core import counting, scheduler, visiting
 from perfd.model.core.activity import enter_guest, leave_guest, run_in_host, set_activity
 from perfd.model.core.calls import lock_children, lock_context, task_function_call
 from perfd.model.core.catch_up import before_change, catch_up, look_at
@@ -61,52 +61,22 @@ def run(task: Task, cpu: CpuContext) -> None:
         _go_idle(cpu)
         sleep(task)
         _switch_in(task, cpu)
+        task.is_visiting = False
 
 
 def visit(op: Operation, task: Task, cpu: CpuContext, *, wakes_itself: bool = False) -> None:
-    """Run a task on a CPU for a moment. What it displaces goes on when it leaves.
-
-    A real kernel tells the CPU by IPI, unless the task's own timer there woke it. To move a running
-    task it also runs the stopper thread where the task was.
-    """
+    """Run a task on a CPU for a moment. What it displaces goes on when it leaves."""
     if cpu.current is task:
         return
     catch_up(cpu)
     source = task.cpu if task.running else None
-    system = cpu.system
-    ledger, has_scheduler = system.ledger, not system.kernel.core_only
-    counts_all = has_scheduler and system.counts_every_interrupt
-    # A tickless CPU hands its threads' timers to a housekeeping one.
-    by_timer = wakes_itself and source is None and not (counts_all and cpu.is_tickless)
-    system.timeline.turn_to(op)
-    op.elapsed_ns += ledger.thread_arrives(
-        cpu,
-        source,
-        op.cause,
-        by_ipi=has_scheduler and not by_timer,
-        by_timer=counts_all and by_timer,
-    )
-    if counts_all and cpu.is_tickless and cpu.busy:
-        _restart_tick(cpu, source or system.boot_cpu, op.cause)
-    if has_scheduler and source is not None:
-        catch_up(source)
-        # A new affinity takes the task off its run queue and puts it back, which asks for the tick.
-        is_shared = source.is_tickless and bool(source.preempted)
-        ledger.stopper_runs(source, with_irq_work=counts_all and is_shared)
+    visiting.arrives(op, cpu, source, wakes_itself=wakes_itself)
     sleep(task)
     if cpu.current is not None:
         cpu.preempted[cpu.current] = cpu.in_guest
         _go_idle(cpu)
     _switch_in(task, cpu)
-
-
-def _restart_tick(cpu: CpuContext, source: CpuContext, cause: str) -> None:
-    """Two tasks need the tick, so the CPU that queues the second kicks this one. The tick fires
-    once, and only then finds that the visitor has gone (`sched_update_tick_dependency`)."""
-    ledger = cpu.system.ledger
-    ledger.ipis(source, cpu, cause, 1)
-    if not cpu.system.frequency_events:
-        ledger.ticks(cpu, cause, 1)
+    task.is_visiting = True
 
 
 def move(op: Operation, task: Task, cgroup: Cgroup) -> Steps[None]:

@@ -101,6 +101,9 @@ _SYSTEM_CALL = re.compile(r"syscalls:sys_(?:enter|exit)")
 
 
 class TracepointPmu(Pmu):
+    # `tracepoint_synchronize_unregister`
+    waits_at_last_close = 2
+
     @property
     def stock(self) -> Mapping[int, StockTracepoint]:
         return stock_tracepoints(self.spec.options["stock"])

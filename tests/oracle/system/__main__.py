@@ -47,11 +47,7 @@ def record(architecture: str, path: Path, file: Path | None, seed: int | None, c
 @recording_argument
 def predict_(path: Path) -> None:
     """Run a recording's commands under perfd exec, and store their calls in it."""
-    recording = recordings.load(path)
-    with predict.like_the_guest():
-        for case in recording.cases:
-            predict.tape(case, recording.setting(case))
-    recordings.save(path, recording)
+    recordings.save(path, predict.with_calls(recordings.load(path)))
 
 
 @main.command()
@@ -60,6 +56,9 @@ def check(path: Path) -> None:
     """Play the stored calls, and print Linux's counts beside perfd's. Fails if any differ."""
     recording, agreeing = recordings.load(path), 0
     for case in recording.cases:
+        if case.calls is None:
+            print("NOT RUN", case.command)
+            continue
         ours = recordings.predicted(case, recording.setting(case))
         agreeing += (agrees := recordings.agrees(case.linux, ours))
         print("agrees " if agrees else "DIFFERS", case.command)

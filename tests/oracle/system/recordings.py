@@ -7,12 +7,13 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from perfd.cost.setting import Options, Setting, setting_of
 from perfd.formats.capture import describe_capture
 from perfd.formats.capture.files import saved_files
 from perfd.formats.machine import LoadedMachine
-from perfd.model.machine.description import Kernel
+from perfd.model.machine.description import Kernel, Running, WorkloadDescription
 from perfd.workloads.program.habits import habits_of
 from perfd.workloads.program.play import play
 from perfd.workloads.program.tape import Run
@@ -54,9 +55,13 @@ class Recording(Struct):
     def setting(self, case: Case) -> Setting:
         files = saved_files("guest", self.capture)
         assert files is not None
-        machine = LoadedMachine(*describe_capture(files, Kernel()))
+        description, notes = describe_capture(files, Kernel())
+        # QEMU's counters follow its clock: a cycle a nanosecond, and an instruction every 8.
+        rates = {"cycles": 1.0, "instructions": 1 / 8} if "armv8" in self.capture else {}
+        spinner = Running("spinner", 3, workload=WorkloadDescription(host_user=rates))
+        machine = LoadedMachine(replace(description, running=[spinner]), notes)
         target = "3" if "$SPINNER" in case.command else None
-        return setting_of("guest", machine, Options(busy="3", isolated="2-3", target=target))
+        return setting_of("guest", machine, Options(isolated="2-3", target=target))
 
 
 def load(path: Path) -> Recording:
