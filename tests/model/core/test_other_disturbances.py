@@ -2,6 +2,7 @@
 
 import pytest
 
+from perfd.model.pmus.tracepoints import FOLDER
 from tests.support import MS, Sim, refused
 
 SECOND = 1000 * MS
@@ -33,8 +34,11 @@ def open_and_close(sim, event, times=1, **target):
     [
         ("skylake-x", "cs", 600),
         ("zen3", "faults", 600),
-        ("skylake-x", "sched:sched_switch", 600),
+        ("skylake-x", "sched:sched_switch", 1800),
+        ("skylake-x", "kmem:kmalloc", 5400),
+        ("skylake-x", "of_a_module:unknown", 1800),
         ("neoverse-v1", "cs", 200),
+        ("neoverse-v1", "kmem:kmalloc", 200),
         ("skylake-x", "cpu-clock", 0),
         ("skylake-x", "dummy", 0),
         ("skylake-x", "alignment-faults", 0),
@@ -49,6 +53,28 @@ def test_a_hundred_opens_on_cpu_0_patch_code_on_every_other(preset, event, ipis)
     expected = dict.fromkeys((1, 2, 3), ipis) if ipis else {}
     assert counted(sim, "code_patching", "ipis") == expected
     assert (sim.total()["xcalls"], sim.total()["disturbances"]) == (0, 3 * ipis)
+
+
+def test_system_calls_share_one_hook_for_entry_and_one_for_exit():
+    sim = real()
+
+    for name in ("enter_read", "enter_write", "exit_read"):
+        sim.event_open(name, f"syscalls:sys_{name}", cpu=0)
+
+    assert counted(sim, "code_patching", "ipis") == dict.fromkeys((1, 2, 3), 18)
+
+
+@pytest.mark.parametrize("preset", ["zen3", "neoverse-v1"])
+def test_each_listed_tracepoint_has_its_own_id_and_a_bad_id_is_refused(preset):
+    sim = real(preset)
+    ids = sim.machine_sysfs()["tracepoints"]
+    listed = (FOLDER / f"{'amd64' if preset == 'zen3' else 'arm64'}.txt").read_text()
+
+    assert len(ids) == sum(len(line.split()) - 2 for line in listed.splitlines())
+    assert "assumptions" not in sim.event_open("e", type=2, config=ids["kmem:kmalloc"], cpu=0)
+    for bad in (0, ids["kmem:kmalloc"] + 1, 2**40):
+        with refused("EINVAL", "no tracepoint"):
+            sim.event_open("bad", type=2, config=bad, cpu=0)
 
 
 def test_a_plain_machine_patches_nothing():
@@ -125,14 +151,99 @@ def test_an_idle_cpu_gives_a_profiler_nothing_to_count_and_needs_no_tick():
     assert (sim.total()["overflows"], counted(sim, "forced_tick", "ticks")) == (0, {3: 250})
 
 
-@pytest.mark.parametrize(("period", "ticks"), [(1000, {2: 250}), (10**6, {})])
-def test_a_throttled_event_brings_back_its_own_cpus_tick(period, ticks):
+@pytest.mark.parametrize(
+    ("period", "throttles", "samples"),
+    [(5000, 250, 100_000), (50_000, 41, 16_720), (10**6, 2, 992), (10**7, 0, 100)],
+)
+@pytest.mark.parametrize("step", [SECOND, MS])
+def test_a_tickless_cpu_is_throttled_every_400_samples(period, throttles, samples, step):
     sim = real(nohz_full="2-3")
-    sim.event_open("e", "cycles", cpu=2, period=period)
+    sim.event_open("e", "cpu-clock", cpu=2, period=period)
+
+    for _ in range(SECOND // step):
+        sim.clock_advance(step)
+        total = sim.total()
+
+    assert (total["ticks"], total["irq_works"]) == (throttles, throttles)
+    assert total["overflows"] == samples
+
+
+@pytest.mark.parametrize(("event", "samples"), [("cpu-clock", 400), ("cpu-clock:u", 2000)])
+def test_an_idle_tickless_cpu_stays_throttled_until_it_has_worked(event, samples):
+    sim = real(nohz_full="3")
+    sim.task_sleep("t3")
+    sim.event_open("e", event, cpu=3, period=MS)
+
+    sim.clock_advance(2 * SECOND)
+    assert sim.total()["overflows"] == samples
+    sim.task_run("t3", 3)
+    sim.clock_advance(10 * MS)
+
+    assert sim.total()["overflows"] == samples + 10
+
+
+@pytest.mark.parametrize(
+    ("ring", "busy", "wakeups"),
+    [
+        ({"size": 4096}, True, 31),
+        ({"size": 4096, "wakeup_bytes": 640}, True, 100),
+        ({"size": 4096, "wakeup_samples": 1}, True, 1000),
+        ({"size": 32768, "user_bytes": 8128}, True, 500),
+        ({"size": 32768, "user_bytes": 8128}, False, 3),
+        ({"size": 4096, "user_bytes": 8128}, True, 0),
+        ({"size": 0}, True, 0),
+    ],
+)
+def test_a_ring_wakes_its_reader_by_irq_work_at_each_watermark(ring, busy, wakeups):
+    sim = real()
+    if not busy:
+        sim.task_sleep("t3")
+    sim.event_open("e", "cpu-clock", cpu=3, period=MS)
+    sim.event_mmap("e", sample_bytes=64, **ring)
 
     sim.clock_advance(SECOND)
 
-    assert counted(sim, "forced_tick", "ticks") == ticks
+    assert counted(sim, "ring_wakeup", "irq_works") == ({3: wakeups} if wakeups else {})
+
+
+def interrupts(sim, cpu):
+    rows = [each["figures"] for each in sim.stats_ledger()["entries"] if each["cpu"] == cpu]
+    kinds = ("ipis", "timers", "ticks", "irq_works", "disturbances")
+    return tuple(sum(row[kind] for row in rows) for kind in kinds)
+
+
+@pytest.mark.parametrize(
+    ("nohz_full", "busy", "stay_ns", "expected"),
+    [
+        ("3", True, 0, (2, 0, 1, 1, 4)),
+        ("3", True, 40 * MS, (2, 0, 11, 1, 14)),
+        ("3", False, 40 * MS, (1, 0, 0, 0, 2)),
+        ("none", True, 40 * MS, (1, 0, 0, 0, 2)),
+    ],
+)
+def test_a_visit_restarts_a_busy_tickless_cpus_tick(nohz_full, busy, stay_ns, expected):
+    sim = real(nohz_full=nohz_full)
+    if not busy:
+        sim.task_sleep("t3")
+
+    sim.task_visit("t0", 3)
+    sim.clock_advance(stay_ns)
+    sim.task_visit("t0", 0)
+    sim.clock_advance(SECOND)
+
+    assert interrupts(sim, 3) == expected
+
+
+@pytest.mark.parametrize(
+    ("nohz_full", "expected"), [("none", (0, 1, 0, 0, 1)), ("3", (2, 0, 1, 0, 3))]
+)
+def test_a_threads_own_timer_fires_on_its_cpu_unless_that_is_tickless(nohz_full, expected):
+    sim = real(nohz_full=nohz_full)
+    sim.task_create("reader")
+
+    sim.task_visit("reader", 3, by_timer=True)
+
+    assert interrupts(sim, 3) == expected
 
 
 def test_a_frequency_is_limited_by_max_sample_rate_and_can_be_changed():

@@ -2,6 +2,7 @@
 
 import gzip
 from collections import Counter
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -53,15 +54,19 @@ class Recording(Struct):
     cases: list[Case]
 
     def setting(self, case: Case) -> Setting:
-        files = saved_files("guest", self.capture)
-        assert files is not None
-        description, notes = describe_capture(files, Kernel())
-        # QEMU's counters follow its clock: a cycle a nanosecond, and an instruction every 8.
-        rates = {"cycles": 1.0, "instructions": 1 / 8} if "armv8" in self.capture else {}
-        spinner = Running("spinner", 3, workload=WorkloadDescription(host_user=rates))
-        machine = LoadedMachine(replace(description, running=[spinner]), notes)
-        target = "3" if "$SPINNER" in case.command else None
-        return setting_of("guest", machine, Options(isolated="2-3", target=target))
+        return _setting(self.capture, "3" if "$SPINNER" in case.command else None)
+
+
+@cache
+def _setting(capture: str, target: str | None) -> Setting:
+    files = saved_files("guest", capture)
+    assert files is not None
+    description, notes = describe_capture(files, Kernel())
+    # QEMU's counters follow its clock: a cycle a nanosecond, and an instruction every 8.
+    rates = {"cycles": 1.0, "instructions": 1 / 8} if "armv8" in capture else {}
+    spinner = Running("work", 3, workload=WorkloadDescription(host_user=rates))
+    machine = LoadedMachine(replace(description, running=[spinner]), notes)
+    return setting_of("guest", machine, Options(isolated="2-3", target=target))
 
 
 def load(path: Path) -> Recording:
