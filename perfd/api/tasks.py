@@ -9,7 +9,7 @@ from perfd.api.explanation import Explain
 from perfd.api.request import Request
 from perfd.api.table import Done, method
 from perfd.errors import Refusal, quoted
-from perfd.model.core import hotplug, tasks
+from perfd.model.core import hotplug, tasks, visiting
 from perfd.model.core.calls import smp_call
 from perfd.model.core.catch_up import move_clock, tell_listeners
 from perfd.model.core.context import Cgroup, Task
@@ -112,7 +112,8 @@ def visit(request: Request, args: VisitArguments) -> Done:
 @method("task.sleep", ESRCH=_EXITED)
 def sleep(request: Request, args: TaskArguments) -> Done:
     """Put a task to sleep. Its CPU goes idle, unless the task was only visiting."""
-    tasks.sleep(request.machine.live_task(args.name))
+    visiting.falls_asleep(task := request.machine.live_task(args.name))
+    tasks.sleep(task)
     return Done()
 
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from perfd.model.core.catch_up import catch_up
+from perfd.model.hardware.clock import SECOND
 
 if TYPE_CHECKING:
-    from perfd.model.core.context import CpuContext
+    from perfd.model.core.context import CpuContext, Task
     from perfd.model.core.operation import Operation
+
+#: `base_slice_ns`, from 8 CPUs up.
+_SLICE_NS = 2_800_000
 
 
 def arrives(
@@ -35,6 +39,16 @@ def arrives(
         # A new affinity takes the thread off its run queue and puts it back, and so kicks again.
         is_shared = source.is_tickless and bool(source.preempted)
         ledger.stopper_runs(source, with_irq_work=counts_all and is_shared)
+
+
+def falls_asleep(task: Task) -> None:
+    """A visitor that sleeps stays on the run queue until the other task has had its slice. So the
+    tick goes on through that slice, and fires once more to end it (EEVDF's delayed dequeue)."""
+    cpu, system = task.cpu, task.cpu.system
+    is_shared = task.running and cpu.is_tickless and cpu.preempted
+    if is_shared and system.counts_every_interrupt and not system.frequency_events:
+        catch_up(cpu)
+        system.ledger.ticks(cpu, "task.visit", 1 + round(_SLICE_NS * system.kernel.hz / SECOND))
 
 
 def sleeps_in_a_call(op: Operation, times: int) -> None:

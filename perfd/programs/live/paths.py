@@ -27,15 +27,15 @@ _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/(\d+))?/status")
 # A subsystem's or a tracepoint's name, and none of tracefs's own files.
 _NAME = r"/+(?!(?:enable|filter|ftrace|header_event|header_page)(?:/|$))[^/]+"
 _TRACEPOINT = re.compile(rf"/tracing/+events{_NAME}(?:{_NAME}(?:/+id|/+format)?)?/*$")
-_LIST_OF_TRACEPOINTS = re.compile(r"/tracing/(?:available_events|events(?:/[^/]+)?)$")
+_LIST_OF_TRACEPOINTS = re.compile(r"/tracing/(?:available_events|events)$")
 _OWN_LINK = re.compile(r"/proc/(?:self|thread-self)/(cwd|fd/\d+)")
 _NO_TRACEPOINT = (
     "It looked up a tracepoint that this machine's tracefs does not list. To count that event, use"
     " perfd replay."
 )
 _FEW_TRACEPOINTS = (
-    "It listed tracepoints, and a real kernel has far more. If it picks its events from that list,"
-    " use perfd replay."
+    "It listed all tracepoints, and a real kernel's modules add more. If it picks its events from"
+    " that list, use perfd replay."
 )
 
 

@@ -217,7 +217,7 @@ def interrupts(sim, cpu):
     [
         ("3", True, 0, (2, 0, 1, 1, 4)),
         ("3", True, 40 * MS, (2, 0, 11, 1, 14)),
-        ("3", False, 40 * MS, (1, 0, 0, 0, 2)),
+        ("3", False, 40 * MS, (0, 0, 0, 0, 2)),  # It polls while idle.
         ("none", True, 40 * MS, (1, 0, 0, 0, 2)),
     ],
 )
@@ -235,13 +235,14 @@ def test_a_visit_restarts_a_busy_tickless_cpus_tick(nohz_full, busy, stay_ns, ex
 
 
 @pytest.mark.parametrize(
-    ("nohz_full", "expected"), [("none", (0, 1, 0, 0, 1)), ("3", (2, 0, 1, 0, 3))]
+    ("nohz_full", "expected"), [("none", (0, 1, 0, 0, 1)), ("3", (2, 0, 3, 0, 5))]
 )
 def test_a_threads_own_timer_fires_on_its_cpu_unless_that_is_tickless(nohz_full, expected):
     sim = real(nohz_full=nohz_full)
     sim.task_create("reader")
 
     sim.task_visit("reader", 3, by_timer=True)
+    sim.task_sleep("reader")
 
     assert interrupts(sim, 3) == expected
 

@@ -23,6 +23,8 @@ STORED = Path(__file__).parents[2] / "recordings/system"
 ISOLATED = (2, 3)
 #: The ledger's figures that add up to a CPU's column of /proc/interrupts.
 FIGURES = ("ipis", "timers", "ticks", "overflows", "irq_works")
+#: As in tool.c's `hold`.
+_WINDOW_OPENS_NS = 200_000_000
 _LEAST, _MOST, _GIVE_OR_TAKE = 0.95, 1.15, 5
 
 
@@ -84,10 +86,13 @@ def predicted(case: Case, setting: Setting) -> dict[int, dict[str, int]]:
     run = Run(case.command, end_ns=case.end_ns)
     for call in case.calls:
         run.calls.append(call)
-    result = play(run, habits_of(run, setting), setting)
-    ledger, scale = result.whole, 1.0
-    if case.window is not None and result.steady is not None:
-        ledger, scale = result.steady, case.window.ns / result.steady["now"]
+    habits, scale = habits_of(run, setting), 1.0
+    if is_windowed := case.window is not None and habits.steady is not None:
+        start_ns = habits.steady[0] + _WINDOW_OPENS_NS
+        habits.steady = start_ns, min(habits.steady[1], run.end_ns, start_ns + case.window.ns)
+        scale = case.window.ns / (habits.steady[1] - start_ns)
+    result = play(run, habits, setting)
+    ledger = result.steady if is_windowed else result.whole
     assert ledger is not None
     sums: dict[int, Counter[str]] = {cpu: Counter() for cpu in ISOLATED}
     for entry in ledger["entries"]:
