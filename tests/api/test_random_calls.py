@@ -23,7 +23,7 @@ def violations(sim):
 
 def interleave(kind, seed, steps, **description):
     """Calls overlap in a random order. Returns the methods that succeeded."""
-    sim = Sim(**small_machine(kind), **description)
+    sim = Sim(**small_machine(kind) | description)
     maker, dispatcher = CallMaker(seed, sim.machine_info()), sim.dispatcher
     under_way, succeeded = {}, set()
     for step in range(steps):

@@ -112,6 +112,43 @@ def test_the_command_line_gives_nohz_full_where_sysfs_does_not():
     assert read(without("cpu/nohz_full"))["kernel"]["nohz_full"] == "3,7"
 
 
+@pytest.mark.parametrize(
+    ("line", "isolcpus"),
+    [
+        (f"{CPU}/isolated:2-3", "2-3"),
+        (f"{CPU}/isolated:", None),
+        ("/proc/cmdline:ro isolcpus=2,6", "2,6"),
+        ("/proc/cmdline:ro isolcpus=nohz,domain,managed_irq,2-3 quiet", "2-3"),
+        ("/proc/cmdline:ro isolcpus=nohz,2-3", None),
+    ],
+)
+def test_isolcpus_comes_from_sysfs_or_the_command_line(line, isolcpus):
+    assert read(f"{without('cmdline', 'isolated')}{line}\n")["kernel"].get("isolcpus") == isolcpus
+
+
+@pytest.mark.parametrize(
+    ("is_arm", "symbol", "takes_a_counter"),
+    [
+        (False, None, True),
+        (False, "watchdog_buddy_check_hardlockup", False),
+        (True, None, False),
+        (True, "watchdog_overflow_callback", True),
+    ],
+)
+def test_a_buddy_watchdog_takes_no_counter(tmp_path, is_arm, symbol, takes_a_counter):
+    arm = f"{CPU}/online:0-3\n/proc/cpuinfo:CPU implementer: 0x41\n/proc/cpuinfo:CPU part: 0xd0c\n"
+    text = f"{arm}/proc/sys/kernel/nmi_watchdog:1\n" if is_arm else CAPTURE
+    write_tree(tmp_path, text)
+    if symbol:
+        (tmp_path / "proc/kallsyms").write_text(f"0000 T _text\n0000 t {symbol}\n")
+        text += f"/proc/kallsyms:{symbol}\n"
+
+    on_host = describe_capture(host_files(tmp_path), Kernel())[0]
+
+    assert read(text)["kernel"]["nmi_watchdog"] is takes_a_counter
+    assert Machine(on_host).system.kernel.nmi_watchdog is takes_a_counter
+
+
 @pytest.mark.parametrize(("ms", "hz"), [(1, 1000), (3, 300), (10, 100), (50, 250)])
 def test_the_mux_interval_gives_hz_and_is_kept(tmp_path, ms, hz):
     (path := tmp_path / "capture").write_text(CAPTURE.replace("_ms:4", f"_ms:{ms}"))

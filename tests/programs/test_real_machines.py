@@ -72,8 +72,27 @@ def test_without_a_pmu_a_clock_stands_in_for_a_profiler(tmp_path):
 def test_the_schedulers_hooks_go_in_at_once_and_out_a_second_late(line):
     soon, late = (on_skylake([*at(0, line, close(3)), *at(end, pin(0))]) for end in (0.9, 1.1))
 
-    assert (patches(soon)[5], patches(late)[5]) == (3, 6)
+    # Even if the program has ended by then.
+    assert (patches(soon)[5], patches(late)[5]) == (6, 6)
     assert noted(late, "assumed", "branch stack") == 0
+
+
+@pytest.mark.parametrize(
+    ("more", "wakeups"),
+    [
+        ("sample_type=PERF_SAMPLE_IP|PERF_SAMPLE_TID|PERF_SAMPLE_TIME, ", 7),
+        ("sample_type=PERF_SAMPLE_IP, wakeup_events=1, ", 1000),
+        ("sample_type=PERF_SAMPLE_IP, watermark=1, wakeup_watermark=160, ", 100),
+        ("sample_type=PERF_SAMPLE_STACK_USER, sample_stack_user=0x7e8, ", 500),
+    ],
+)
+def test_a_logs_ring_wakes_its_reader_for_each_event_that_writes_to_it(more, wakeups):
+    opens = [opened(fd, 2, more=f"sample_period=1000000, {more}") for fd in (3, 4)]
+    mapped = "mmap(NULL, 12288, PROT_READ|PROT_WRITE, MAP_SHARED, 3, 0) = 0x7f0000000000"
+
+    result = on_skylake([*at(0, *opens, mapped, ioctl(4, "SET_OUTPUT", 3)), *at(1, close(3))])
+
+    assert caused(result, "ring_wakeup", "irq_works") == {2: 2 * wakeups}
 
 
 def test_a_branch_stack_that_the_machine_lacks_still_patches_and_samples():

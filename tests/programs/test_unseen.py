@@ -60,8 +60,9 @@ def test_a_thread_that_stays_on_an_isolated_cpu_passes_only_as_the_workload(
 def test_a_pinned_reader_may_pass_but_not_after_a_long_silence():
     log = [(0, [pin(2), opened(3, 2)]), *reads()]
 
-    assert gate(log) == ("pass", [])
-    assert gate([*log, (5, [close(3)])])[1] == ["busy_thread"]
+    assert gate(log, "--nohz-full", "none") == ("pass", [])
+    assert gate(log) == ("cannot_tell", ["open_assumption"])
+    assert gate([*log, (5, [close(3)])], "--nohz-full", "none")[1] == ["busy_thread"]
 
 
 @pytest.mark.parametrize(

@@ -132,13 +132,13 @@ def test_a_99_hz_profiler_interrupts_and_brings_the_tick_back_everywhere():
     assert counted(sim, "forced_tick", "ipis") == {2: 1, 3: 1}
 
 
-def test_a_clock_samples_by_frequency_without_the_tick():
+def test_a_clock_samples_by_frequency_and_needs_a_tick_only_when_throttled():
     sim = real(nohz_full="2-3")
     sim.event_open("e", "cpu-clock", cpu=2, freq=99)
 
     sim.clock_advance(10 * SECOND)
 
-    assert (sim.total()["overflows"], sim.total()["ticks"]) == (990, 0)
+    assert (sim.total()["overflows"], sim.total()["ticks"]) == (990, 990 // 400)
 
 
 def test_an_idle_cpu_gives_a_profiler_nothing_to_count_and_needs_no_tick():

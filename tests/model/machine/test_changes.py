@@ -271,7 +271,8 @@ def test_no_order_of_calls_breaks_a_changed_kernel(kind):
     # The VPA flag as posted, and mainline's PT, break an invariant by design.
     names = [name for name in CHANGES if name not in ("vpa_pmu", "pt_local")]
     for seed, form in enumerate(FORMS):
-        assert "event.open" in interleave(kind, seed, 400, changes=dict.fromkeys(names, form))
+        changes = dict.fromkeys(names, form) | {"pt_local": "corrected"}
+        assert "event.open" in interleave(kind, seed, 400, changes=changes)
 
 
 def test_the_manual_and_the_list_say_what_the_table_does():
