@@ -138,7 +138,7 @@ def test_isolcpus_comes_from_sysfs_or_the_command_line(line, isolcpus):
 def test_a_buddy_watchdog_takes_no_counter(tmp_path, is_arm, symbol, takes_a_counter):
     arm = f"{CPU}/online:0-3\n/proc/cpuinfo:CPU implementer: 0x41\n/proc/cpuinfo:CPU part: 0xd0c\n"
     text = f"{arm}/proc/sys/kernel/nmi_watchdog:1\n" if is_arm else CAPTURE
-    write_tree(tmp_path, text)
+    write_tree(tmp_path, f"# A capture\n{text}" if is_arm else text)
     if symbol:
         (tmp_path / "proc/kallsyms").write_text(f"0000 T _text\n0000 t {symbol}\n")
         text += f"/proc/kallsyms:{symbol}\n"

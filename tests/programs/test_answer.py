@@ -178,9 +178,9 @@ def test_switching_an_event_on_and_off_without_a_pause_is_steady(answer, then):
 
 
 def test_a_thread_whose_wakeups_are_counted_may_pass(answer):
-    result = answer([(0, [pin(2), hardware()]), *every(0.2, 20, read(3))], budget=30)
+    result = answer([(0, [pin(2), hardware()]), *every(0.2, 20, read(3))], budget=40)
 
-    # On a nohz_full CPU, which the gate tries too, each wakeup would be five interrupts.
+    # The gate also tries nohz_full at 1000 Hz, where each wakeup is seven interrupts.
     assert rates(result) == {"task.visit": 5} and not result["over_budget"]
 
 

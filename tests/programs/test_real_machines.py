@@ -4,7 +4,20 @@ import json
 
 import pytest
 
-from tests.programs.logs import EXEC, FORK, at, by, caused, close, noted, opened, pin, read, replay
+from tests.programs.logs import (
+    EXEC,
+    FORK,
+    at,
+    by,
+    caused,
+    close,
+    ioctl,
+    noted,
+    opened,
+    pin,
+    read,
+    replay,
+)
 from tests.support import perfd
 
 SWITCHES = "type=PERF_TYPE_SOFTWARE, config=PERF_COUNT_SW_CONTEXT_SWITCHES"

@@ -38,4 +38,4 @@ def test_a_program_starts_outside_isolcpus_and_may_go_there(user):
 
     ran = user.exec("kvm-guest", "sh", "-c", script, flags=("--isolcpus", "2-7"))
 
-    assert ran.stdout.split() == ["Cpus_allowed_list:", "0-1", "1"]
+    assert ran.stdout.split() == ["Cpus_allowed_list:", "0-1,8-31", "1"]

@@ -3,7 +3,7 @@
 import textwrap
 from collections import defaultdict
 
-#: With nothing spinning, waits for RCU are free. KVM is loaded last, as it calls some of the others.
+#: With nothing spinning, waits for RCU are free. KVM comes last, as it calls some of the others.
 COMMAND = """
 kill $SPINNER
 sort /sys/kernel/tracing/available_events | tee built-in | taskset -c 0 tool tracepoints
