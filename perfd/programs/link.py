@@ -44,7 +44,7 @@ class Link:
         info = client.call("machine.info")
         self.cpu_count = len(info["cpus"])
         self.online = frozenset(cpu["cpu"] for cpu in info["cpus"] if cpu["online"])
-        self.first_affinity = self.online.difference(info["isolcpus"])
+        self.first_affinity = self.online.difference(info.get("isolcpus", ()))
         self.frequency_max: int = info["max_sample_rate"]
         self.pmus: dict[int, PmuInfo] = {pmu["type"]: pmu for pmu in info["pmus"]}
         self.has_core_pmu = any("instructions" in pmu["events"] for pmu in info["pmus"])

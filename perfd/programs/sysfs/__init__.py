@@ -27,7 +27,7 @@ class MachineFiles:
         self._facts = facts = client.call("machine.sysfs")
         info = client.call("machine.info")
         self.topology = topology = Topology(info["cpus"], facts)
-        cpus = partial(topology.cpu_folder, info["isolcpus"] or isolated)
+        cpus = partial(topology.cpu_folder, info.get("isolcpus", ()) or isolated)
         hosts_pmus = (path.name for path in Path("/sys/bus/event_source/devices").glob("*"))
         pmus = {name: partial(nested, files) for name, files in facts["pmus"].items()}
         system = Overlay(cpu=cpus, node=topology.node_folder)
