@@ -109,7 +109,13 @@ class CallMaker:
             "host_user": pick([None, {"cycles": 2.5}]),
             **{flag: self.chance(0.4) for flag in ("group", "reset", "kernel")},
         }
-        if method == "machine.parallel":
+        if method == "machine.set":
+            settings = ["nmi_watchdog", "perf_event_mux_interval_ms", "perf_event_max_sample_rate"]
+            values |= {"file": pick(settings), "text": pick("0114"), "pmu": pick(self._favourites)}
+        elif method.endswith("_file"):
+            files = ["energy_perf_bias", "core_temp_input", "llc_occupancy"]
+            values |= {"file": pick(files), "text": "4"}
+        elif method == "machine.parallel":
             calls = [self.machine_call() for _ in range(4)]
             calls = [{"method": method, "arguments": arguments} for method, arguments in calls]
             values["lanes"] = [calls[:2], calls[2:]]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from perfd.api.events import Caller, XCalls
+from perfd.api.events import Called, Caller, XCalls
 from perfd.api.explanation import Explain, Explained
 from perfd.api.request import Request
 from perfd.api.table import Done, method
@@ -27,6 +27,8 @@ from perfd.model.machine.description import (
     doc,
 )
 
+#: A write to one more register is counted, and not kept.
+_WRITTEN_MSRS_MAX = 65_536
 _NOT_IN_GUEST = "the task is not in guest mode"
 
 
@@ -72,6 +74,12 @@ class ReadMsrArguments(CpuArguments):
     explain: Explain = False
 
 
+class HostWriteMsrArguments(CpuArguments):
+    msr: Annotated[int, Meta(ge=0, lt=2**32), doc("Its number.")]
+    value: Annotated[int, Meta(ge=0), doc("What to write. Its low 64 bits are kept.")]
+    caller: Caller = None
+
+
 class TracepointArguments(Strict):
     name: Annotated[Literal["kvmppc_vcpu_stats"], doc("The tracepoint.")]
 
@@ -109,7 +117,7 @@ class Msrs(Struct):
 
 
 class MsrReading(Struct, omit_defaults=True):
-    value: Annotated[int, doc("As `cpu.msrs` shows it; 0 for a register that is not modelled.")]
+    value: Annotated[int, doc("As `cpu.msrs` shows it; otherwise what was last written, or 0.")]
     xcalls: XCalls
     explanation: Explained = None
 
@@ -257,10 +265,22 @@ def read_msr(request: Request, args: ReadMsrArguments) -> Steps[MsrReading]:
     request.call_from(args.caller)
 
     def read_there(cpu: CpuContext) -> int:
-        return _registers(cpu).get(args.msr, 0)
+        return _registers(cpu).get(args.msr, cpu.system.written_msrs.get((args.msr, cpu.number), 0))
 
     value = yield from smp_call(request, request.machine.online_cpu(args.cpu), read_there)
     return MsrReading(value or 0, request.xcalls)
+
+
+@method("cpu.write_msr", EINVAL="the CPU is offline")
+def write_host_msr(request: Request, args: HostWriteMsrArguments) -> Steps[Called]:
+    """Write a register through `/dev/cpu/N/msr`. One that `cpu.msrs` shows keeps perf's value."""
+    request.call_from(args.caller)
+    cpu = request.machine.online_cpu(args.cpu)
+    written = cpu.system.written_msrs
+    if (args.msr, cpu.number) in written or len(written) < _WRITTEN_MSRS_MAX:
+        written[args.msr, cpu.number] = args.value % 2**64
+    yield from smp_call(request, cpu, lambda cpu: None)
+    return Called(request.xcalls)
 
 
 _NO_TRACEPOINT = "no driver of this machine has the tracepoint"

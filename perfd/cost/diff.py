@@ -20,7 +20,7 @@ Counts = Mapping[tuple[int, str], float]
 
 #: The name of a program's one result, and those of facts that are judged.
 PROGRAM, FAILED_STEPS, READINGS = "the program", "failed steps", "counter readings a second"
-_READS = ("event.read", "event.read_group", "event.read_local", "cpu.read_msr")
+_READS = ("event.read", "event.read_group", "event.read_local", "cpu.read_msr", "cpu.read_file")
 _GRAVEST_FIRST: tuple[Finding, ...] = ("worse", "unknown", "better", "same")
 _TIMED = {"replay or exec", "compare"}
 _STEADY_ENOUGH_NS = 2 * SECOND

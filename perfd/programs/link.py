@@ -270,8 +270,9 @@ class Link:
     def use(self, event: OpenEvent, thread: Thread, method: str, **more: int) -> Mapping[str, Any]:
         return self._client.call(method, name=event.name, caller=thread.cpu, **more)
 
-    def read_msr(self, thread: Thread, cpu: int, msr: int) -> int:
-        return int(self.call("cpu.read_msr", cpu=cpu, msr=msr, caller=thread.cpu)["value"])
+    def use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:
+        """A call on one of a CPU's registers or files."""
+        return self.call(method, cpu=cpu, **more, caller=thread.cpu)
 
     def _enter_cgroup(self, event: OpenEvent) -> str | None:
         if event.cgroup is None or event.cpu is None:

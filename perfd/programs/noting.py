@@ -12,6 +12,11 @@ TEXTS_MAX = 100
 #: Dying of one of these is the usual end of an agent.
 STOPPING = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
+NOT_WRITTEN = (
+    "It would write to the machine's files ({}), and what that costs is not modelled. Run it with"
+    " that part turned off."
+)
+
 
 class Notes:
     def __init__(self) -> None:

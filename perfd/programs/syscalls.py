@@ -9,10 +9,10 @@ import ctypes
 import struct
 from array import array
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.programs import abi, opening, rings
@@ -20,6 +20,7 @@ from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
 from perfd.programs.attrs import copy_attr, refuse
 from perfd.programs.link import ENDLESS_PERIOD, EXCLUSIONS, Link
 from perfd.programs.process import OpenEvent, Thread, UserSpace
+from perfd.programs.sysfs.tree import DriverFile
 from perfd_client.shapes import PmuInfo
 from perfd_client.wire import PerfdError
 
@@ -361,25 +362,46 @@ class SystemCalls:
         for event in thread.opened:
             self.control(thread, event, Ioctl.ENABLE if enables else Ioctl.DISABLE)
 
-    @_supports("pread", but="Most MSRs read as 0")
-    def read_msr(self, thread: Thread, cpu: int, msr: int, size: int = 8) -> bytes:
-        """`/dev/cpu/N/msr`, where the offset is the register's number. Each word is a read."""
-        refuse("EINVAL", {"a register has 8 bytes": size % 8})
+    def _use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:
         refuse("ENXIO", {"the CPU is offline": cpu not in self._link.online})
         self._link.calling(thread)
         thread.has_used_perf = True
-        words = range(min(size, abi.PAGE_SIZE) // 8)
-        values = [self._link.read_msr(thread, cpu, msr % 2**32) for _ in words]
+        return self._link.use_cpu(thread, cpu, method, **more)
+
+    @_supports("pread", but="Most MSRs and CPUID leaves read as 0")
+    def read_msr(self, thread: Thread, cpu: int, msr: int, size: int = 8) -> bytes:
+        """`/dev/cpu/N/msr`, where the offset is the register's number. Each word is a read."""
+        refuse("EINVAL", {"a register has 8 bytes": size % 8})
+        values = [
+            self._use_cpu(thread, cpu, "cpu.read_msr", msr=msr % 2**32)["value"]
+            for _ in range(min(size, abi.PAGE_SIZE) // 8)
+        ]
         if not all(values):
             self._note("not_served", "An MSR that is not modelled reads as 0.")
         return struct.pack(f"{len(values)}Q", *values)
 
-    @_supports("pwrite", but="An MSR keeps its value")
+    @_supports("write pwrite", but="An MSR that is written has no effect")
     def write_msr(self, thread: Thread, cpu: int, msr: int, data: bytes) -> int:
-        """A write calls the CPU just as a read does."""
-        written = len(self.read_msr(thread, cpu, msr, len(data)))
-        self._note("not_served", "A write to an MSR is counted, and changes nothing.")
-        return written
+        refuse("EINVAL", {"a register has 8 bytes": len(data) % 8})
+        for (value,) in struct.iter_unpack("Q", data):
+            self._use_cpu(thread, cpu, "cpu.write_msr", msr=msr % 2**32, value=value)
+        self._note("not_served", "A write to an MSR is counted and kept, and has no effect.")
+        return len(data)
+
+    def read_file(self, thread: Thread, file: DriverFile) -> str:
+        """Its driver is asked for its text, or for one word of a device."""
+        return str(self._use_cpu(thread, file.cpu, "cpu.read_file", file=file.name).get("text"))
+
+    def write_file(self, thread: Thread, file: DriverFile, text: str) -> str:
+        """Returns what it then holds."""
+        written = {"file": file.name, "text": text}
+        if not file.row.is_setting:
+            return str(self._use_cpu(thread, file.cpu, "cpu.write_file", **written).get("text"))
+        self._link.calling(thread)
+        reply = self._link.call("machine.set", **written, pmu=file.pmu, caller=thread.cpu)
+        if file.name == "perf_event_max_sample_rate" and "text" in reply:
+            self._link.frequency_max = int(reply["text"])
+        return str(reply.get("text"))
 
     @_supports("clone clone3 fork vfork")
     def clone(self, thread: Thread, child: Thread, flags: int) -> None:

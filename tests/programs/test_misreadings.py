@@ -224,7 +224,7 @@ def test_an_msr_access_calls_its_cpu(log, xcalls):
 def test_each_buffer_of_a_vector_calls_the_msrs_cpu(call, more):
     result = replay([MSR, f"{call}(4, {TWO_BUFFERS}{more}) = 16"])
 
-    assert caused(result, "cpu.read_msr") == {1: 2}
+    assert caused(result, "cpu.write_msr" if "write" in call else "cpu.read_msr") == {1: 2}
 
 
 @pytest.mark.parametrize(("call", "more"), [("readv", ""), ("preadv2", ", -1, 0")])

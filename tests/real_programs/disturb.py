@@ -142,6 +142,15 @@ def until_stopped():
         os.read(fd, 8)
 
 
+def cpuid_device():
+    """Each read of this file runs CPUID on CPU 5, by a cross-call."""
+    own = open_event(0)
+    for _ in range(150):
+        poll(own, rounds=1, pause=0.02)
+        with open(f"/dev/cpu/{CPU}/cpuid", "rb", buffering=0) as file:  # noqa: PTH123
+            assert file.read(16)[4:8] == b"Genu"
+
+
 def brief():
     poll(open_event(0), rounds=10)
 

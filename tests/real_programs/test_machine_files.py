@@ -62,7 +62,7 @@ def test_a_shell_can_wander_among_the_files(user):
         cd {user.folder} && echo ours > file && cat ./file
         taskset -c 3,20-21 grep Cpus_allowed /proc/self/status
         grep -c '^cpu[0-9]' /proc/stat
-        echo 0 2> /dev/null > /proc/sys/kernel/nmi_watchdog || cat /proc/sys/kernel/nmi_watchdog
+        echo 0 > /proc/sys/kernel/nmi_watchdog && cat /proc/sys/kernel/nmi_watchdog
     """
 
     result = user.exec("alder-lake", "sh", "-ec", script)
@@ -70,7 +70,7 @@ def test_a_shell_can_wander_among_the_files(user):
     assert result.stdout.splitlines() == [
         *("16-23", "/sys/devices/cpu_atom", "1", "/sys/devices/system/node/node0"),
         *("../../../devices/cpu_atom", "12", "13", "ours"),
-        *("Cpus_allowed:\t300008", "Cpus_allowed_list:\t3,20-21", "24", "1"),
+        *("Cpus_allowed:\t300008", "Cpus_allowed_list:\t3,20-21", "24", "0"),
     ]
     assert (user.folder / "file").read_text() == "ours\n"
 

@@ -50,6 +50,13 @@ def test_sampling_an_event_with_no_assumed_rate_is_not_free(judge, disturb):
     assert caused(judge(*disturb, "unrated_sampling", status=1), "overflow", "overflows")[5]
 
 
+def test_the_cpuid_device_calls_its_cpu(judge, disturb):
+    result = judge(*disturb, "cpuid_device", status=1)
+
+    assert caused(result, "cpuid") == {5: 150}
+    assert result["steady"]["worst_cpu_per_second"] == pytest.approx(50, rel=0.1)
+
+
 def test_a_late_start_has_not_settled(judge, disturb):
     flags = (*KERNEL, "--duration", "3.3")
 

@@ -40,6 +40,10 @@ class Methods:
         """Plug a CPU back in. No event comes back with it."""
 
     @Remote
+    def cpu_read_file(self, cpu: int, file: str, *, caller: int | None = None) -> shapes.FileText:
+        """Read a driver's file about a CPU, or about its core, cache or package."""
+
+    @Remote
     def cpu_read_msr(
         self, cpu: int, msr: int, *, explain: bool | None = None, caller: int | None = None
     ) -> shapes.MsrReading:
@@ -56,6 +60,19 @@ class Methods:
         """Trigger a BPF program on a CPU, as `perf stat --bpf-counters` does: one cross-call.
         The program's own reads are `event.read_local`, with that CPU as their caller. Until
         the clock moves, they share the exit that it forced on a guest."""
+
+    @Remote
+    def cpu_write_file(
+        self, cpu: int, file: str, text: str, *, caller: int | None = None
+    ) -> shapes.FileText:
+        """Write a driver's file about a CPU."""
+
+    @Remote
+    def cpu_write_msr(
+        self, cpu: int, msr: int, value: int, *, caller: int | None = None
+    ) -> shapes.Called:
+        """Write a register through `/dev/cpu/N/msr`. One that `cpu.msrs` shows keeps perf's
+        value."""
 
     @Remote
     def daemon_info(self, *, memory: bool | None = None) -> shapes.DaemonInfo:
@@ -279,6 +296,12 @@ class Methods:
     ) -> shapes.Interleaved:
         """Run lanes of calls as if from several connections, in an order that always repeats. By
         default lanes take turns until all are waiting, and then the oldest mailbox is served."""
+
+    @Remote
+    def machine_set(
+        self, file: str, text: str, *, pmu: str | None = None, caller: int | None = None
+    ) -> shapes.FileText:
+        """Write one of perf's settings, such as `nmi_watchdog`, as root would."""
 
     @Remote
     def machine_subscribe(

@@ -170,6 +170,11 @@ class Figures(TypedDict):
     msr_traps: int
 
 
+class FileText(TypedDict):
+    text: str
+    xcalls: list[int]
+
+
 class GroupReading(TypedDict):
     values: list[int]
     enabled: int

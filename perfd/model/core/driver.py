@@ -85,7 +85,7 @@ class Pmu:
         )
         self.event_caps = _READ_CAPS[spec.read] | (SOFTWARE if spec.context == "software" else 0)
         self.event_caps |= READ_ON_CPUS if self.readable_on else 0
-        self.interval_ns = spec.mux_interval_ms * MILLISECOND
+        self.follow_interval()
         #: Term → the config bits that it fills, lowest first; event name → config.
         self.formats, self.events = spec.decode()
         #: A config's signal is the first name that it has.
@@ -95,6 +95,10 @@ class Pmu:
         #: How many of them lack `exclude_guest`.
         self.users_in_guests = 0
         self.tracepoints: dict[str, Tracepoint] = {}
+
+    def follow_interval(self) -> None:
+        """Take the interval of rotation from `spec`, at first and when it is set."""
+        self.interval_ns = self.spec.mux_interval_ms * MILLISECOND
 
     def exists_on(self, cpu: CpuContext) -> bool:
         return self.cpus is None or cpu.number in self.cpus

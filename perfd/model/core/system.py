@@ -102,6 +102,11 @@ class System:
         #: The tasks whose guests have a mediated vPMU.
         self.mediated: dict[Task, None] = {}
         self.hotplug_mutex = Mutex()
+        #: By a file's name or a register's number, and a CPU's: what was written there, and until
+        #: when its driver keeps its last reading.
+        self.written_files: dict[tuple[str, int], str] = {}
+        self.written_msrs: dict[tuple[int, int], int] = {}
+        self.fresh_until_ns: dict[tuple[str, int], int] = {}
         self.overflow_listeners: list[Callable[[Overflow], None]] = []
         #: Rotations that some CPU has been through, by how they began.
         self.tracks: dict[Hashable, Track] = {}

@@ -48,12 +48,15 @@ class VpaPmu(Pmu):
 
     def __init__(self, spec: PmuSpec) -> None:
         super().__init__(spec)
-        self.is_steady = self.interval_ns % (4 * MILLISECOND) == 0
         self._areas: defaultdict[CpuContext, _Area] = defaultdict(_Area)
         self._tracing = False
         #: How many exits the tracepoint has reported, and their nanoseconds.
         self._traced = dict.fromkeys(("exits", *self.events), 0)
         self.tracepoints["kvmppc_vcpu_stats"] = Tracepoint(self._set_tracing, self._traced)
+
+    def follow_interval(self) -> None:
+        super().follow_interval()
+        self.is_steady = self.interval_ns % (4 * MILLISECOND) == 0
 
     def signal(self, event: Event) -> None:
         return None

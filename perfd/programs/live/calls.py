@@ -10,9 +10,9 @@ from pathlib import Path
 from perfd.programs import abi
 from perfd.programs.link import Link
 from perfd.programs.live import procfs
+from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
-from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.seccomp import FOREIGN, Handler, Trap, When
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.syscalls import SystemCalls
@@ -87,13 +87,13 @@ class Served:
     """The handlers. Each is given the trap of a thread that `Family.calling` has seen."""
 
     def __init__(
-        self, calls: SystemCalls, link: Link, family: Family, files: EventFiles, msrs: MsrFiles
+        self, calls: SystemCalls, link: Link, family: Family, files: EventFiles, devices: Devices
     ) -> None:
         self._calls = calls
         self._link = link
         self._family = family
         self._files = files
-        self._msrs = msrs
+        self._devices = devices
         self._mask_bytes = 8 * -(-link.cpu_count // 64)
         self._packages = [max(0, cpu["package"]) for cpu in link.call("machine.info")["cpus"]]
 
@@ -102,10 +102,17 @@ class Served:
             "perf_event_open": self._perf_event_open,
             "read": self._read,
             "readv": self._readv,
-            "preadv": self._preadv,
-            "preadv2": self._preadv2,
-            "pread64": self._pread,
-            "pwrite64": self._pwrite,
+            "pread64": lambda trap: self._read(trap, trap.arguments[3]),
+            "preadv": lambda trap: self._readv(trap, trap.arguments[3]),
+            "preadv2": lambda trap: self._readv(trap, _offset_if_given(trap)),
+            "write": self._write,
+            "writev": partial(self._write, is_vector=True),
+            "pwrite64": lambda trap: self._write(trap, trap.arguments[3]),
+            "pwritev": lambda trap: self._write(trap, trap.arguments[3], is_vector=True),
+            "pwritev2": lambda trap: self._write(trap, _offset_if_given(trap), is_vector=True),
+            "sendfile": partial(self._copy, 1),
+            "splice": partial(self._copy, 2),
+            "copy_file_range": partial(self._copy, 2),
             "ioctl": self._ioctl,
             "fcntl": self._fcntl,
             "mmap": self._mmap,
@@ -131,20 +138,13 @@ class Served:
             return self._link.online
         return self._calls.sched_getaffinity(self._family.thread(tid))
 
-    def _pread(self, trap: Trap) -> int | None:
-        if (cpu := self._msrs.cpu_of(trap)) is None:
-            return None
-        _, address, size, register, *_ = trap.arguments
-        data = self._calls.read_msr(self._thread(trap), cpu, register & _INT, size)
-        trap.write(address, data)
-        return len(data)
+    def _write(self, trap: Trap, offset: int | None = None, is_vector: bool = False) -> int | None:
+        return self._devices.write(trap, self._family.current.caller, offset, is_vector=is_vector)
 
-    def _pwrite(self, trap: Trap) -> int | None:
-        if (cpu := self._msrs.cpu_of(trap)) is None:
-            return None
-        _, address, size, register, *_ = trap.arguments
-        data = trap.read(address, min(size, abi.PAGE_SIZE))
-        return self._calls.write_msr(self._thread(trap), cpu, register & _INT, data)
+    def _copy(self, other: int, trap: Trap) -> int | None:
+        """The host would copy a driver's file unseen. Once refused, a program reads it."""
+        is_ours = self._devices.path_of(trap) or self._devices.path_of(trap, other)
+        return -errno.EINVAL if is_ours else None
 
     def _thread(self, trap: Trap, pid: int = 0) -> Thread:
         return self._family.thread(pid or trap.tid)
@@ -171,32 +171,20 @@ class Served:
                 self._link.notes.add("unserved", _AT_A_LIMIT)
                 self._calls.release(thread, event)
 
-    def _reader(self, trap: Trap) -> Callable[[int], bytes] | None:
+    def _reader(self, trap: Trap, offset: int | None) -> Callable[[int], bytes] | None:
         """What reads so many bytes from the call's descriptor, if that is one of ours."""
-        if held := self._held(trap):
+        if offset is None and (held := self._held(trap)):
             return partial(self._calls.read, self._family.current.caller, held.event)
-        if (cpu := self._msrs.cpu_of(trap)) is None:
-            return None
-        offset = int(procfs.fields(f"{trap.tid}/fdinfo/{trap.integer(0)}")[b"pos"])
-        return partial(self._calls.read_msr, self._thread(trap), cpu, offset & _INT)
+        return self._devices.reader(trap, self._family.current.caller, offset)
 
-    def _read(self, trap: Trap) -> int | None:
-        if (read := self._reader(trap)) is None:
+    def _read(self, trap: Trap, offset: int | None = None) -> int | None:
+        if (read := self._reader(trap, offset)) is None:
             return None
         trap.write(trap.arguments[1], data := read(trap.arguments[2]))
         return len(data)
 
-    def _readv(self, trap: Trap) -> int | None:
-        return None if (read := self._reader(trap)) is None else self._scatter(trap, read)
-
-    def _preadv(self, trap: Trap) -> int | None:
-        if (cpu := self._msrs.cpu_of(trap)) is None:
-            return None
-        register = trap.arguments[3] & _INT
-        return self._scatter(trap, partial(self._calls.read_msr, self._thread(trap), cpu, register))
-
-    def _preadv2(self, trap: Trap) -> int | None:
-        return self._readv(trap) if trap.integer(3) == -1 else self._preadv(trap)
+    def _readv(self, trap: Trap, offset: int | None = None) -> int | None:
+        return None if (read := self._reader(trap, offset)) is None else self._scatter(trap, read)
 
     @staticmethod
     def _scatter(trap: Trap, read: Callable[[int], bytes]) -> int:
@@ -233,6 +221,8 @@ class Served:
             self._link.notes.add("unserved", _NO_SIGNALS)
 
     def _mmap(self, trap: Trap) -> None:
+        if self._devices.path_of(trap, 4):
+            raise OSError(errno.ENODEV, "a driver's file cannot be mapped")
         if held := self._held(trap, 4):
             _, length, prot, flags, _, offset = trap.arguments
             if held.event.ring is not None:
@@ -295,6 +285,10 @@ class Served:
         else:
             self._link.notes.add(*_ABSENT[trap.name])
         return -errno.ENOSYS
+
+
+def _offset_if_given(trap: Trap) -> int | None:
+    return None if trap.integer(3) == -1 else trap.arguments[3]
 
 
 def _refusal(error: OSError) -> PerfdError:

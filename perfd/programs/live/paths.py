@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from perfd.programs.live import libc, libpfm, procfs
-from perfd.programs.live.msrs import MsrFiles
+from perfd.programs.live.devices import Devices
 from perfd.programs.live.numbers import Architecture
 from perfd.programs.live.seccomp import PATH_MAX, Handler, Trap, When
-from perfd.programs.noting import Notes
+from perfd.programs.noting import NOT_WRITTEN, Notes
 from perfd.programs.sysfs import TRACEFS, MachineFiles, proc
 from perfd.programs.sysfs.disk import Disk
-from perfd.programs.sysfs.tree import Folder, Found, Link, Msr, error, find
+from perfd.programs.sysfs.tree import DriverFile, Folder, Found, Link, error, find
 
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _STATX_SIZE, _STATFS_SIZE = 256, 120
@@ -74,11 +74,11 @@ class Paths:
         disk: Disk,
         architecture: Architecture,
         affinity: Callable[[int], Collection[int]],
-        msrs: MsrFiles,
+        devices: Devices,
         notes: Notes,
     ) -> None:
         self._files, self._disk, self._architecture = files, disk, architecture
-        self._affinity, self._msrs, self._notes = affinity, msrs, notes
+        self._affinity, self._devices, self._notes = affinity, devices, notes
         self._working = _WorkingFolders()
 
     def calls(self) -> dict[str, tuple[Handler, When | None]]:
@@ -103,6 +103,8 @@ class Paths:
             "readlinkat": (partial(self._readlink, 1), None),
             "getxattr": (partial(self._getxattr, True), None),
             "lgetxattr": (partial(self._getxattr, False), None),
+            "mkdir": (partial(self._mkdir, 0), None),
+            "mkdirat": (partial(self._mkdir, 1), None),
             "chdir": (self._chdir, None),
             "fchdir": (self._fchdir, None),
             "getcwd": (self._getcwd, None),
@@ -171,12 +173,15 @@ class Paths:
                 return give(fd)
         if not found.diverted:
             return None
-        if isinstance(found.node, Msr):
-            self._msrs[self._real(found)] = found.node.cpu
-            # Emptying it would hide a write.
+        if writes and isinstance(found.node, Folder):
+            raise error(errno.EISDIR)
+        if writes and not _can_be_written(found):
+            self._notes.add("unserved", NOT_WRITTEN.format(Path(found.path).name))
+            raise error(errno.EACCES)
+        if isinstance(found.node, DriverFile):
+            if writes or not found.node.row.is_setting:
+                self._devices.opened[self._real(found)] = found.node
             flags &= os.O_ACCMODE
-        elif found.node is not None and writes:
-            raise error(errno.EISDIR if isinstance(found.node, Folder) else errno.EACCES)
         if _LIST_OF_TRACEPOINTS.search(found.path):
             self._notes.add("unserved", _FEW_TRACEPOINTS)
         if isinstance(found.node, Folder):
@@ -238,7 +243,7 @@ class Paths:
         if (found := self._diverted(at, trap, flags)) is None:
             return None
         wanted = trap.integer(at + 1)
-        if wanted & os.W_OK and not isinstance(found.node, Msr | None):
+        if wanted & os.W_OK and not _can_be_written(found):
             raise error(errno.EACCES)
         return 0 if isinstance(found.node, Link) else self._ask_host("faccessat", found, wanted)
 
@@ -262,6 +267,16 @@ class Paths:
         """`ls -l` asks, and complains if the host has no such file."""
         if self._diverted(0, trap, 0 if follow else _AT_SYMLINK_NOFOLLOW):
             raise error(errno.ENODATA)
+
+    def _mkdir(self, at: int, trap: Trap) -> None:
+        """A new folder in resctrl is a new group, which must not be made on the host."""
+        try:
+            found = self._diverted(at, trap)
+        except FileNotFoundError:
+            self._notes.add("unserved", NOT_WRITTEN.format("a new folder"))
+            raise error(errno.EPERM) from None
+        if found is not None and found.node is not None:
+            raise error(errno.EEXIST)
 
     def _chdir(self, trap: Trap) -> int | None:
         if (found := self._diverted(0, trap)) is None:
@@ -290,6 +305,11 @@ class Paths:
             raise error(errno.ERANGE)
         trap.write(trap.arguments[0], text)
         return len(text)
+
+
+def _can_be_written(found: Found) -> bool:
+    node = found.node
+    return node is None or (isinstance(node, DriverFile) and node.row.writes is not None)
 
 
 @contextmanager

@@ -12,11 +12,11 @@ from perfd.programs.link import Link
 from perfd.programs.live import keeper
 from perfd.programs.live.calls import Served
 from perfd.programs.live.clock import KeptClock, WallClock, can_be_kept
+from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.host import INSTEAD, CannotRun, host_architecture
 from perfd.programs.live.launch import Launched, launch
-from perfd.programs.live.msrs import MsrFiles
 from perfd.programs.live.paths import Paths
 from perfd.programs.live.seccomp import Handler, Trap
 from perfd.programs.pace import Mark
@@ -28,10 +28,6 @@ from perfd_client.wire import PerfdError
 _OPAQUE = (
     "A process hid its memory, by changing user or by PR_SET_DUMPABLE. It saw the host's files,"
     " and its perf calls failed. Turn that off, or use perfd replay."
-)
-_MSR_WRITES = (
-    "It wrote an MSR by another call than pwrite, which exec does not see. To count that, use"
-    " perfd replay."
 )
 _UNTRACED = (
     "This system denies ptrace, so a child's crash would not have been seen. Run perfd outside any"
@@ -79,9 +75,9 @@ def supervise(
         closing(Family(calls, link)) as family,
         closing(_clock_for(link, family, timekeeper)) as clock,
     ):
-        msrs = MsrFiles()
-        served = Served(calls, link, family, files, msrs)
-        paths = Paths(machine, disk, host_architecture(), served.affinity, msrs, link.notes)
+        devices = Devices(calls, machine.processor)
+        served = Served(calls, link, family, files, devices)
+        paths = Paths(machine, disk, host_architecture(), served.affinity, devices, link.notes)
         table = {**served.calls(), **paths.calls(), **clock.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
@@ -92,8 +88,6 @@ def supervise(
             loop.run(program, timekeeper)
             if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.
                 link.call("machine.info")
-            if msrs.were_written:
-                link.notes.add("unserved", _MSR_WRITES)
             for pid, code in program.failed():
                 if pid == keeper.VDSO_KEPT and isinstance(clock, KeptClock):
                     link.notes.add("unserved", _OWN_CLOCK)

@@ -50,6 +50,20 @@ def _read(call: Trap) -> bool:
     return bool(call.arguments[2]) and _none_is_ready(call.tid, [(fd, select.POLLIN)])
 
 
+def _is_blocked(argument: int, events: int, call: Trap) -> bool:
+    """Whether that descriptor has no room, or nothing to give, and waits for it."""
+    fd = call.integer(argument)
+    flags = int(procfs.fields(f"{call.tid}/fdinfo/{fd}")[b"flags"], 8)
+    wrong_mode = os.O_RDONLY if events == select.POLLOUT else os.O_WRONLY
+    if flags & os.O_NONBLOCK or flags & os.O_ACCMODE == wrong_mode:
+        return False
+    return _none_is_ready(call.tid, [(fd, events)])
+
+
+def _copy(source: int, sink: int, call: Trap) -> bool:
+    return _is_blocked(source, select.POLLIN, call) or _is_blocked(sink, select.POLLOUT, call)
+
+
 def _open(at: int, call: Trap) -> bool:
     folder = call.integer(0) if at else _AT_FDCWD
     start = b"/proc/%d/%s" % (call.tid, b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder)
@@ -105,6 +119,9 @@ def _sleep(at: int, call: Trap) -> bool:
 #: Those that a handler with `SA_RESTART` leaves waiting.
 RESTARTABLE: dict[str, Callable[[Trap], bool]] = {
     **dict.fromkeys(("read", "readv", "preadv2"), _read),
+    **dict.fromkeys(("write", "writev", "pwritev2"), partial(_is_blocked, 0, select.POLLOUT)),
+    "sendfile": partial(_copy, 1, 0),
+    "splice": partial(_copy, 0, 2),
     "open": partial(_open, 0),
     **dict.fromkeys(("openat", "openat2"), partial(_open, 1)),
     "futex": lambda call: call.arguments[1] & _FUTEX_COMMAND in _FUTEX_WAITS,

@@ -88,7 +88,7 @@ class LoggedProgram:
 
     @property
     def is_understood(self) -> bool:
-        return bool(self._opens or self._others.msr_calls)
+        return bool(self._opens or self._others.calls)
 
     def follow(self, log: Iterable[str]) -> None:
         self._play(self._reader.records(log))

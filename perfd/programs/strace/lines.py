@@ -14,13 +14,13 @@ from perfd.programs.strace.times import LogClock, is_gap
 EXITED, CHILD_ENDED, ATTACHED, CLONING = "+exited", "+child ended", "+attached", "+cloning"
 CLONES = ("clone", "clone2", "clone3", "fork", "vfork")
 UNFINISHED_MAX = 16_384
-#: An event can be read only by the first few. The MSR device takes them all.
+#: An event can be read only by the first few. A driver's file takes them all.
 READS = ("read", "readv", "preadv2")
 TRANSFERS = (*READS, "pread64", "preadv", "write", "writev", "pwrite64", "pwritev", "pwritev2")
 # Most of these concern other files, and are passed over unparsed.
 _FREQUENT = frozenset((*TRANSFERS, "close"))
 # What -y puts after such a descriptor.
-_SHOWN_TO_MATTER = ("<anon_inode:[perf_event]", "</dev/cpu/", "</dev/msr")
+_SHOWN_TO_MATTER = ("<anon_inode:[perf_event]", "</dev/cpu/", "</dev/msr", "</sys/", "</proc/sys/")
 _BRACKET_WITHIN = 24
 
 _RESULT = re.compile(r"(.*)\)\s*= ?(\?|0x[0-9a-f]{1,16}|-?\d{1,20})(?: ?(E[A-Z0-9_]{1,24})\b)?")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from perfd.errors import BadInput
 from perfd.model.hardware.cpulist import format_cpu_list
+from perfd.model.machine.files import FILES
 from perfd.programs.abi import Software, Type
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.strace.lenient import NO_READING, LenientLink, LogOptions
@@ -53,6 +54,16 @@ class Pattern(NamedTuple):
         )
 
 
+_SENSORS_NOT_REPEATED = (
+    "--scale-to does not repeat the files of a core, a cache or a package, so this is a lower"
+    " bound. Run the program under `perfd exec`."
+)
+
+
+def _scope(arguments: Mapping[str, object]) -> str:
+    return FILES[str(arguments.get("file", "msr"))].scope
+
+
 class Survey(LenientLink):
     """For a first pass, which finds a typical CPU and leaves the machine alone."""
 
@@ -62,7 +73,7 @@ class Survey(LenientLink):
         #: Calls on a CPU's events from elsewhere, less those from the CPU itself.
         self._remoteness: Counter[int] = Counter()
         self._callers: set[int] = set()
-        #: The CPUs that each type of PMU is used on. None stands for the MSR device.
+        #: The CPUs that each type of PMU is used on. None stands for a CPU's own files.
         self._cpus_of: defaultdict[int | None, set[int]] = defaultdict(set)
         pmus = {pmu["name"]: pmu for pmu in self.pmus.values()}
         self._masks = {number: pmus[name]["cpumask"] for number, name in options.pmu_types.items()}
@@ -92,9 +103,10 @@ class Survey(LenientLink):
                 self._note_patching(event, cpu, 1 if method == "event.open" else -1)
         return NO_READING
 
-    def read_msr(self, thread: Thread, cpu: int, msr: int) -> int:
-        self._note_call(thread, cpu, None)
-        return 0
+    def use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:
+        if _scope(more) == "cpu":
+            self._note_call(thread, cpu, None)
+        return NO_READING
 
     def _note_call(self, thread: Thread, cpu: int, pmu_type: int | None) -> None:
         self._cpus_of[pmu_type].add(cpu)
@@ -194,10 +206,13 @@ class RepeatingLink(LenientLink):
             self._repeat(_Call(event, thread, method, more))
         return reply
 
-    def read_msr(self, thread: Thread, cpu: int, msr: int) -> int:
-        for each in self._copies if cpu == self._template else ():
-            super().read_msr(_caller_for(each, thread, cpu), each, msr)
-        return super().read_msr(thread, cpu, msr)
+    def use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:
+        if _scope(more) != "cpu":
+            self.notes.add("log_gap", _SENSORS_NOT_REPEATED)
+        elif cpu == self._template:
+            for each in self._copies:
+                super().use_cpu(_caller_for(each, thread, cpu), each, method, **more)
+        return super().use_cpu(thread, cpu, method, **more)
 
     def finish(self) -> None:
         for waiting in self._waiting.values():

@@ -83,7 +83,7 @@ class Sharing:
         if fd not in table.paths and isinstance(table, StrangerTable) and fd in self.namers:
             self.notes.add(
                 "assumed",
-                "A pid that uses another's MSR device or cgroup is a thread of the same process.",
+                "A pid that uses another's driver file or cgroup is a thread of the same process.",
             )
             table = self.namers[fd]
         return table.paths.get(fd)

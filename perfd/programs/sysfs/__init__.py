@@ -7,9 +7,11 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
+from perfd.model.machine.files import FILES
 from perfd.programs.sysfs import proc
+from perfd.programs.sysfs.drivers import Drivers
 from perfd.programs.sysfs.topology import Topology
-from perfd.programs.sysfs.tree import Folder, Link, ListedOverlay, Msr, Overlay, nested
+from perfd.programs.sysfs.tree import DriverFile, Folder, Link, ListedOverlay, Overlay, nested
 from perfd_client.typed import Blocking
 
 TRACEFS = "/sys/kernel/tracing"
@@ -27,23 +29,33 @@ class MachineFiles:
         self._facts = facts = client.call("machine.sysfs")
         info = client.call("machine.info")
         self.topology = topology = Topology(info["cpus"], facts)
-        cpus = partial(topology.cpu_folder, info.get("isolcpus", ()) or isolated)
-        hosts_pmus = (path.name for path in Path("/sys/bus/event_source/devices").glob("*"))
-        pmus = {name: partial(nested, files) for name, files in facts["pmus"].items()}
-        system = Overlay(cpu=cpus, node=topology.node_folder)
-        settings = Overlay(
-            nmi_watchdog=int(facts["nmi_watchdog"]),
-            perf_event_max_sample_rate=facts["max_sample_rate"],
-            # The model refuses nothing for want of privilege.
-            perf_event_paranoid=-1,
-            perf_event_mlock_kb=516,
-            perf_event_max_stack=127,
-            perf_event_max_contexts_per_stack=8,
-            perf_cpu_time_max_percent=25,
+        self.processor, of_drivers = facts["processor"], Drivers(topology, facts).folder
+        cpus = partial(
+            topology.cpu_folder,
+            info.get("isolcpus") or isolated,
+            of_drivers("/sys/devices/system/cpu"),
         )
+        hosts_pmus = (path.name for path in Path("/sys/bus/event_source/devices").glob("*"))
+        pmus = {name: partial(_pmu, name, files) for name, files in facts["pmus"].items()}
+        system = Overlay(cpu=cpus, node=topology.node_folder)
+        now = {
+            "nmi_watchdog": str(int(facts["nmi_watchdog"])),
+            "perf_event_max_sample_rate": str(facts["max_sample_rate"]),
+        }
+        sysctls = (name for name, row in FILES.items() if row.path.startswith("/proc/"))
+        settings = Overlay({name: DriverFile(name, text=now.get(name)) for name in sysctls})
+        sensors = Folder(
+            platform=lambda: _platform(of_drivers("/sys/devices/platform")()),
+            virtual=Overlay(powercap=of_drivers("/sys/devices/virtual/powercap")),
+        )
+        classes = {name: of_drivers(f"/sys/class/{name}") for name in ("hwmon", "powercap")}
         self.root = Overlay(
             sys=Overlay(
-                devices=ListedOverlay({**dict.fromkeys(hosts_pmus), **pmus, "system": system}),
+                {"class": Overlay(classes)},
+                fs=Overlay(resctrl=of_drivers("/sys/fs/resctrl")),
+                devices=ListedOverlay(
+                    {**dict.fromkeys(hosts_pmus), **pmus, **sensors, "system": system}
+                ),
                 bus=Overlay(
                     event_source=partial(_bus, "", pmus),
                     cpu=lambda: _bus("system/cpu/", [f"cpu{n}" for n in range(len(topology.cpus))]),
@@ -57,7 +69,7 @@ class MachineFiles:
             proc=Overlay(
                 cpuinfo=partial(proc.cpuinfo, topology, facts), sys=Overlay(kernel=settings)
             ),
-            dev=Overlay(cpu=self._devices),
+            dev=Overlay(cpu=of_drivers("/dev/cpu")),
         )
 
     @property
@@ -71,9 +83,17 @@ class MachineFiles:
             "LIBPFM_FORCE_PMU": processor["libpfm"] or "perf",
         }
 
-    def _devices(self) -> Folder:
-        is_x86 = self._facts["processor"]["family"] > 0
-        return Folder({str(cpu): Folder(msr=Msr(cpu)) for cpu in self.topology.online if is_x86})
+
+def _pmu(name: str, files: Mapping[str, str]) -> Folder:
+    interval = "perf_event_mux_interval_ms"
+    return nested({**files, interval: DriverFile(interval, pmu=name, text=files[interval])})
+
+
+def _platform(chips: Folder) -> Folder:
+    """The host's other devices show through."""
+    platform = Path("/sys/devices/platform")
+    entries = dict.fromkeys(path.name for path in platform.glob("coretemp.*")) | chips
+    return ListedOverlay(entries) if entries else Overlay()
 
 
 def _bus(within: str, names: Collection[str]) -> Folder:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from perfd.programs.sysfs.tree import Folder, Link, ListedOverlay, Msr, Node
+from perfd.programs.sysfs.tree import DriverFile, Folder, Link, ListedOverlay, Node
 from perfd_client.tether import tether
 
 
@@ -25,8 +25,10 @@ class Disk:
                 real.mkdir()
             elif isinstance(node, Link):
                 real.symlink_to(node.target)
-            elif isinstance(node, Msr):
-                real.touch(0o600)
+            elif isinstance(node, DriverFile):
+                real.touch(0o644)
+                if not node.row.word_bytes:
+                    real.write_text(f"{node.text or node.row.text}\n")
             else:
                 with os.fdopen(os.open(real, os.O_WRONLY | os.O_CREAT, 0o444), "wb", 0) as file:
                     file.write(f"{node}\n".encode())
@@ -38,7 +40,7 @@ class Disk:
         if path in self._listed:
             return
         if isinstance(folder, ListedOverlay):
-            for entry in Path(path).iterdir():
+            for entry in Path(path).glob("*"):
                 if entry.name not in folder:
                     self.place(str(entry), Folder() if entry.is_dir() else "")
         for name in folder:

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -46,6 +46,7 @@ class Topology:
         #: Each package is one NUMA node. This has its first CPU.
         self._nodes = [group[0] for key, group in self._groups.items() if key[0] == "package"]
         self.node_names = [f"node{number}" for number in range(len(self._nodes))]
+        self.l3_level = "cluster" if facts["processor"]["cluster_cache"] == "l3" else "die"
         self._cores = Counter(key[1] for key in self._groups if key[0] == "core")
 
     def _key(self, cpu: int, level: str) -> tuple[object, ...]:
@@ -58,12 +59,13 @@ class Topology:
     def cores_in_package(self, cpu: int) -> int:
         return self._cores[self.cpus[cpu]["package"]]
 
-    def cpu_folder(self, isolated: Collection[int]) -> Folder:
+    def cpu_folder(self, isolated: Collection[int], of_drivers: Callable[[], Folder]) -> Folder:
+        drivers = of_drivers()
         everyone = format_cpu_list(range(len(self.cpus)))
         has_smt = any(len(self.sharing(cpu, "core")) > 1 for cpu in self.online)
         polls = self._facts["idle"] == "polling"
         return Folder(
-            {f"cpu{number}": partial(self._cpu, number) for number in range(len(self.cpus))},
+            drivers | {f"cpu{n}": partial(self._cpu, n, drivers) for n in range(len(self.cpus))},
             possible=everyone,
             present=everyone,
             online=format_cpu_list(self.online),
@@ -83,7 +85,7 @@ class Topology:
             **dict.fromkeys(lists, format_cpu_list(numbers)),
         )
 
-    def _cpu(self, cpu: int) -> Folder:
+    def _cpu(self, cpu: int, drivers: Folder) -> Folder:
         if not self.cpus[cpu]["online"]:
             return Folder(online=0)
         node = self.node_names[self._nodes.index(self.sharing(cpu, "package")[0])]
@@ -93,6 +95,8 @@ class Topology:
             cache=Folder({f"index{i}": partial(self._cache, cpu, i) for i in range(len(_CACHES))}),
             cpu_capacity=512 if cpu in self._efficient else 1024,
         )
+        if isinstance(more := drivers.get(f"cpu{cpu}"), Folder):
+            folder |= more
         if cpu != self.online[0]:  # The boot CPU cannot be unplugged.
             folder["online"] = 1
         processor = self._facts["processor"]

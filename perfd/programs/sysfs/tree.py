@@ -12,6 +12,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
+from perfd.model.machine.files import FILES, File
+
 _LINKS_MAX = 40
 
 
@@ -19,10 +21,19 @@ class Link(NamedTuple):
     target: str
 
 
-class Msr(NamedTuple):
-    """A CPU's device in /dev/cpu."""
+class DriverFile(NamedTuple):
+    """One of `FILES`, whose reads and writes go to the model."""
 
-    cpu: int
+    name: str
+    #: Any CPU of what it is about, or the PMU.
+    cpu: int = 0
+    pmu: str | None = None
+    #: What it holds at first, where that depends on the machine.
+    text: str | None = None
+
+    @property
+    def row(self) -> File:
+        return FILES[self.name]
 
 
 class Folder(dict[str, "Node | Callable[[], Node] | None"]):
@@ -43,7 +54,7 @@ class ListedOverlay(Overlay):
 
 
 #: A file is its content, without the last newline.
-Node: TypeAlias = str | int | Link | Msr | Folder
+Node: TypeAlias = str | int | Link | DriverFile | Folder
 
 
 def nested(files: Mapping[str, Node]) -> Folder:

@@ -103,7 +103,7 @@ def habits_of(run: Run, setting: Setting) -> Habits:
                 happens("opens", ns)
             elif method == "event.enable":
                 happens("enables", ns)
-            elif method.startswith("cpu."):
+            elif method.startswith("cpu.read"):
                 happens("registers", ns)
             elif is_steady and method in ("task.run", "task.visit"):
                 habits.places[arguments["name"]] = arguments["cpu"]

@@ -83,6 +83,6 @@ def _follow(files: Sequence[LogFile], link: LenientLink) -> None:
         )
         clue = "" if skipped is None else f" Line {skipped.first_line}: {skipped.text}"
         raise BadInput(
-            f"{source}: it has no perf call or MSR read that can be replayed;"
+            f"{source}: it has no perf call or use of a driver's file that can be replayed;"
             f" record one with `{STRACE_COMMAND}`.{clue}"
         )

@@ -12,6 +12,7 @@ from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
 from perfd.model.hardware.ledger import Disturbance, OnSpan, Span
+from perfd.model.machine.files import FILES
 from perfd.notes import Note
 from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
@@ -22,7 +23,7 @@ from perfd_client import PerfdError
 from perfd_client.shapes import LedgerView
 
 _RATED_MIN_NS = SECOND // 2
-_OF_READING = (*READS, "cpu.read_msr", "task.visit")
+_OF_READING = (*READS, "cpu.read_msr", "task.visit", *(f.cause for f in FILES.values() if f.reads))
 _PATCHING = "code_patching"
 
 

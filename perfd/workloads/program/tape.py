@@ -17,7 +17,7 @@ from perfd_client import Client, PerfdError
 #: Its time, its method and arguments, and whether the machine refused it.
 Call = tuple[int, str, dict[str, Any], bool]
 READS = frozenset({"event.read", "event.read_group", "event.read_local"})
-_ONLY_LOOKS = frozenset({"machine.info", "event.info"})
+_ONLY_LOOKS = frozenset({"machine.info", "machine.sysfs", "event.info"})
 _NO_READING = {"value": 0, "values": [], "enabled": 0, "running": 0}
 _BLOCK = 4096
 #: A daemon does not say how long a call took, so each takes about as long as a remote read.

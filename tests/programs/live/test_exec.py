@@ -63,6 +63,10 @@ def test_a_read_calls_another_cpu_and_not_its_own():
     assert calls["cpu.read_msr", 3] == 2
 
 
+def test_a_plain_write_of_an_msr_is_counted():
+    assert result_of(*GUEST, "write_an_msr")["calls"] == {"cpu.write_msr": 1}
+
+
 def test_each_buffer_of_a_vector_reads_an_msr():
     assert result_of(*GUEST, "read_an_msr_by_vectors")["calls"] == {"cpu.read_msr": 3}
 
@@ -80,7 +84,6 @@ def test_the_time_between_the_last_call_and_the_exit_is_counted(attempt):
     [
         ("set_a_breakpoint", "breakpoints were refused"),
         ("crash", "status 137"),
-        ("write_an_msr", "It wrote an MSR"),
         ("look_for_a_tracepoint", "It looked up a tracepoint"),
         ("look_for_a_subsystem", "It looked up a tracepoint"),
     ],
