@@ -118,6 +118,10 @@ class MmapArguments(EventArguments, kw_only=True):
     user_bytes: Annotated[Natural, doc("A task's registers and stack, unless the CPU idles.")] = 0
     wakeup_bytes: Annotated[Natural, doc("The watermark; by default half of the ring.")] = 0
     wakeup_samples: Annotated[Natural, doc("Also wake after so many: `wakeup_events`.")] = 0
+    pebs_bytes: Annotated[
+        Natural, doc("If its samples' fields allow large PEBS, the size of an adaptive record.")
+    ] = 0
+    trace_wakeup_bytes: Annotated[Natural, doc("A trace's watermark; 0 for a snapshot.")] = 0
 
 
 class Called(Struct, omit_defaults=True):
@@ -389,6 +393,7 @@ def mmap(request: Request, args: MmapArguments) -> Called:
         look_at(each.ctx)
     watermark = min(args.wakeup_bytes, args.size) or -(-args.size // 2)
     ring = Ring(args.size, watermark, args.wakeup_samples, args.sample_bytes, args.user_bytes)
+    ring.pebs_bytes, ring.trace_wakeup_bytes = args.pebs_bytes, args.trace_wakeup_bytes
     event.ring = ring if args.size else None
     return Called([])
 

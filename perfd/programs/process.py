@@ -49,6 +49,8 @@ class Ring(Struct, eq=False):
     pages: int
     #: In bytes, or 0 for half of it.
     watermark: int = 0
+    #: The same for its trace, or 0 if it has none that wakes.
+    trace_watermark: int = 0
     #: For each mapping, the event whose descriptor made it.
     mapped_through: list[OpenEvent] = []
 

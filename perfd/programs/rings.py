@@ -16,6 +16,39 @@ _PAGES_MAX = 2**18
 _INHERITED = "an inherited event has a ring only on one CPU"
 #: Assumed, since they depend on the workload, the tracepoint and the processor.
 CHAIN_FRAMES, _RAW_BYTES, _BRANCHES = 16, 64, 32
+_OF_MEMORY = (
+    Sample.ADDR | Sample.DATA_SRC | Sample.PHYS_ADDR | Sample.TRANSACTION
+    | Sample.WEIGHT | Sample.WEIGHT_STRUCT
+)  # fmt: skip
+#: The fields that PEBS cannot record, and that need an interrupt for each sample.
+_NOT_IN_PEBS = (
+    Sample.READ | Sample.CALLCHAIN | Sample.RAW | Sample.STACK_USER | Sample.AUX | Sample.CGROUP
+    | Sample.DATA_PAGE_SIZE
+)  # fmt: skip
+#: All registers but the segments', and those past the general ones.
+_PEBS_REGISTERS = 0xFF03FF
+
+
+def _pebs_bytes(attr: EventAttr) -> int:
+    """The size of its adaptive record, or 0 if it rules out large PEBS (`intel_pmu_hw_config`)."""
+    barred = _NOT_IN_PEBS | Sample.TIME * attr.use_clockid
+    if attr.sample_regs_user & ~_PEBS_REGISTERS or not attr.exclude_kernel:
+        barred |= Sample.REGS_USER
+    if attr.sample_regs_intr & ~_PEBS_REGISTERS:
+        barred |= Sample.REGS_INTR
+    fields = attr.sample_type
+    if not attr.precise_ip or fields & barred or (attr.wakeup_events and not attr.watermark):
+        return 0
+    has_registers = attr.precise_ip < 2 or fields & (Sample.REGS_USER | Sample.REGS_INTR)
+    parts = {32: fields & _OF_MEMORY, 144: has_registers, 24 * _BRANCHES: attr.has_branch_stack}
+    return 32 + sum(size for size, is_there in parts.items() if is_there)
+
+
+def map_trace(event: OpenEvent, length: int, *, is_writable: bool) -> None:
+    """A trace that is mapped read-only is a snapshot, which wakes nobody."""
+    if event.ring is not None:
+        watermark = min(event.attr.aux_watermark, length) or length // 2
+        event.ring.trace_watermark = watermark * is_writable
 
 
 def new_ring(event: OpenEvent, pages: int) -> Ring:
@@ -51,6 +84,8 @@ def wakeup_terms(event: OpenEvent) -> dict[str, int]:
         "user_bytes": user,
         "wakeup_bytes": ring.watermark,
         "wakeup_samples": 0 if attr.watermark else attr.wakeup_events,
+        "pebs_bytes": _pebs_bytes(attr),
+        "trace_wakeup_bytes": ring.trace_watermark,
     }
 
 

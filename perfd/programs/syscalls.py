@@ -12,6 +12,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
+from mmap import PROT_WRITE
 from typing import Any, Literal, TypeVar
 
 from perfd.model.hardware.generic import TRACEPOINT_IDS
@@ -40,6 +41,10 @@ _NO_BREAKPOINTS = (
 _NO_CORE_PMU = (
     "Its hardware events were refused, since this machine has no core PMU. To count their cost,"
     " give --machine one that has."
+)
+_TRACE_UNKNOWN = (
+    "A trace interrupts as its buffer fills, and how fast it fills is assumed. Keep it off isolated"
+    " CPUs, or take snapshots."
 )
 _OF_A_CORE = (Type.HARDWARE, Type.HW_CACHE, Type.RAW)
 _OPEN_FLAGS = 2 * abi.PERF_FLAG_FD_CLOEXEC - 1
@@ -312,8 +317,9 @@ class SystemCalls:
         page = rings.map_ring(event, length, flags, offset, has_aux=has_aux)
         if length > abi.PAGE_SIZE:
             self._note("not_served", "A ring buffer stays empty.")
-        if not offset:
-            self.announce_ring(thread, event)
+        if offset:
+            rings.map_trace(event, length, is_writable=bool(prot & PROT_WRITE))
+        self.announce_ring(thread, event)
         return page
 
     def announce_ring(self, thread: Thread, event: OpenEvent) -> None:
@@ -330,6 +336,8 @@ class SystemCalls:
         )
         sees_others = event.target is None or event.target.is_foreign
         may_be_there = event.cpu in (None, *self._link.isolated) and self._link.isolated
+        if may_be_there and sees_others and event.ring is not None and event.ring.trace_watermark:
+            self._note("assumed_rate", _TRACE_UNKNOWN)
         if follows_work and sees_others and may_be_there and event.ring is not None:
             self._note("assumed_rate", _WAKEUPS_UNKNOWN)
 

@@ -146,6 +146,8 @@ class Methods:
         user_bytes: int | None = None,
         wakeup_bytes: int | None = None,
         wakeup_samples: int | None = None,
+        pebs_bytes: int | None = None,
+        trace_wakeup_bytes: int | None = None,
         caller: int | None = None,
     ) -> shapes.Called:
         """Give a sampling event a ring buffer. It holds nothing, but its wakeups are counted."""

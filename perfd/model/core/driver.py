@@ -65,6 +65,8 @@ class Pmu:
     waits_at_last_close = 0
     #: If not, perf does not know of it, and only its registers and tracepoints are there.
     is_registered = True
+    #: How many buffers of Intel's debug store each CPU has while this PMU has an event.
+    debug_buffers = 0
 
     # The system sets these. Rank is the order in which PMUs are scheduled.
     system: System
@@ -205,6 +207,14 @@ class Pmu:
     def overflow_interrupts(self, event: Event) -> bool:
         return True
 
+    def samples_per_interrupt(self, event: Event) -> int:
+        """How many the hardware can keep in a buffer of its own."""
+        return 1
+
+    def interrupts_for(self, event: Event, cpu: CpuContext, samples: int) -> int:
+        """How many interrupts these further samples make."""
+        return samples
+
     def keeps_samples(self, event: Event, cpu: CpuContext) -> bool:
         """Whether its interrupts there give samples. Only samples count towards a throttle."""
         return True
@@ -220,6 +230,9 @@ class Pmu:
 
     def occur(self, cpu: CpuContext, counts: Mapping[str, int]) -> None:
         """Signals happen on the CPU at this instant."""
+
+    def grew(self, event: Event, cpu: CpuContext, growth: int) -> None:
+        """The core has added this to the event's progress."""
 
     def started(self, event: Event, cpu: CpuContext) -> None:
         """The event has gone on a counter."""

@@ -1,7 +1,7 @@
 """`perf_event_open(2)` and the last `close(2)`. Refusals come in Linux's order."""
 
 from perfd.errors import Refusal
-from perfd.model.core import mediated, scheduler
+from perfd.model.core import debug_store, mediated, scheduler
 from perfd.model.core.calls import (
     event_function_call,
     lock_children,
@@ -179,6 +179,8 @@ def account(op: Operation, event: Event, change: int, *, of_task: bool) -> None:
     if system.kernel.core_only:
         return
     system.timeline.turn_to(op)
+    if event.pmu.debug_buffers:
+        debug_store.count_user(op, change)
     system.static_keys.count(op, event, change, of_task=of_task)
     if event.attr.freq:
         is_first = not system.frequency_events

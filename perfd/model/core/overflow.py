@@ -30,7 +30,8 @@ def allowance(event: Event) -> int:
     """How many samples it may take in one tick."""
     if not event.pmu.is_throttled(event):
         return UNLIMITED
-    return -(-event.pmu.system.kernel.max_sample_rate * event.scheduled_on.interval_ns // SECOND)
+    rate, pmu = event.pmu.system.kernel.max_sample_rate, event.pmu
+    return -(-rate * event.scheduled_on.interval_ns // SECOND) * pmu.samples_per_interrupt(event)
 
 
 def _waits_for_a_tick(event: Event, cpu: CpuContext) -> bool:
@@ -107,7 +108,10 @@ def sample(event: Event, cpu: CpuContext, start_ns: int, end_ns: int) -> None:
 def credit(event: Event, cpu: CpuContext, growth: int, allowed: int) -> int:
     """Add to an event's progress, and say how many samples that delivered."""
     event.progress += growth
-    if event.progress < event.next_overflow or event.pmu.has_registers:
+    if event.pmu.has_registers:
+        event.pmu.grew(event, cpu, growth)
+        return 0
+    if event.progress < event.next_overflow:
         return 0
     if not event.period:
         _note_wraps(event, cpu)
@@ -135,9 +139,13 @@ def deliver(cpu: CpuContext) -> list[Overflow]:
         if not overflow.delivered:
             continue
         spacing_ns = _spacing_ns(event, cpu)
-        if event.pmu.overflow_interrupts(event):
+        pmu = event.pmu
+        if pmu.overflow_interrupts(event) and (
+            count := pmu.interrupts_for(event, cpu, overflow.delivered)
+        ):
             cause = "watchdog" if event is cpu.watchdog else "overflow"
-            cpu.system.ledger.overflow_interrupts(cpu, cause, overflow.delivered, spacing_ns)
+            every_ns = spacing_ns * pmu.samples_per_interrupt(event)
+            cpu.system.ledger.overflow_interrupts(cpu, cause, count, every_ns)
         # An inherited copy writes to the ring of the event that the user opened.
         if (ring := (event.parent or event).ring) is not None:
             ring.write(event, cpu, overflow.delivered, spacing_ns)

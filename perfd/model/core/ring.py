@@ -23,6 +23,10 @@ class Ring:
     sample_bytes: int
     #: What a task's registers and stack add to a sample. An idle CPU has none.
     user_bytes: int
+    #: The size of an adaptive PEBS record, if the samples may wait in PEBS's buffer, or else 0.
+    pebs_bytes: int = 0
+    #: A trace interrupts each time that it has written so many bytes, unless this is 0.
+    trace_wakeup_bytes: int = 0
     #: How far it is towards the next wakeup, in parts of which `write` says how many make one.
     progress: int = 0
 

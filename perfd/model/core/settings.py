@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from perfd.errors import Refusal
-from perfd.model.core import counting, scheduler
+from perfd.model.core import counting, debug_store, scheduler
 from perfd.model.core.catch_up import before_change
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import OFF
@@ -47,4 +47,5 @@ def set_watchdog(op: Operation, system: System, *, is_on: bool) -> bool:
             forget_watchdog(cpu)
         elif cpu.online:
             start_watchdog(cpu)
+    debug_store.count_user(op, 1 if is_on else -1)
     return True

@@ -101,6 +101,7 @@ class System:
         self.live_events = self.frequency_events = 0
         #: The tasks whose guests have a mediated vPMU.
         self.mediated: dict[Task, None] = {}
+        self.debug_store_users = int(kernel.nmi_watchdog)
         self.hotplug_mutex = Mutex()
         #: By a file's name or a register's number, and a CPU's: what was written there, and until
         #: when its driver keeps its last reading.

@@ -271,11 +271,13 @@ class Ledger:
 
     def ipis(self, source: Cpu, target: Cpu, cause: str, rounds: int) -> int:
         """Record interrupts, one after another, that are for no counter. Estimate their wait."""
-        tally, attention_ns = self.tallies[cause][target.number], 0
-        for _ in range(rounds):
-            attention_ns += self._interrupt(target, tally)
+        tally, more = self.tallies[cause][target.number], rounds - 1
+        attention_ns = self._interrupt(target, tally)
         if target.in_guest:
-            self._resumes(target, tally, rounds)
+            self._resumes(target, tally, 1)
+        if more:
+            tally.ipis += more * (target.busy or not self._idle_polls)
+            attention_ns += more * self._disturb(target, tally, more, 0)
         taken_ns = attention_ns + rounds * self.costs.interrupt_ns
         tally.taken_ns += taken_ns
         waited_ns = attention_ns + rounds * self.costs.round_trip_ns

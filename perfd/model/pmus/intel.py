@@ -1,5 +1,6 @@
 """Intel's core PMU: what it counts, and its registers."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from perfd.model.core.context import CpuContext
 from perfd.model.core.driver import Pmu, SwitchedMsr
-from perfd.model.core.event import Attr, Event
+from perfd.model.core.event import OFF, Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.hardware.workload import NOTHING, Rates
 from perfd.model.pmus.intel_events import ANY, IntelEvents
@@ -51,6 +52,8 @@ def _topdown_rates(signal: str, rates: Rates, slots_per_cycle: int) -> tuple[int
 
 
 FIXED_CTR_CTRL, GLOBAL_CTRL, PEBS_ENABLE = 0x38D, 0x38F, 0x3F1
+#: PEBS's buffer, and a record of the last format that was not adaptive.
+_PEBS_BUFFER_BYTES, _FIXED_RECORD_BYTES = 65_536, 200
 
 
 class _IntelPmu(IntelEvents):
@@ -64,6 +67,30 @@ class _IntelPmu(IntelEvents):
         if facts.version >= 2:
             # Each selector and counter, three global registers, and the APIC's entry.
             self.mediated_msrs = 2 * self.general + self.fixed + 4
+        self.debug_buffers = 2 * bool(facts.precise_max)
+        #: How many records wait in each CPU's PEBS buffer.
+        self._records: Counter[CpuContext] = Counter()
+
+    def samples_per_interrupt(self, event: Event) -> int:
+        """Large PEBS interrupts when its buffer has room for just one more record a counter."""
+        ring, attr = (event.parent or event).ring, event.attr
+        if ring is None or not ring.pebs_bytes or attr.freq or not self.is_pebs(attr):
+            return 1
+        if self.facts.adaptive_pebs:
+            return max(_PEBS_BUFFER_BYTES // ring.pebs_bytes - self.general - self.fixed, 1)
+        room = _PEBS_BUFFER_BYTES // _FIXED_RECORD_BYTES - min(self.general, 4)
+        return 1 if attr.branch_stack else room
+
+    def interrupts_for(self, event: Event, cpu: CpuContext, samples: int) -> int:
+        """A CPU's precise events share the buffer, and it is large only if all of them allow it."""
+        if (room := self.samples_per_interrupt(event)) == 1:
+            return samples
+        for other in (*cpu.ctx.events, *(cpu.current.ctx.events if cpu.current else ())):
+            is_here = other.pmu is self and other.cpu in (None, cpu)
+            if is_here and other.state > OFF and self.is_pebs(other.attr):
+                room = min(room, self.samples_per_interrupt(other))
+        interrupts, self._records[cpu] = divmod(min(self._records[cpu], room - 1) + samples, room)
+        return interrupts
 
     def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
         signal = self.signal(event)

@@ -13,6 +13,7 @@ from perfd.model.core.context import CpuContext, Task
 from perfd.model.core.control import disable_here, enable_here
 from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Event
+from perfd.model.hardware.clock import MILLISECOND
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.hardware.workload import NOTHING, occurrences
 
@@ -79,6 +80,19 @@ class IntelPt(Pmu):
     def growth(self, event: Event, cpu: CpuContext, start_ns: int, end_ns: int) -> int:
         self.sync(cpu)
         return self._units[cpu].position - event.progress
+
+    def is_throttled(self, event: Event) -> bool:
+        """It takes no samples, so it never needs the tick."""
+        return not self.system.counts_every_interrupt
+
+    def grew(self, event: Event, cpu: CpuContext, growth: int) -> None:
+        """At each watermark it interrupts, and then wakes its reader (`intel_pt_interrupt`)."""
+        if (ring := (event.parent or event).ring) is None or not (step := ring.trace_wakeup_bytes):
+            return
+        if count := event.progress // step - (event.progress - growth) // step:
+            every_ns = step * MILLISECOND // (sum(_bytes_per_ms(cpu)) or 1)
+            self.system.ledger.overflow_interrupts(cpu, "overflow", count, every_ns)
+            self.system.ledger.irq_works(cpu, "ring_wakeup", count, every_ns)
 
     def started(self, event: Event, cpu: CpuContext) -> None:
         unit, attr = self._units[cpu], event.attr

@@ -88,7 +88,10 @@ class SoftwarePmu(Pmu):
         return not (excluded and self._is_clock(event))
 
     def is_throttled(self, event: Event) -> bool:
-        return event.period > 1 or self._is_clock(event)
+        """`perf_swevent_overflow` never throttles the first sample of an occurrence, and these
+        occur one at a time."""
+        was_throttled = event.period > 1 and not self.system.counts_every_interrupt
+        return was_throttled or self._is_clock(event)
 
 
 #: `system:name`, perhaps with wildcards.
@@ -160,7 +163,7 @@ class TracepointPmu(Pmu):
         return False
 
     def is_throttled(self, event: Event) -> bool:
-        return event.period > 1
+        return event.period > 1 and not self.system.counts_every_interrupt
 
 
 #: Assumed: 2.1 GHz, in ticks per millisecond.

@@ -204,11 +204,14 @@ class LoggedProgram:
     def _mmap(self, thread: Thread, record: Record) -> None:
         if record.error or not self._opens or "MAP_PRIVATE" in record.arguments:
             return
-        _, length, _, _, file, offset = split(record.arguments, 6)
+        _, length, prot, _, file, offset = split(record.arguments, 6)
         fd, _ = arguments.descriptor(file)
-        if self._sharing.holder(self._tables[thread], fd) is not None and not leading(offset):
+        if self._sharing.holder(self._tables[thread], fd) is not None:
             event = self._files.event(thread, fd)
-            event.ring = rings.new_ring(event, max(0, value(length) - 1) // abi.PAGE_SIZE)
+            if leading(offset):
+                rings.map_trace(event, value(length), is_writable=prot not in ("PROT_READ", "0x1"))
+            else:
+                event.ring = rings.new_ring(event, max(0, value(length) - 1) // abi.PAGE_SIZE)
             self._system.announce_ring(thread, event)
 
     def _sendmsg(self, thread: Thread, record: Record) -> None:
