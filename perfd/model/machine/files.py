@@ -202,9 +202,10 @@ def _called(op: Operation, machine: Machine, file: File, cpu: CpuContext) -> Cpu
 
 
 def _call(op: Operation, file: File, target: CpuContext, times: int) -> Steps[None]:
-    op.cause = file.cause
+    method, op.cause = op.cause, file.cause
     for _ in range(times):
         yield from smp_call(op, target, lambda cpu: None)
+    op.cause = method
 
 
 def read(op: Operation, machine: Machine, name: str, cpu: CpuContext) -> Steps[str]:
