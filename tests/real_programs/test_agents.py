@@ -66,6 +66,20 @@ def test_node_exporters_first_scrape_has_all_of_256_cpus(user):
         assert sorted(map(int, cpus)) == [*range(256)]
 
 
+def test_node_exporter_finds_the_sensors(user):
+    agent = (tool("prometheus-node-exporter"), "--web.listen-address=127.0.0.1:0")
+    flags = [f"--collector.{each}" for each in ("disable-defaults", "hwmon", "rapl", "cpufreq")]
+    with user.start("perfd", "exec", "--machine", "skylake-x", "--", *agent, *flags) as process:
+        try:
+            listening = (re.search(r"address=127.0.0.1:(\d+)", line) for line in process.stderr)
+            metrics = scrape(int(next(filter(None, listening))[1]))
+        finally:
+            process.kill()
+
+    names = ("hwmon_temp_celsius", "rapl_package_joules_total", "cpu_scaling_frequency_hertz")
+    assert [metrics.count(f"\nnode_{name}{{") for name in names] == [32 + 2, 2, 64]
+
+
 @pytest.mark.parametrize("preset", ["skylake-x", "zen3"])
 def test_papi_knows_the_processor(user, preset):
     events = ("PAPI_TOT_CYC", "PAPI_TOT_INS", "PAPI_BR_MSP", "perf::cycles")

@@ -52,7 +52,11 @@ def test_a_hundred_opens_on_cpu_0_patch_code_on_every_other(preset, event, ipis)
 
     expected = dict.fromkeys((1, 2, 3), ipis) if ipis else {}
     assert counted(sim, "code_patching", "ipis") == expected
-    assert (sim.total()["xcalls"], sim.total()["disturbances"]) == (0, 3 * ipis)
+    for_the_debug_store = 200 * 9 * (event == "cycles")
+    assert (sim.total()["xcalls"], sim.total()["disturbances"]) == (
+        0,
+        3 * (ipis + for_the_debug_store),
+    )
 
 
 def test_system_calls_share_one_hook_for_entry_and_one_for_exit():
