@@ -6,7 +6,7 @@ import pytest
 
 from perfd.api.client import LocalClient
 from perfd.cost.causes import explained
-from perfd.model.machine.files import FILES
+from perfd.model.hardware.files import FILES
 from perfd.programs.sysfs import MachineFiles
 from perfd.programs.sysfs.tree import find
 from perfd_client import PerfdError

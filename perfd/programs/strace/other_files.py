@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from functools import cached_property, lru_cache
 from itertools import count
 
-from perfd.model.machine.files import FILES
+from perfd.model.hardware.files import FILES
 from perfd.programs.noting import NOT_WRITTEN
 from perfd.programs.process import Thread
 from perfd.programs.strace import arguments

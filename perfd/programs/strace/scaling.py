@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from perfd.errors import BadInput
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.machine.files import FILES
+from perfd.model.hardware.files import FILES
 from perfd.programs.abi import Software, Type
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.strace.lenient import NO_READING, LenientLink, LogOptions

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from pathlib import Path
 
-from perfd.model.machine.files import FILES
+from perfd.model.hardware.files import FILES
 from perfd.programs.sysfs import proc
 from perfd.programs.sysfs.drivers import Drivers
 from perfd.programs.sysfs.topology import Topology

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from perfd.model.hardware.cpulist import parse_cpu_list
-from perfd.model.machine.files import ENERGY_RANGE_UJ, FILES, INTEL, PREFERENCES, File
+from perfd.model.hardware.files import ENERGY_RANGE_UJ, FILES, INTEL, PREFERENCES, File
 from perfd.programs.sysfs.proc import STEPPING
 from perfd.programs.sysfs.topology import Topology
 from perfd.programs.sysfs.tree import DriverFile, Folder, Link, Node, nested

@@ -12,7 +12,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
-from perfd.model.machine.files import FILES, File
+from perfd.model.hardware.files import FILES, File
 
 _LINKS_MAX = 40
 

@@ -11,8 +11,8 @@ from perfd.cost.result import Collected, Result, as_rates, own_counts
 from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
+from perfd.model.hardware.files import FILES
 from perfd.model.hardware.ledger import Disturbance, OnSpan, Span
-from perfd.model.machine.files import FILES
 from perfd.notes import Note
 from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
