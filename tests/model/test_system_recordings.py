@@ -5,7 +5,7 @@ import pytest
 from tests.oracle.system import generate
 from tests.oracle.system.recordings import STORED, agrees, load, predicted
 
-FILES = {"amd64": 40, "arm64": 12, "amd64-random": 100}
+FILES = {"amd64": 40, "arm64": 12, "amd64-random": 100, "amd64-drivers": 2}
 DIFFERENT = {
     # Linux took 18 here, and 17 and 9 in two more runs. perfd says 8: the rest comes and goes.
     "stat -C 2 -A -e 'task-clock,faults' -I 500 --interval-count 2",
