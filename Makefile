@@ -49,8 +49,14 @@ proto: .venv/.installed-dev
 #   make record [SEED=7] [COUNT=100] [KINDS='tasks hotplug']
 #   make record FILE=x.jsonl
 record: .venv/.installed
+ifneq ($(filter kvm,$(KINDS)),)
+	$(BIN)/python -m tests.oracle.kvm $(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT))
+endif
+ifneq ($(strip $(KINDS)),kvm)
 	$(BIN)/python -m tests.oracle.recorder hunt $(if $(FILE),--file "$(FILE)") \
-		$(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT)) $(if $(KINDS),--kinds $(KINDS))
+		$(if $(SEED),--seed $(SEED)) $(if $(COUNT),--count $(COUNT)) \
+		$(if $(KINDS),--kinds $(filter-out kvm,$(KINDS)))
+endif
 
 # Compares whole programs on a stock kernel with the same under `perfd exec`; see the same page.
 #   make record-system [GUEST=arm64] [SEED=7 [COUNT=100] | FILE=commands.txt]

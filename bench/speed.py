@@ -3,6 +3,7 @@
 `python -m bench.speed [ROW]...` runs only the rows named.
 """
 
+import os
 import re
 import subprocess
 import sys
@@ -316,6 +317,16 @@ def against_the_release() -> Iterator[Row]:
     yield Row("node_exporter on 256 CPUs, all policies, s", "", "", seconds, "<= 30")
 
 
+def guests_in_time() -> Iterator[Row]:
+    started = time.perf_counter()
+    with subprocess.Popen([PERFD, "vpmu", "overcommitted"], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    work = "64 vCPUs for a second, under three policies"
+    yield Row(f"{work}, s", "", "", time.perf_counter() - started, "<= 60")
+    yield Row(f"{work}, MiB", "", "", usage.ru_maxrss / 1024, "<= 500")
+
+
 BENCHMARKS = (
     long_spans,
     against_the_release,
@@ -327,6 +338,7 @@ BENCHMARKS = (
     many_events,
     idle,
     under_exec,
+    guests_in_time,
     start_up,
 )
 

@@ -106,6 +106,7 @@ class CallMaker:
             "msr": pick([0x560, 0x561, 0x570]),
             "value": pick([0, 1, 2**40]),
             "counts": pick([{}, {"instructions": 5000}]),
+            "vcpus": [{"name": pick(TASKS)}],
             "host_user": pick([None, {"cycles": 2.5}]),
             **{flag: self.chance(0.4) for flag in ("group", "reset", "kernel")},
         }

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from perfd.api.events import Called, Caller, XCalls
 from perfd.api.explanation import Explain, Explained
@@ -13,11 +13,13 @@ from perfd.errors import Refusal, quoted
 from perfd.model.core import mediated
 from perfd.model.core.activity import leave_guest, msrs_to_switch, run_in_host, run_work
 from perfd.model.core.calls import smp_call
-from perfd.model.core.catch_up import catch_up
+from perfd.model.core.catch_up import catch_up, tell_listeners
 from perfd.model.core.context import CpuContext, Task
 from perfd.model.core.counting import update_all
 from perfd.model.core.driver import Tracepoint
+from perfd.model.core.guest_time import OwnCounter, run_guests
 from perfd.model.core.operation import Steps
+from perfd.model.hardware.cpulist import CPUS_MAX
 from perfd.model.machine.description import (
     INT64_MAX,
     Name,
@@ -38,10 +40,16 @@ class WorkloadArguments(WorkloadDescription, kw_only=True):
 
 class EnterArguments(TaskArguments):
     capacity: Annotated[Natural | None, doc("The length of the caller's switch array.")] = None
+    counted: Annotated[
+        bool, doc("The exit was an overflow's, so the ledger has it and this entry already.")
+    ] = False
 
 
 class ExitArguments(TaskArguments):
     msr_trap: Annotated[bool, doc("The guest's own access to an MSR made it exit.")] = False
+    fast: Annotated[
+        bool, doc("KVM's fast path enters again at once, and a mediated guest keeps the PMU.")
+    ] = False
 
 
 class GuestCounter(Strict):
@@ -61,6 +69,26 @@ class WorkArguments(TaskArguments):
         Annotated[list[GuestCounter], Meta(max_length=64)] | None,
         doc("After `vcpu.mediate`: the guest's own."),
     ] = None
+
+
+class RunningCounter(GuestCounter):
+    """One that a mediated guest has enabled."""
+
+    user: Annotated[bool, doc("It counts in user mode.")] = True
+    kernel: Annotated[bool, doc("It counts in the guest's kernel.")] = True
+
+
+class Runner(TaskArguments):
+    """A task in guest mode."""
+
+    counters: Annotated[
+        list[RunningCounter], Meta(max_length=64), doc("After `vcpu.mediate`: the guest's own.")
+    ] = field(default_factory=list)
+
+
+class RunArguments(Strict):
+    vcpus: Annotated[list[Runner], Meta(min_length=1, max_length=CPUS_MAX), doc("Those that run.")]
+    ns: Annotated[Natural, doc("For how long at most.")]
 
 
 class WriteMsrArguments(TaskArguments):
@@ -103,6 +131,20 @@ class Worked(Struct, omit_defaults=True):
     ]
     overflows: Annotated[list[str], doc("The events that overflowed, and so stopped the work.")]
     counted: Annotated[list[int], doc("What each of `counters` counted.")] = []
+
+
+class RunnerOutcome(Struct, omit_defaults=True):
+    """What one guest did."""
+
+    overflows: Annotated[list[str], doc("Its task's events that overflowed at the end.")]
+    counting: Annotated[list[str], doc("Its task's events that had a counter.")]
+    counted: Annotated[list[int], doc("What each of `counters` counted.")] = []
+    displaced: Annotated[bool, doc("It is not in guest mode, so no time has passed.")] = False
+
+
+class Ran(Struct):
+    ns: Annotated[int, doc("The time that passed.")]
+    vcpus: Annotated[list[RunnerOutcome], doc("In the order given.")]
 
 
 class Msr(Struct):
@@ -181,7 +223,10 @@ def enter(request: Request, args: EnterArguments) -> Entered:
     machine.enter_guest(task)
     listed = [SwitchedMsr(*each) for each in msrs]
     switched = [each for each in listed if each.host != each.guest]
-    machine.system.ledger.vm_entry(task.cpu, request.cause, msrs)
+    if args.counted:
+        task.cpu.msr_list = msrs
+    else:
+        machine.system.ledger.vm_entry(task.cpu, request.cause, msrs)
     return Entered(listed, switched)
 
 
@@ -198,7 +243,11 @@ def _in_guest(request: Request, args: TaskArguments) -> Task:
 def exit_(request: Request, args: ExitArguments) -> Done:
     """Bring a task back to the host, and restart the PT event. Leaving its CPU does so too."""
     task = _in_guest(request, args)
-    leave_guest(task)
+    if args.fast:
+        catch_up(task.cpu)
+        request.dispatcher.ledger.vm_entry(task.cpu, request.cause, msrs_to_switch(task))
+    else:
+        leave_guest(task)
     if args.msr_trap:
         request.dispatcher.ledger.msr_trap(task.cpu, request.cause)
     return Done()
@@ -209,25 +258,56 @@ def work(request: Request, args: WorkArguments) -> Worked:
     """Run an exact amount of work in the guest, in no time, stopping at the first overflow."""
     machine, task = request.machine, _in_guest(request, args)
     cpu = task.cpu
-    if args.counters and task not in machine.system.mediated:
-        raise Refusal("EINVAL", "counters: only a mediated guest has its own; vcpu.mediate first")
     names = machine.signals(args.counts, "counts")
     counts = {signal: args.counts[name] for signal, name in names.items()}
-    own = [
-        (machine.system.core_pmus[0].signal_named(f"r{each.config:x}") or "", each.left)
-        for each in args.counters or ()
-    ]
+    own = [(_signal(task, each), each.left) for each in args.counters or ()]
     limits = [(signal, left) for signal, left in own if left]
     done, overflows = run_work(cpu, counts, limits, kernel=args.kernel)
     if any(done.get(signal, 0) >= left for signal, left in limits):
-        # The PMI goes to the host, which passes it on.
-        run_in_host(cpu, catch_up)
-        machine.system.ledger.overflow_interrupts(cpu, "overflow", 1, 0)
+        _mediated_pmi(cpu)
     remaining = {
         names[each]: counts[each] - done[each] for each in counts if counts[each] > done[each]
     }
     counted = [done.get(signal, 0) for signal, _ in own]
     return Worked(remaining, [overflow.event.name for overflow in overflows], counted)
+
+
+def _signal(task: Task, counter: GuestCounter) -> str:
+    system = task.cpu.system
+    if task not in system.mediated:
+        raise Refusal("EINVAL", "counters: only a mediated guest has its own; vcpu.mediate first")
+    return system.core_pmus[0].signal_named(f"r{counter.config:x}") or ""
+
+
+def _mediated_pmi(cpu: CpuContext) -> None:
+    """It goes to the host, which passes it on."""
+    run_in_host(cpu, catch_up)
+    cpu.system.ledger.overflow_interrupts(cpu, "overflow", 1, 0)
+
+
+@method("vcpu.run", EINVAL="the clock is `real`", EOVERFLOW="the clock would pass 2⁶³ ns")
+def run(request: Request, args: RunArguments) -> Steps[Ran]:
+    """Let time pass while guests run, stopping at the first overflow of one of their counters.
+
+    A guest whose workload is empty runs a typical one meanwhile.
+    """
+    machine = request.machine
+    if machine.description.clock == "real":
+        raise Refusal("EINVAL", "this machine's clock is real, so a guest cannot run ahead of it")
+    tasks = [machine.live_task(each.name) for each in args.vcpus]
+    out = [not (t.running and t.cpu.in_guest) or bool(t.cpu.preempted.get(t)) for t in tasks]
+    if any(out):
+        return Ran(0, [RunnerOutcome([], [], displaced=each) for each in out])
+    own = [
+        [OwnCounter(_signal(task, c), c.user, c.kernel, c.left) for c in runner.counters]
+        for task, runner in zip(tasks, args.vcpus, strict=True)
+    ]
+    ns, spans = run_guests(tasks, own, args.ns)
+    for task, span in zip(tasks, spans, strict=True):
+        if span.interrupts:
+            _mediated_pmi(task.cpu)
+    yield from tell_listeners(machine.system)
+    return Ran(ns, [RunnerOutcome(each.overflows, each.counting, each.counted) for each in spans])
 
 
 @method("vcpu.write_msr", EINVAL=f"{_NOT_IN_GUEST}, or the register is not one of PT's")

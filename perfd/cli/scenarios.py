@@ -111,8 +111,8 @@ def vpmu(
     """Show what a guest's counters cost its host, under three kinds of vPMU.
 
     Each FILE is a guest's steps in YAML or JSON, or a trace of kvm_msr events as trace-cmd report
-    or tracefs prints it; - is standard input. The names sampling, multiplexing, neighbours and demo
-    stand for guests that ship with perfd.
+    or tracefs prints it; - is standard input. These guests ship with perfd: perf-stat,
+    perf-record and overcommitted, which run in time; sampling, multiplexing, neighbours and demo.
     """
     guests, runs = guests_in(files, machine, kernel), []
     with (

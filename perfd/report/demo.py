@@ -85,17 +85,22 @@ def _vpa(shared: Figures, counted: Figures, reread: Figures, right: Figures) -> 
     )
 
 
-def _vpmu(recreate: Figures, reuse: Figures, *others: Figures) -> str:
+def _vpmu(*designs: Figures) -> str:
+    (recreate, reuse, _), (_, counting, _), (_, saved, _) = designs[:3], designs[3:6], designs[6:]
     return (
         f"Reuse cuts the events created from {recreate['creations']} to {reuse['creations']}, and"
         f" saves {recreate['ipis'] - reuse['ipis']} IPIs, since a vCPU's calls on its own events"
-        " are local. Cross-calls take another thread, which here makes up to"
-        f" {max(each['xcalls'] for each in others)}."
+        f" are local. Counting instructions takes its perf calls from {reuse['perf_calls']} to"
+        f" {counting['perf_calls']}: each one that KVM runs costs a pause, a period and an enable."
+        f" Cross-calls take another thread, which makes {saved['xcalls']} here, and only while the"
+        " vCPU is out of its guest."
     )
 
 
 _FOR_A_SCENARIO = Section(("xcalls", "ipis", "wakeups", "locks"))
-_FOR_A_GUEST = Section((("creations", "events created"), *_FOR_A_SCENARIO.columns))
+_FOR_A_GUEST = Section(
+    (("creations", "events created"), ("perf_calls", "perf calls"), *_FOR_A_SCENARIO.columns)
+)
 #: By the file's name.
 _SECTIONS = {
     "1-reads": Section(("xcalls", "wakeups", "locks", ("refused", "failed reads")), _reads),

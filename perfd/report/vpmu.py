@@ -12,6 +12,7 @@ _ROWS = {
     "creations": "host events created",
     "reuses": "host events reused",
     "releases": "host events released",
+    "perf_calls": "perf calls",
     "locks": "mutex holds",
     "msr_traps": "trapped accesses",
     "vm_entries": "VM entries",
@@ -22,6 +23,15 @@ _ROWS = {
     "wakeups": "idle CPUs woken",
     "pmis": "PMIs",
     "losses": "counters lost to the host",
+}
+#: Each rate's heading, what it is divided by, and its decimals.
+_RATES = {
+    "exits": ("exits", 1, None),
+    "perf_calls": ("perf calls", 1, None),
+    "ipis": ("IPIs", 1, 1),
+    "pmis": ("PMIs", 1, None),
+    "time_ns": ("estimated CPU time, ms", 1e6, 2),
+    "lost_percent": ("counts lost, %", 1, 1),
 }
 _DIFFERENCES_SHOWN_MAX = 3
 
@@ -38,6 +48,15 @@ def show_guest(guest: GuestRun) -> None:
     ]
     rows.append(("estimated CPU time, µs", *(_microseconds(each) for each in outcomes)))
     show_table(["", *guest.policies], rows)
+    if (reusing := guest.policies["reuse"]).rates:
+        say("")
+        ran, elapsed = map(format_duration, (reusing.figures["ran_ns"], reusing.elapsed_ns))
+        paragraph(f"The guest's vCPUs ran for {ran} in all, within {elapsed}.")
+        rates = [
+            (words, *(each.rates and round(each.rates[name] / unit, digits) for each in outcomes))
+            for name, (words, unit, digits) in _RATES.items()
+        ]
+        show_table(["for each second of guest", *guest.policies], rates)
     if names := guest.policies["reuse"].host_events:
         say("")
         counts = [
@@ -79,11 +98,10 @@ def _mediation(guest: GuestRun) -> Iterator[str]:
         yield f"The mediated guest was refused. {mediated.refused}."
         return
     change = 100 * (mediated.time_ns - reusing.time_ns) / (reusing.time_ns or 1)
-    round_trips = mediated.figures["vm_entries"]
     yield (
         f"Mediated takes {abs(change):,.1f}% {'more' if change > 0 else 'less'} time than reuse. "
-        f"Switching the PMU adds {format_duration(mediated.lending_ns / round_trips)} to each exit "
-        "and the entry after it, whatever the exit is for."
+        f"Switching the PMU takes {format_duration(mediated.lending_ns)} in all, at every exit "
+        "that does not take KVM's fast path."
     )
     refused = [name for name, each in mediated.host_events.items() if each.refused == "EOPNOTSUPP"]
     yield (
@@ -128,6 +146,7 @@ def as_json(guest_runs: Sequence[GuestRun]) -> dict[str, Any]:
             "passed": each.passed,
             "creations_saved_percent": each.creations_saved_percent,
             "time_saved_percent": each.time_saved_percent,
+            "rates": {policy: outcome.rates for policy, outcome in each.policies.items()},
             **asdict(each),
         }
         for each in guest_runs

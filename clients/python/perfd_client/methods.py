@@ -402,11 +402,15 @@ class Methods:
         """Sum what the tracepoint has reported. It fires when a vCPU leaves its guest."""
 
     @Remote
-    def vcpu_enter(self, name: str, *, capacity: int | None = None) -> shapes.Entered:
+    def vcpu_enter(
+        self, name: str, *, capacity: int | None = None, counted: bool | None = None
+    ) -> shapes.Entered:
         """Take a running task into guest mode. A host PT event on its CPU is stopped, locally."""
 
     @Remote
-    def vcpu_exit(self, name: str, *, msr_trap: bool | None = None) -> shapes.Done:
+    def vcpu_exit(
+        self, name: str, *, msr_trap: bool | None = None, fast: bool | None = None
+    ) -> shapes.Done:
         """Bring a task back to the host, and restart the PT event. Leaving its CPU does so too."""
 
     @Remote
@@ -414,6 +418,11 @@ class Methods:
         """Give a task's guest a mediated vPMU, until the task exits. Each entry then takes the
         host's events off the core PMU, and each exit puts them back. Meanwhile no event of
         that PMU can be opened without `exclude_guest`, on any CPU."""
+
+    @Remote
+    def vcpu_run(self, vcpus: list[shapes.Runner], ns: int) -> shapes.Ran:
+        """Let time pass while guests run, stopping at the first overflow of one of their
+        counters. A guest whose workload is empty runs a typical one meanwhile."""
 
     @Remote
     def vcpu_work(

@@ -333,6 +333,11 @@ class Profile(TypedDict):
     event_switch: NotRequired[Cost | None]
 
 
+class Ran(TypedDict):
+    ns: int
+    vcpus: list[RunnerOutcome]
+
+
 class Reading(TypedDict):
     value: int
     enabled: int
@@ -341,11 +346,30 @@ class Reading(TypedDict):
     explanation: NotRequired[Explanation | None]
 
 
+class Runner(TypedDict):
+    name: str
+    counters: NotRequired[list[RunningCounter]]
+
+
+class RunnerOutcome(TypedDict):
+    overflows: list[str]
+    counting: list[str]
+    counted: NotRequired[list[int]]
+    displaced: NotRequired[bool]
+
+
 class Running(TypedDict):
     name: str
     cpus: str | int
     guest: NotRequired[bool]
     workload: NotRequired[WorkloadDescription | None]
+
+
+class RunningCounter(TypedDict):
+    config: int
+    left: NotRequired[int | None]
+    user: NotRequired[bool]
+    kernel: NotRequired[bool]
 
 
 class Stats(TypedDict):

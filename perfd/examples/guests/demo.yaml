@@ -1,30 +1,43 @@
 # What does reusing a guest's host event save?
 #
 # A guest stops and restarts a counter 10 times. KVM either recreates the host event behind it each
-# time, or pauses and reuses it. Then CPU 0 joins in, as a thread that saves and restores it would.
+# time, or pauses and reuses it. If the counter counts instructions, KVM must also add each one that
+# it runs for the guest, such as a read of that counter. Last, CPU 0 saves and restores the vCPU.
 
-name: the vCPU alone
+name: branches
 steps:
-  # Instructions (0xc0), in user mode (bit 16), enabled (bit 22).
-  - wrmsr: {msr: PERFEVTSEL0, value: 0x4100c0}
+  # Branches (0xc4), in both modes (bits 16 and 17), enabled (bit 22).
+  - wrmsr: {msr: PERFEVTSEL0, value: 0x4300c4}
   - repeat: 10
     steps:
       - wrmsr: {msr: GLOBAL_CTRL, value: 0}
       - wrmsr: {msr: GLOBAL_CTRL, value: 1}
-  - work: {counts: {instructions: 500}}
+      - work: {counts: {instructions: 50, branches: 10}}
+      - rdpmc: {index: 0}
   - rdpmc: {index: 0}
-    expect: {value: 500}
+    expect: {value: 100}
 ---
-name: CPU 0 also writes it
+name: instructions
 steps:
-  - wrmsr: {msr: PERFEVTSEL0, value: 0x4100c0}
+  - wrmsr: {msr: PERFEVTSEL0, value: 0x4300c0}
   - repeat: 10
     steps:
       - wrmsr: {msr: GLOBAL_CTRL, value: 0}
       - wrmsr: {msr: GLOBAL_CTRL, value: 1}
-      # The counter is live on the vCPU's CPU, so reading it interrupts that CPU.
+      - work: {counts: {instructions: 50, branches: 10}}
+      - rdpmc: {index: 0}
+  # The work, the 11 writes that started the counter, and the 10 reads.
+  - rdpmc: {index: 0}
+    expect: {value: 521}
+---
+name: saved by CPU 0
+steps:
+  - wrmsr: {msr: PERFEVTSEL0, value: 0x4300c4}
+  - repeat: 10
+    steps:
+      - work: {counts: {instructions: 50, branches: 10}}
+      # The vCPU's thread must leave KVM_RUN first, and waits in user space. Its event is off the
+      # CPU, so the read is free. A new period still goes to the thread's last CPU, and wakes it.
+      - sleep: {user_space: true}
       - rdmsr: {msr: PMC0, caller: 0}
-      # A new period goes to the thread's last CPU even while it sleeps, and wakes that CPU.
-      # This machine's idle CPUs poll, so that takes no IPI.
-      - sleep
-      - wrmsr: {msr: PMC0, value: 0, caller: 0}
+      - wrmsr: {msr: PMC0, value: 5000, caller: 0}

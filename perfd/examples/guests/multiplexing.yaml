@@ -43,7 +43,8 @@ steps:
         expect: {value: 30000}
       - rdpmc: {index: 1}
         expect: {value: 5000}
+  # Each write that starts the counters is itself an instruction.
   - rdmsr: {msr: FIXED_CTR0}
-    expect: {value: 100000000}
+    expect: {value: 100000100}
   - rdmsr: {msr: FIXED_CTR1}
     expect: {value: 200000000}

@@ -21,6 +21,7 @@ steps:
       - clock.advance: {ns: 1000000}
       - host.read: {name: everything, caller: 0}
       - host.read: {name: host-only, caller: 0}
+  # The first write and each exit are instructions too.
   - vcpu: all
     rdpmc: {index: 0}
-    expect: {value: 50000000}
+    expect: {value: 50000051}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import UNSET, Meta, UnsetType
+from msgspec import UNSET, Meta, UnsetType, field
 
 from perfd.errors import no_such, quoted
 from perfd.model.hardware.cpulist import CPUS_MAX
@@ -16,6 +16,8 @@ from perfd_client.vpmu.msrs import Shape, Vendor, numbered
 
 STEPS_MAX = 10_000_000
 VCPUS_MAX = 1024
+#: EEVDF's, on a host of 8 CPUs or more.
+TIME_SLICE_NS = 3_000_000
 
 #: JSON has no hexadecimal, so a number may be written as text.
 Number = int | str
@@ -50,6 +52,31 @@ class Rdpmc(Strict):
 class Work(Strict):
     counts: dict[Name, Natural]
     kernel: bool = False
+
+
+_Rates = dict[Name, Annotated[float, Meta(ge=0, le=1000)]]
+
+
+class Workload(Strict):
+    user: _Rates = field(default_factory=dict)
+    kernel: _Rates = field(default_factory=dict)
+
+
+class Agent(Strict):
+    """It has these events on every CPU, and reads them all from `cpu` at each interval."""
+
+    events: Annotated[list[Name], Meta(min_length=1, max_length=64)]
+    interval_ns: Annotated[int, Meta(ge=100_000, le=10**18)] = 100_000_000
+    cpu: Cpu = 0
+
+
+class Exit(Strict):
+    instruction: bool = True
+    fast: bool = False
+
+
+class Sleep(Strict):
+    user_space: bool = False
 
 
 class Emulate(Strict):
@@ -101,8 +128,9 @@ ACTIONS: dict[str, tuple[type[Strict], type[Strict]]] = {
     "rdpmc": (Rdpmc, ExpectEither),
     "work": (Work, Nothing),
     "emulate": (Emulate, Nothing),
-    "exit": (Nothing, Nothing),
-    "sleep": (Nothing, Nothing),
+    "run": (Advance, Nothing),
+    "exit": (Exit, Nothing),
+    "sleep": (Sleep, Nothing),
     "migrate": (Migrate, Nothing),
     "pmis": (Nothing, ExpectValue),
     "host.open": (HostOpen, Nothing),
@@ -133,6 +161,8 @@ class Loop(NamedTuple):
     body: Sequence[Step | Loop]
     #: In each turn these run the body, one after another. By default, whichever came to the loop.
     vcpus: Sequence[int] | None = None
+    #: It has a `run`, so each of its vCPUs goes through it by itself, side by side with the others.
+    is_timed: bool = False
 
 
 class Guest(NamedTuple):
@@ -154,6 +184,10 @@ class Guest(NamedTuple):
     on_pmi: Sequence[Step | Loop] = ()
     #: For a trace, the least PMU that it can have been taken on.
     traced_on: Shape | None = None
+    #: For `run`. An empty workload stands for a typical one.
+    workload: Mapping[str, Any] = {}
+    agent: Agent | None = None
+    time_slice_ns: int = TIME_SLICE_NS
 
     def with_kernel(self, settings: Mapping[str, Any]) -> Guest:
         """Any setting gives a core-only host a kernel."""
@@ -161,15 +195,27 @@ class Guest(NamedTuple):
         return self._replace(machine={**self.machine, "kernel": kernel}) if settings else self
 
 
-def unfold(steps: Iterable[Step | Loop], vcpu: int) -> Iterator[tuple[int, Step]]:
-    """Each step, after the number of its vCPU."""
+def unfold(steps: Iterable[Step | Loop], vcpu: int) -> Iterator[tuple[int, Step | Loop]]:
+    """Each step, after the number of its vCPU. A timed block stays whole."""
     for step in steps:
-        if isinstance(step, Step):
+        if isinstance(step, Step) or step.is_timed:
             yield vcpu, step
         else:
             for _ in range(step.times):
                 for each in step.vcpus or (vcpu,):
                     yield from unfold(step.body, each)
+
+
+def walk(steps: Iterable[Step | Loop]) -> Iterator[Step | Loop]:
+    """Each step and block as written, once."""
+    for step in steps:
+        yield step
+        if isinstance(step, Loop):
+            yield from walk(step.body)
+
+
+def takes_time(steps: Iterable[Step | Loop]) -> bool:
+    return any(isinstance(each, Step) and each.action == "run" for each in walk(steps))
 
 
 def count_steps(steps: Iterable[Step | Loop]) -> int:

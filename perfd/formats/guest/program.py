@@ -13,16 +13,21 @@ from perfd.formats.guest.model import (
     ACTIONS,
     HOST_ACTIONS,
     STEPS_MAX,
+    TIME_SLICE_NS,
     VCPUS_MAX,
+    Agent,
     Expected,
     Guest,
     Loop,
     Step,
     Vcpu,
+    Workload,
     count_steps,
     parse_msr,
     parse_number,
+    takes_time,
     vendor_of,
+    walk,
 )
 from perfd.formats.migrations import migrate_machine
 from perfd.formats.steps import Header, StepReader, check_keys
@@ -41,6 +46,10 @@ class _Header(Header):
         | Annotated[list[Vcpu], Meta(min_length=1, max_length=VCPUS_MAX)]
         | None
     ) = None
+    vcpus_per_cpu: Annotated[int, Meta(ge=1, le=VCPUS_MAX)] = 1
+    time_slice_ns: Annotated[int, Meta(ge=10_000, le=10**18)] = TIME_SLICE_NS
+    workload: Workload | None = None
+    agent: Agent | None = None
     host: Any = None
     on_pmi: Any = None
 
@@ -70,6 +79,17 @@ class ProgramReader(StepReader[Guest]):
         with self.blaming(data):
             self._vcpus = self._vcpus_of(header)
         on_pmi = [] if data.get("on_pmi") is None else self._steps(data, "on_pmi", 0)
+        with self.blaming(data):
+            if takes_time(on_pmi):
+                raise Invalid(["on_pmi"], "a handler takes no time; use `work` in place of `run`")
+        workload = {} if header.workload is None else asdict(header.workload)
+        with self.blaming(data, "workload", label="workload: "):
+            for mode, rates in workload.items():
+                self._machine.signals(rates, mode)
+                self._counted |= dict.fromkeys(rates)
+        if header.agent is not None:
+            with self.blaming(data, "agent", label="agent: "):
+                self._machine.online_cpu(header.agent.cpu, "cpu")
         steps = self._steps(data, "steps", 0)
         self._is_before_start = True
         host = [] if data.get("host") is None else self._steps(data, "host", 0)
@@ -85,6 +105,9 @@ class ProgramReader(StepReader[Guest]):
             steps=steps,
             length=count_steps(host + steps),
             vendors=self._vendors,
+            workload=workload,
+            agent=header.agent,
+            time_slice_ns=header.time_slice_ns,
             caveats=list(self._stand_ins()),
         )
 
@@ -102,7 +125,10 @@ class ProgramReader(StepReader[Guest]):
         return machine
 
     def _vcpus_of(self, header: _Header) -> list[dict[str, Any]]:
-        """One that names no CPU has the one after the vCPU before it, and the first has CPU 1."""
+        """One that names no CPU follows the vCPU before it, and the first has CPU 1.
+
+        After the machine's last CPU they begin again at the first vCPU's.
+        """
         if isinstance(header.vcpus, list):
             if header.vcpu is not None:
                 raise Invalid(["vcpu"], "with a list of `vcpus`, put these keys in each of them")
@@ -110,9 +136,15 @@ class ProgramReader(StepReader[Guest]):
         else:
             first = asdict(header.vcpu or Vcpu())
             vcpus = [first, *({**first, "cpu": None} for _ in range((header.vcpus or 1) - 1))]
-        cpu = 0
-        for vcpu in vcpus:
-            cpu = vcpu["cpu"] = cpu + 1 if vcpu["cpu"] is None else vcpu["cpu"]
+        online = [each.number for each in self._machine.system.cpus if each.online]
+        cpu, sharing = 0, header.vcpus_per_cpu
+        for number, vcpu in enumerate(vcpus):
+            if vcpu["cpu"] is not None:
+                cpu, sharing = vcpu["cpu"], 0
+            elif sharing == header.vcpus_per_cpu:
+                again = vcpus[0]["cpu"] if number else online[0]
+                cpu, sharing = next((each for each in online if each > cpu), again), 0
+            vcpu["cpu"], sharing = cpu, sharing + 1
         return vcpus
 
     def _steps(self, parent: dict[str, Any], key: str, depth: int) -> list[Step | Loop]:
@@ -130,10 +162,21 @@ class ProgramReader(StepReader[Guest]):
             with self.blaming(data):
                 block = check_keys(data, _Block)
                 vcpus = self._chosen(block.vcpu)
-            return Loop(block.repeat, self._steps(data, "steps", depth + 1), vcpus)
+            return self._block(data, block.repeat, self._steps(data, "steps", depth + 1), vcpus)
         with self.blaming(data):
             vcpus = self._chosen(check({"vcpu": data.get("vcpu")}, _Block).vcpu)
-        return self._step(data) if vcpus is None else Loop(1, [self._step(data)], vcpus)
+        return (
+            self._step(data) if vcpus is None else self._block(data, 1, [self._step(data)], vcpus)
+        )
+
+    def _block(
+        self, data: dict[str, Any], times: int, body: list[Step | Loop], vcpus: Sequence[int] | None
+    ) -> Loop:
+        is_timed = len(vcpus or ()) > 1 and takes_time(body)
+        with self.blaming(data):
+            if is_timed and any(isinstance(each, Loop) and each.vcpus for each in walk(body)):
+                raise Invalid(["vcpu"], "its vCPUs run side by side, so no step in it can name one")
+        return Loop(times, body, vcpus, is_timed)
 
     def _chosen(self, vcpu: int | str | None) -> Sequence[int] | None:
         count = len(self._vcpus)

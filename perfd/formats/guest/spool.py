@@ -11,13 +11,14 @@ from perfd.formats.guest.model import Loop, Step
 _LAYOUT = struct.Struct("<BHHIQQQQ")
 #: At least this many of the latest records can still be changed.
 _BLOCK = 4096
+INSTRUCTION, FAST = 1, 2
 
 
 class Kind(IntEnum):
     READ = auto()
     WRITE = auto()
     RDPMC = auto()
-    #: An MSR access that changes no counter, and an exit for anything else.
+    #: An access to an MSR that is not the PMU's, and an exit for anything else.
     TRAP = auto()
     EXIT = auto()
     #: The exit of a PMI, which the overflow will make.
@@ -32,6 +33,7 @@ class Record:
     line: int
     #: The MSR, or RDPMC's index.
     number: int = 0
+    #: What was written; or of a trap or an exit, `INSTRUCTION` and `FAST`.
     value: int = 0
     #: The counters that overflowed just before, and those of them that the trace had not set up.
     overflowed: int = 0
@@ -75,7 +77,8 @@ class Spool:
                 case Kind.RDPMC:
                     steps.append(Step("rdpmc", {"index": number}, line))
                 case Kind.TRAP | Kind.EXIT:
-                    steps.append(Step("trap" if kind == Kind.TRAP else "exit", {}, line))
+                    how = {"instruction": bool(value & INSTRUCTION), "fast": bool(value & FAST)}
+                    steps.append(Step("trap" if kind == Kind.TRAP else "exit", how, line))
             yield Loop(1, steps, (vcpu,))
 
 

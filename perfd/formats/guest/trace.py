@@ -15,7 +15,7 @@ from typing import IO, Any
 
 from perfd.errors import BadInput
 from perfd.formats.guest.model import STEPS_MAX, VCPUS_MAX, Guest, vendor_of
-from perfd.formats.guest.spool import Kind, Record, Spool
+from perfd.formats.guest.spool import FAST, INSTRUCTION, Kind, Record, Spool
 from perfd.formats.guest.trace_lines import LINE_LENGTH_MAX, Access, Exit, Lost, Other, parse_line
 from perfd.formats.text import open_text
 from perfd.model.machine.checking import check
@@ -51,6 +51,14 @@ _MODELLED_BITS: dict[int, int] = {
 _NOT_MODELLED = {
     *(0x1A6, 0x1A7, 0x1C8, 0x1C9, 0x14CE, 0x14CF, 0x30C, 0x329, 0x3F1, 0x3F2, 0x600),
     *chain(range(0x680, 0x6A0), range(0x6C0, 0x6E0), range(0xDC0, 0xDE0)),
+}
+#: The fast path takes writes that send an IPI or set the timer.
+_FAST_MSRS = (0x830, 0x6E0)
+#: Intel's and AMD's exits after which KVM has run or skipped an instruction.
+_FOR_AN_INSTRUCTION = {
+    *("CPUID", "HLT", "IO", "IO_INSTRUCTION", "VMCALL", "HYPERCALL", "EPT_MISCONFIG", "XSETBV"),
+    *("PAUSE", "PAUSE_INSTRUCTION", "INVLPG", "INVPCID", "WBINVD", "CR_ACCESS", "DR_ACCESS"),
+    *("APIC_ACCESS", "MONITOR", "MONITOR_INSTRUCTION", "MWAIT", "MWAIT_INSTRUCTION"),
 }
 _VENDOR_NAMES = {"intel": "Intel", "amd": "AMD"}
 
@@ -146,10 +154,16 @@ class _Reader:
             record.kind, record.number = Kind.RDPMC, thread.last_counter
         elif event.reason.endswith("NMI"):
             thread.nmi = record
+        elif event.reason in _FOR_AN_INSTRUCTION:
+            record.value = INSTRUCTION
+        elif event.reason == "PREEMPTION_TIMER":
+            record.value = FAST
 
     def _access(self, line: int, access: Access) -> None:
         thread, record = self._add(Kind.TRAP, line, access)
         msr, vendor = access.msr, vendor_of(access.msr)
+        is_fast = access.is_write and msr in _FAST_MSRS
+        record.value = 0 if access.faulted else INSTRUCTION | FAST * is_fast
         if access.faulted:
             self._meet("faults", line)
         elif msr in _NOT_MODELLED:

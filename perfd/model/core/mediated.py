@@ -24,7 +24,7 @@ def mediate(task: Task, opened: Iterable[Event]) -> None:
     """`opened` are the users' events, of which one may have to be named."""
     system = task.cpu.system
     if len(system.core_pmus) != 1 or not (pmu := system.core_pmus[0]).mediated_msrs:
-        problem = "a mediated vPMU needs one kind of core: AMD, or Intel of version 2 or more"
+        problem = "a mediated vPMU needs one kind of core, with PerfMonV2 or Intel's version 4"
         raise Refusal("EOPNOTSUPP", problem)
     if pmu.users_in_guests:
         if any(cpu.watchdog for cpu in system.cpus):

@@ -25,8 +25,9 @@ class AmdPmu(X86Pmu):
     def __init__(self, spec: PmuSpec, facts: Facts, *, svm: bool) -> None:
         super().__init__(spec, facts)
         self._svm = svm
-        # Each selector and counter, the APIC's entry, and PerfMonV2's control and status.
-        self.mediated_msrs = 2 * self.general + 1 + 2 * (facts.version >= 2)
+        if facts.version >= 2:
+            # Each selector and counter, the APIC's entry, and PerfMonV2's control and status.
+            self.mediated_msrs = 2 * self.general + 3
 
     def check_attr(self, event: Event) -> None:
         attr = event.attr

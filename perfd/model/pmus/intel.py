@@ -64,7 +64,7 @@ class _IntelPmu(IntelEvents):
         if facts.version >= 6 and facts.validates_as_linux:
             self.selector_msr, self.counter_msr, self.fixed_msr = 0x1901, 0x1900, 0x1980
             self.msr_stride = 4
-        if facts.version >= 2:
+        if facts.version >= 4:
             # Each selector and counter, three global registers, and the APIC's entry.
             self.mediated_msrs = 2 * self.general + self.fixed + 4
         self.debug_buffers = 2 * bool(facts.precise_max)

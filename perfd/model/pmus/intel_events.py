@@ -54,7 +54,8 @@ class IntelEvents(X86Pmu):
             self.signals |= dict.fromkeys(codes, self._signal_of(named))
 
     def _signal_of(self, config: int) -> str:
-        """The two off-core codes differ only in which register they read."""
+        """The two off-core codes differ only in which register they read. No transaction aborts."""
+        config &= ~IN_TX_CP
         for register in self.facts.offcore[1:]:
             if config & CODE == register.code:
                 config = config & ~CODE | self.facts.offcore[0].code

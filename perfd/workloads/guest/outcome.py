@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from perfd.model.hardware.clock import SECOND
 from perfd_client.shapes import LedgerView
 from perfd_client.vpmu.vcpu import Policy
 
@@ -41,6 +42,24 @@ class PolicyRun:
     host_events: dict[str, HostCount] = field(default_factory=dict)
     #: Why the guest could not start. Its figures then mean nothing.
     refused: str | None = None
+    #: How far `run` moved the machine's clock.
+    elapsed_ns: int = 0
+
+    @property
+    def rates(self) -> dict[str, float] | None:
+        """For each second that a vCPU ran, if any did; and the share of its counts that it lost."""
+        figures = self.figures
+        if not figures["ran_ns"]:
+            return None
+        counts = {
+            "exits": figures["vm_entries"],
+            "perf_calls": figures["perf_calls"],
+            "ipis": figures["ipis"],
+            "pmis": figures["pmis"],
+            "time_ns": self.time_ns,
+        }
+        rates = {name: count * SECOND / figures["ran_ns"] for name, count in counts.items()}
+        return {**rates, "lost_percent": 100 * figures["lost_ns"] / (figures["counting_ns"] or 1)}
 
     @property
     def time_ns(self) -> int:

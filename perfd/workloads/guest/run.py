@@ -12,70 +12,19 @@ from perfd.errors import BadInput
 from perfd.formats.guest.model import Expected, Guest, Loop, Step, unfold
 from perfd.formats.machine import LoadedMachine
 from perfd.model.machine.presets import with_preset
+from perfd.workloads.guest.agent import RunningAgent
 from perfd.workloads.guest.outcome import Failure, GuestRun, HostCount, PolicyRun
+from perfd.workloads.guest.sharing import OVERFLOWS_IN_A_STEP_MAX, Sharing
+from perfd.workloads.guest.twins import find_twins, with_twins
+from perfd.workloads.guest.vcpu import ReplayedVpmu
 from perfd.workloads.tracing import Tracer, follow
 from perfd_client import Client, PerfdError
-from perfd_client.vpmu import GeneralProtection, Msr, PmiStorm, Vpmu, VpmuStats, msrs
-from perfd_client.vpmu.counter import Counter as GuestCounter
-from perfd_client.vpmu.msrs import Shape, numbered
+from perfd_client.vpmu import GeneralProtection, PmiStorm, VpmuStats
+from perfd_client.vpmu.msrs import COUNTER_RANGE, Shape
 from perfd_client.vpmu.vcpu import Policy
-
-_CYCLES = {"intel": 0x3C, "amd": 0x76}
-_SAMPLING = msrs.USR | msrs.OS | msrs.INT | msrs.EN
-
-
-class ReplayedVpmu(Vpmu):
-    """It can also do what only a trace asks for."""
-
-    #: Overflows of a trace that no running counter could account for.
-    overflows_missed = 0
-
-    @property
-    def shape(self) -> Shape:
-        return self._vcpu.shape
-
-    @property
-    def has_every_counter(self) -> bool:
-        return self._vcpu.registers.has_every_counter
-
-    def trap(self) -> None:
-        """Access an MSR, to no effect on any counter."""
-        self._run(self._vcpu.exit(msr_trap=True))
-
-    def overflow(self, counters: int, unseen: int) -> None:
-        """Work until each of these has overflowed. `unseen` ones were set up before the trace."""
-        registers = self._vcpu.registers
-        # The real guest had its PMI, but an unmasking that the APIC handled alone is not traced.
-        self.wrmsr(Msr.LVTPC, msrs.LVT_NMI, caller=self.cpu)
-        for counter in registers.counters:
-            if counter.mask & unseen:
-                self._assume_sampling(counter)
-            if counter.mask & counters:
-                kernel = not counter.counts_in(kernel=False)
-                code = counter.selector & msrs.RAW_EVENT_BITS
-                is_counting = registers.allows(counter) and counter.counts_in(kernel=kernel)
-                left = {f"r{code:x}": msrs.COUNTER_RANGE} if is_counting else {}
-                while left and not registers.has_status(counter):
-                    left = dict(self._run(self._vcpu.work_until_overflow(left, kernel=kernel)))
-                self.overflows_missed += not registers.has_status(counter)
-
-    def _assume_sampling(self, counter: GuestCounter) -> None:
-        def set_bits(msr: int, bits: int) -> None:
-            self.wrmsr(msr, self.rdmsr(msr, caller=self.cpu) | bits, caller=self.cpu)
-
-        number, vendor = counter.mask.bit_length() - 1, self.shape.vendor
-        if (fixed := number - msrs.FIXED_BIT) >= 0:
-            set_bits(Msr.FIXED_CTR_CTRL, sum(msrs.FIXED_FIELD) << 4 * fixed)
-        else:
-            selectors = numbered(Msr.PERF_CTL0 if vendor == "amd" else Msr.PERFEVTSEL0)
-            set_bits(selectors[number], _CYCLES[vendor] | _SAMPLING)
-        set_bits(Msr.PERF_CNTR_GLOBAL_CTL if vendor == "amd" else Msr.GLOBAL_CTRL, counter.mask)
-        self._run(counter.write(-1, self.cpu))
-
 
 POLICIES: tuple[Policy, ...] = ("recreate", "reuse", "mediated")
 FAILURES_KEPT_MAX = 20
-OVERFLOWS_IN_A_STEP_MAX = 1_000_000
 _LEDGER_FIGURES = (
     *("locks", "xcalls", "ipis", "wakeups", "exits"),
     *("local_calls", "opens", "vm_entries", "switched_msrs", "msr_traps"),
@@ -148,27 +97,44 @@ class _Run:
             raise self._bad(guest.machine_line, "machine", error) from None
         self._outcome = PolicyRun({}, client.stats_ledger())
         self._draw, self._undrawn = follow(client, tracer, f"{guest.name}: {policy}"), 0
+        # Whoever follows each step is shown every CPU's own.
+        is_followed = tracer is not None or self._hear is not None
+        self._twins = {} if is_followed else find_twins(guest, client.machine_info()["cpus"])
+        #: How many vCPUs each one stands for.
+        models = Counter(self._twins.values())
+        self._weights = [(v["cpu"] not in self._twins) + models[v["cpu"]] for v in guest.vcpus]
+        self._agent = guest.agent and RunningAgent(client, guest.agent, self._twins)
+        self._sharing = Sharing(client, guest, self._agent.read if self._agent else dict)
+        self._line_of_run: int | None = None
 
     def outcome(self) -> PolicyRun:
         outcome, guest = self._outcome, self._guest
         self._run(guest.host, 0)
         if self._start_vcpus():
             self.assumptions += self._assumed_of_the_pmu()
+            self._start_agent()
             for step in guest.steps:
                 self._run([step], 0, is_counted=guest.traced_on is None)
                 self._advance(guest.traced_on is not None)
-        outcome.ledger = self._client.stats_ledger()
+        outcome.ledger, outcome.elapsed_ns = self._client.stats_ledger(), self._sharing.elapsed_ns
+        if self._twins:
+            for_twins = self._agent.for_twins if self._agent else Counter()
+            outcome.ledger = with_twins(outcome.ledger, self._twins, for_twins)
+        if outcome.elapsed_ns:
+            self.assumptions += self._assumed_of_time()
         if undrawn := self._undrawn + self._draw():
             self.assumptions.append(f"The trace of {self._policy} lacks {undrawn:,} slices.")
         own = Counter(asdict(VpmuStats()))
-        for vpmu in self._vpmus:
-            own.update(asdict(vpmu.stats()))
+        for vpmu, weight in zip(self._vpmus, self._weights, strict=False):
+            own.update({name: weight * each for name, each in asdict(vpmu.stats()).items()})
         total: Any = outcome.ledger["total"]
         outcome.figures = {**own, **{name: total[name] for name in _LEDGER_FIGURES}}
         for vpmu in self._vpmus:
             vpmu.close()
         for name in self._open:
             outcome.host_events[name] = self._host_count(name)
+        if self._agent and not outcome.refused:
+            outcome.host_events |= self._agent.read()
         if missed := sum(vpmu.overflows_missed for vpmu in self._vpmus):
             self.assumptions.append(
                 f"Overflows left out, as their counter was not running in the replay: {missed:,}."
@@ -210,6 +176,20 @@ class _Run:
                 raise self._bad(guest.vcpu_line, "vcpu", error) from None
         return True
 
+    def _start_agent(self) -> None:
+        try:
+            if self._agent:
+                self.assumptions += self._agent.open(is_mediated=self._policy == "mediated")
+        except PerfdError as error:
+            raise self._bad(None, "agent", error) from None
+
+    def _assumed_of_time(self) -> Iterator[str]:
+        yield "Time passes only in `run`: exits and handlers cost time, but delay nothing."
+        if not self._guest.workload:
+            yield "The guest is taken to run a typical workload. Give yours as `workload`."
+        if self._twins:
+            yield f"CPUs that do what another does, and so have its figures: {len(self._twins):,}."
+
     def _assumed_of_the_pmu(self) -> Iterator[str]:
         guest, shape = self._guest, self._vpmus[0].shape
         if (needed := guest.traced_on) and (
@@ -240,19 +220,48 @@ class _Run:
 
     def _run(self, steps: Iterable[Step | Loop], vcpu: int, *, is_counted: bool = False) -> None:
         for number, step in unfold(steps, vcpu):
-            self._advance(is_counted)
-            self._undrawn += self._draw()
-            name = step.arguments.get("name")
-            if name in self._outcome.host_events and self._is_refused(name, step):
-                continue
-            try:
-                value = self._perform(number, step.action, step.arguments)
-            except GeneralProtection as fault:
-                self._judge(number, step, None, f"#GP: {fault}")
-            except (PerfdError, PmiStorm) as error:
-                raise self._bad(step.line, step.action, error) from None
-            else:
-                self._judge(number, step, value, None)
+            if isinstance(step, Loop):
+                body = [Loop(step.times, step.body)]
+                self._run_side_by_side(body, step.vcpus or (), is_counted=is_counted)
+            elif step.action == "run":
+                self._run_side_by_side([step], [number], is_counted=is_counted)
+            elif self._weights[number]:
+                self._step(number, step, is_counted=is_counted)
+
+    def _run_side_by_side(
+        self, steps: Iterable[Step | Loop], vcpus: Iterable[int], *, is_counted: bool
+    ) -> None:
+        def program(vcpu: int) -> Iterator[int]:
+            for _, step in unfold(steps, vcpu):
+                assert isinstance(step, Step)
+                if step.action == "run":
+                    self._advance(is_counted * self._weights[vcpu])
+                    self._line_of_run = step.line
+                    yield step.arguments["ns"]
+                else:
+                    self._step(vcpu, step, is_counted=is_counted)
+
+        try:
+            self._sharing.run({self._vpmus[n]: program(n) for n in vcpus if self._weights[n]})
+        except (PerfdError, PmiStorm) as error:
+            raise self._bad(self._line_of_run, "run", error) from None
+
+    def _step(self, vcpu: int, step: Step, *, is_counted: bool) -> None:
+        self._advance(is_counted * self._weights[vcpu])
+        self._undrawn += self._draw()
+        name = step.arguments.get("name")
+        if name in self._outcome.host_events and self._is_refused(name, step):
+            return
+        is_read = step.action in ("rdmsr", "rdpmc")
+        overhead = self._vpmus[vcpu].overhead_in(step.arguments) if is_read else 0
+        try:
+            value = self._perform(vcpu, step.action, step.arguments)
+        except GeneralProtection as fault:
+            self._judge(vcpu, step, None, f"#GP: {fault}")
+        except (PerfdError, PmiStorm) as error:
+            raise self._bad(step.line, step.action, error) from None
+        else:
+            self._judge(vcpu, step, value, None, overhead)
 
     def _is_refused(self, name: str, step: Step) -> bool:
         return step.action != "host.open" and self._outcome.host_events[name].refused is not None
@@ -299,12 +308,19 @@ class _Run:
             return HostCount(event, error.code)
         return HostCount(event, None, reading["value"], reading["running"])
 
-    def _judge(self, vcpu: int, step: Step, value: int | None, fault: str | None) -> None:
+    def _judge(
+        self, vcpu: int, step: Step, value: int | None, fault: str | None, overhead: int = 0
+    ) -> None:
         expected, is_binding = step.expected, self._guest.traced_on is None
         if self._policy == "mediated":
             is_binding = step.expected_mediated is not None
             expected = step.expected_mediated or expected
         is_met = expected in (Expected(value, bool(fault)), Expected(None, bool(fault)))
+        actual = fault
+        if overhead and value is not None and expected.value == (value - overhead) % COUNTER_RANGE:
+            # Stored files expect the count of their `work` alone.
+            is_binding = False
+            actual = f"{_spelled(value)}, with {overhead:,} for its own accesses and exits"
         if self._hear is not None:
             answer = {"error": fault} if fault else {"value": value}
             what = f"{step.action} ({self._policy})"
@@ -312,11 +328,11 @@ class _Run:
         if is_met:
             return
         outcome, wanted = self._outcome, "#GP" if expected.fault else _spelled(expected.value)
-        outcome.failed_steps += is_binding
-        outcome.differing_steps += not is_binding
+        outcome.failed_steps += is_binding * self._weights[vcpu]
+        outcome.differing_steps += (not is_binding) * self._weights[vcpu]
         kept = outcome.failures if is_binding else outcome.differences
         if len(kept) < FAILURES_KEPT_MAX:
-            kept.append(Failure(step.line, step.action, wanted, fault or _spelled(value), vcpu))
+            kept.append(Failure(step.line, step.action, wanted, actual or _spelled(value), vcpu))
 
     def _bad(self, line: int | None, subject: str, error: Exception) -> BadInput:
         problem = error.message if isinstance(error, PerfdError) else str(error)

@@ -7,7 +7,8 @@ from perfd_client.vpmu import GeneralProtection
 CPU = 3
 USR, OS, INT, EN = 0x10000, 0x20000, 0x100000, 0x400000
 INSTRUCTIONS, BRANCHES = 0xC0, 0xC4
-COUNT_INSTRUCTIONS = EN | USR | OS | INSTRUCTIONS
+# In user mode alone: in its kernel, a guest's own accesses would count too.
+COUNT_INSTRUCTIONS = EN | USR | INSTRUCTIONS
 COUNT_BRANCHES = EN | USR | OS | BRANCHES
 
 

@@ -46,11 +46,13 @@ def test_the_manuals_guest_loses_a_counter():
 def test_the_demo_shows_cross_calls_only_for_another_thread():
     text = " ".join(perfd("demo", "vpmu").stdout.split())
 
-    assert "alone: recreate 11 0 0 0 32" in text and "alone: reuse 1 0 0 0 32" in text
-    # Ten calls interrupt the busy CPU. Ten wake it from a polling idle, which takes no IPI.
-    assert "writes it: reuse 1 20 10 10" in text
+    assert "branches: recreate 11 42 0 0 0" in text and "branches: reuse 1 42 0 0 0" in text
+    # Each of 11 reads adds a pause, a period and an enable.
+    assert "instructions: reuse 1 75 0 0 0" in text
+    # Ten new periods wake the CPU from a polling idle, which takes no IPI.
+    assert "CPU 0: reuse 1 31 10 0 10" in text
     assert "any-CPU" not in text
-    assert "alone: reuse" in perfd("demo").stdout
+    assert "branches: reuse" in perfd("demo").stdout
 
 
 def test_a_json_guest_runs_on_a_running_daemon(perfd_daemon):

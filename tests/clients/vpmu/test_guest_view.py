@@ -21,8 +21,9 @@ def sample_every(vpmu, period):
     vpmu.wrmsr(Msr.PERFEVTSEL0, COUNT_INSTRUCTIONS | INT)
 
 
-@pytest.mark.parametrize(("modes", "count"), [(0, 0), (USR, 11), (OS, 101), (USR | OS, 112)])
+@pytest.mark.parametrize(("modes", "count"), [(0, 0), (USR, 11), (OS, 102), (USR | OS, 113)])
 def test_a_counter_counts_only_in_its_modes(vpmu, modes, count):
+    """The write that starts it is one of the kernel's instructions."""
     vpmu.wrmsr(Msr.PERFEVTSEL0, EN | modes | INSTRUCTIONS)
     vpmu.work({"instructions": 10})
     vpmu.work({"instructions": 100}, kernel=True)
@@ -147,3 +148,12 @@ def test_work_that_is_refused_leaves_the_vcpu_usable(reusing):
     reusing.work({"instructions": 1})
 
     assert reusing.rdpmc(0) == 1
+
+
+def test_a_branch_counter_one_short_of_wrapping_is_refused_by_perf_and_not_by_kvm(client):
+    client.machine_create(preset="skylake-x")
+    vpmu = Vpmu(client, CPU)
+    vpmu.wrmsr(Msr.PMC0, -1)
+    vpmu.wrmsr(Msr.PERFEVTSEL0, EN | OS | 0xC4)
+
+    assert (vpmu.rdpmc(0), vpmu.stats().creations) == (2**48 - 1, 0)

@@ -1,4 +1,7 @@
-"""What kvm-unit-tests' x86/pmu.c and KVM's pmu_counters_test.c expect of a vPMU."""
+"""What kvm-unit-tests' x86/pmu.c and KVM's pmu_counters_test.c expect of a vPMU.
+
+As there, the WRMSR that starts a counter of the kernel's instructions is one of them.
+"""
 
 import pytest
 
@@ -10,7 +13,7 @@ WIDE = 0xFF0123456789
 #: and its bit in the global registers.
 general_and_fixed = pytest.mark.parametrize(
     ("counter", "control", "counting", "interrupt", "bit"),
-    [(0xC1, 0x186, COUNT_INSTRUCTIONS, INT, 1), (0x309, 0x38D, 0b11, 0b1000, 1 << 32)],
+    [(0xC1, 0x186, COUNT_INSTRUCTIONS, INT, 1), (0x309, 0x38D, 0b10, 0b1000, 1 << 32)],
     ids=["general", "fixed"],
 )
 
@@ -28,7 +31,7 @@ def test_01_global_ctrl_resets_to_all_general_counters(boot):
 
 
 def test_02_instructions_and_branches_are_counted_exactly(vpmu):
-    for selector, expected in ((0x4200C0, 35), (0x4200C4, 10)):
+    for selector, expected in ((0x4200C0, 1 + 35), (0x4200C4, 10)):
         vpmu.wrmsr(0x186, 0)
         vpmu.wrmsr(0xC1, 0)
         vpmu.wrmsr(0x186, selector)
@@ -44,7 +47,7 @@ def test_03_a_disabled_counter_keeps_its_value(vpmu, msr, off):
     vpmu.wrmsr(msr, off)
     vpmu.work({"instructions": 35}, kernel=True)
 
-    assert vpmu.rdpmc(0) == 35
+    assert vpmu.rdpmc(0) == 1 + 35
 
 
 def test_04_a_stopped_counter_reads_what_was_written(vpmu):
@@ -155,7 +158,7 @@ def test_16_all_seven_counters_count_together_as_they_do_alone(vpmu):
     }
     for number, code in enumerate((0xC4, 0xC5, 0x4F2E, 0x412E)):
         vpmu.wrmsr(0x186 + number, EN | USR | OS | code)
-    vpmu.wrmsr(0x38D, 0x333)
+    vpmu.wrmsr(0x38D, 0x222)
     bits, counters = (0, 1, 2, 3, 32, 33, 34), (0xC1, 0xC2, 0xC3, 0xC4, 0x309, 0x30A, 0x30B)
 
     for bit in bits:

@@ -59,6 +59,7 @@ def test_a_mediated_guest_opens_no_event_and_the_host_cannot_count_it(host):
     host.event_open("all", "instructions", cpu=0)
 
 
+@pytest.mark.parametrize("policy", ["reuse", "recreate"])
 def test_an_amd_guest_has_six_counters_and_four_older_names(client, policy):
     client.machine_create(preset="amd-server", packages=1, cores=4)
     vpmu = Vpmu(client, CPU, policy=policy)

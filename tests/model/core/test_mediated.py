@@ -108,7 +108,8 @@ def test_work_stops_where_a_guests_own_counter_interrupts():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_whatever_the_host_does_no_core_event_counts_or_gains_time_in_the_guest(seed):
-    random, client = Random(seed), machine(("intel-server", "amd-server")[seed % 2])
+    zen4 = {"preset": "zen3", "processor": "zen4", "kernel": {"nmi_watchdog": False}}
+    random, client = Random(seed), machine(**zen4 if seed % 2 else {})
     client.vcpu_mediate("v")
     names, in_guest = [], False
     for number in range(120):

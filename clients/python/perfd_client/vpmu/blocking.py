@@ -77,14 +77,32 @@ class Operations:
         return self._vcpu.emulate(branch=branch, kernel=kernel)
 
     @_Operation
-    def exit(self) -> Steps[None]:
-        """Exit for something other than the PMU, such as I/O, and enter again."""
-        return self._vcpu.exit()
+    def run(
+        self,
+        ns: int,
+        *,
+        workload: Mapping[str, Mapping[str, float]] | None = None,
+        overflows_max: int | None = None,
+    ) -> Steps[None]:
+        """Run the guest for this long, taking PMIs. The machine's clock moves with it.
+
+        `workload` has occurrences per nanosecond for `user` and `kernel`; by default, typical ones.
+        """
+        return self._vcpu.run(ns, workload, overflows_max)
 
     @_Operation
-    def sleep(self) -> Steps[None]:
-        """Give up the CPU. Whatever the guest does next schedules the vCPU back in."""
-        return self._vcpu.sleep()
+    def exit(self, *, instruction: bool = True, fast: bool = False) -> Steps[None]:
+        """Exit for something other than the PMU, and enter again.
+
+        It is for an `instruction` of the guest's kernel, such as I/O, or else for an interrupt.
+        A `fast` one, such as setting the timer, is of a kind that KVM's fast path can handle.
+        """
+        return self._vcpu.exit(instruction=instruction, fast=fast)
+
+    @_Operation
+    def sleep(self, *, user_space: bool = False) -> Steps[None]:
+        """Give up the CPU, inside KVM_RUN or in `user_space`, until the guest does something."""
+        return self._vcpu.sleep(user_space=user_space)
 
     @_Operation
     def migrate(self, cpu: int) -> Steps[None]:

@@ -4,7 +4,7 @@ A mediated counter never has an event, so its stored value is all of it.
 """
 
 from perfd_client.vpmu.host import HostEvent, Thread
-from perfd_client.vpmu.msrs import COUNTER_RANGE, EN, EVENT_BITS, OS, USR
+from perfd_client.vpmu.msrs import COUNTER_RANGE, EN, INT, OS, RAW_EVENT_BITS, USR
 from perfd_client.vpmu.steps import Steps
 from perfd_client.wire import PerfdError
 
@@ -18,11 +18,18 @@ class Counter:
         self.mask = 1 << bit
         #: Its EVENTSEL. A fixed counter's control field is kept in the same form.
         self.selector = selector
+        self.last_started = 0
         self.event: HostEvent | None = None
         self.event_name = f"{thread.name}/pmc{bit}"
         #: Its MSRs have been written since the last cleanup.
         self.in_use = False
         self.needs_reprogram = False
+        #: perf has refused its event, which is tried again whenever KVM attends to the vPMU.
+        self.was_refused = False
+        #: Instructions that KVM ran for the guest, to add when it is next reprogrammed.
+        self.emulated = 0
+        #: How much of its value is the guest's own accesses and exits.
+        self.overhead = 0
         self._thread = thread
         self._stored = 0
 
@@ -44,8 +51,10 @@ class Counter:
     def counts_in(self, *, kernel: bool) -> bool:
         return bool(self.selector & (OS if kernel else USR))
 
-    def counts(self, event_code: int, *, kernel: bool) -> bool:
-        return self.selector & EVENT_BITS == event_code and self.counts_in(kernel=kernel)
+    def describe(self) -> dict[str, object]:
+        """For the machine, which counts for a mediated guest."""
+        left = self.period if self.selector & INT else None
+        return {"config": self.selector & RAW_EVENT_BITS, "left": left}
 
     def read(self, caller: int) -> Steps[int]:
         return (self._stored + (yield from self._unfolded(caller))) % COUNTER_RANGE
@@ -55,6 +64,7 @@ class Counter:
 
         As in KVM, the period follows from that stored value, so it is off by the same amount.
         """
+        self.overhead = 0
         self._stored = (value - (yield from self._unfolded(caller))) % COUNTER_RANGE
         if self.event and not self.event.paused:
             yield from self.event.set_period(self.period, caller)
@@ -85,10 +95,11 @@ class Counter:
         try:
             yield from event.open(self.period)
         except PerfdError as error:
-            if error.code not in _UNCOUNTABLE:
+            # Intel's driver takes a period of 1 for a request to trace branches.
+            if error.code not in _UNCOUNTABLE and (error.code, self.period) != ("EOPNOTSUPP", 1):
                 raise
             return False
-        self.event = event
+        self.event, self.last_started = event, self.selector
         return True
 
     @property

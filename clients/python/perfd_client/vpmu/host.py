@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from perfd_client.vpmu.msrs import OS, RAW_EVENT_BITS, USR, Msr, Shape
+from perfd_client.vpmu.msrs import IN_TX_CP, OS, RAW_EVENT_BITS, USR, Msr, Shape
 from perfd_client.vpmu.stats import VpmuStats
 from perfd_client.vpmu.steps import Steps, call, call_all
 from perfd_client.wire import Call, PerfdError, Reply, unwrap
@@ -16,8 +16,11 @@ class Host(NamedTuple):
     shape: Shape
     can_pause: bool
     skips_paused: bool
+    has_tsx: bool
     #: Whether its daemon takes `msr_trap`, which came with the list of changes.
     times_traps: bool
+    #: Whether it takes `counted`, which came with `core_only`.
+    counts_entries_once: bool
 
 
 def look_at_host(cpu: int) -> Steps[Host]:
@@ -43,7 +46,9 @@ def look_at_host(cpu: int) -> Steps[Host]:
         shape,
         changes.get("pause") != "absent",
         changes.get("skip_paused") != "absent",
+        any("in_tx" in pmu.get("formats", ()) for pmu in info["pmus"]),
         bool(changes),
+        bool(changes) and "core_only" in info,
     )
 
 
@@ -67,6 +72,8 @@ class Thread:
         self.name = name
         self.cpu = cpu
         self.running = self.in_guest = False
+        #: Whether it is inside KVM_RUN, even if asleep, and so holds the vCPU's mutex.
+        self.in_kvm = False
         self.stats = VpmuStats()
         #: A machine without virtualization still lets its registers be tried. Only work fails.
         self._cannot_enter: PerfdError | None = None
@@ -94,15 +101,16 @@ class Thread:
     def end(self) -> Steps[None]:
         yield from call("task.exit", name=self.name)
 
-    def enter(self) -> Steps[None]:
+    def enter(self, *, after_overflow: bool = False) -> Steps[None]:
+        counted = {"counted": True} if after_overflow and self.host.counts_entries_once else {}
         try:
-            yield from call("vcpu.enter", name=self.name)
+            yield from call("vcpu.enter", name=self.name, **counted)
         except PerfdError as error:
             if error.code == "ENODEV":
                 self._cannot_enter = error
             elif not _is_displaced(error):
                 raise
-        self.in_guest = True
+        self.in_guest = self.in_kvm = True
 
     def exit(self, *, msr_trap: bool = False) -> Steps[bool]:
         """Leave the guest. False if it had lost its CPU."""
@@ -111,6 +119,12 @@ class Thread:
             yield from self._call_in_guest("vcpu.exit", **cause)
         self.in_guest = False
         return self.running
+
+    def exit_and_enter_fast(self, *, msr_trap: bool) -> Steps[Reply | None]:
+        """None if it had lost its CPU."""
+        if self._cannot_enter:
+            return {}
+        return (yield from self._call_in_guest("vcpu.exit", msr_trap=msr_trap, fast=True))
 
     def work(
         self, counts: Mapping[str, int], counters: Sequence[object], *, kernel: bool
@@ -141,14 +155,20 @@ class HostEvent:
         self._name = name
         self._lost = False
 
+    @property
+    def samples(self) -> bool:
+        """An interrupt would abort the transaction, and undo the count that caused it."""
+        return not (self._thread.host.has_tsx and self.selector & IN_TX_CP)
+
     def open(self, period: int) -> Steps[None]:
+        self._thread.stats.perf_calls += 1
         yield from call(
             "event.open",
             name=self._name,
             event=f"r{self.selector & RAW_EVENT_BITS:x}",
             task=self._thread.name,
             pinned=True,
-            period=period,
+            period=period if self.samples else 0,
             exclude_host=True,
             exclude_user=not self.selector & USR,
             exclude_kernel=not self.selector & OS,
@@ -164,6 +184,7 @@ class HostEvent:
 
     def read(self, caller: int) -> Steps[int]:
         """`perf_event_read_value`, which unlike `event.read` also serves an event in error."""
+        self._thread.stats.perf_calls += 1
         if not (yield from self.check_lost()):
             try:
                 return int((yield from call("event.read", name=self._name, caller=caller))["value"])
@@ -178,6 +199,7 @@ class HostEvent:
 
     def pause(self, caller: int) -> Steps[int]:
         """Stop it, and take its count."""
+        self._thread.stats.perf_calls += 1
         info, paused = yield from call_all(
             self._call("event.info", caller), self._call("event.pause", caller, reset=True)
         )
@@ -186,18 +208,22 @@ class HostEvent:
         return int(paused["value"])
 
     def set_period(self, period: int, caller: int) -> Steps[None]:
-        yield from call_all(self._call("event.period", caller, period=period))
+        yield from call_all(*self._new_period(period, caller))
+
+    def _new_period(self, period: int, caller: int) -> list[Call]:
+        self._thread.stats.perf_calls += self.samples
+        return [self._call("event.period", caller, period=period)] * self.samples
 
     def resume(self, period: int, caller: int) -> Steps[None]:
-        yield from call_all(
-            self._call("event.period", caller, period=period), self._call("event.enable", caller)
-        )
+        yield from call_all(*self._new_period(period, caller), self._call("event.enable", caller))
         self.paused = self._lost = False
         self._thread.stats.reuses += 1
+        self._thread.stats.perf_calls += 1
 
     def release(self, caller: int) -> Steps[None]:
         yield from call_all(self._call("event.close", caller))
         self._thread.stats.releases += 1
+        self._thread.stats.perf_calls += 1
 
     def _note(self, info: Reply) -> None:
         if info["state"] == "error" and not self._lost:

@@ -57,6 +57,8 @@ USR, OS, INT, EN = 1 << 16, 1 << 17, 1 << 20, 1 << 22
 #: A selector's event and umask; and those with edge, inv and cmask. Bits 32 to 35 are AMD's.
 EVENT_BITS, RAW_EVENT_BITS = 0xF_0000_FFFF, 0xF_FF84_FFFF
 SELECTOR_BITS, AMD_SELECTOR_BITS = 0xFFDF_FFFF, 0xF_FFD7_FFFF
+#: With TSX: only in transactions, and not in aborted ones, which just one counter can do.
+IN_TX, IN_TX_CP, CHECKPOINTED_COUNTER = 1 << 32, 1 << 33, 2
 
 #: A fixed counter's four bits of FIXED_CTR_CTRL → the selector bits that mean the same.
 FIXED_FIELD = {0b0001: OS, 0b0010: USR, 0b1000: INT}

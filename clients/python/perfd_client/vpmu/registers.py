@@ -57,6 +57,7 @@ class Registers(ABC):
         self._shared[Msr.LVTPC] = msrs.LVT_NMI
         self._shared[self._control] = sum(counter.mask for counter in self._general)
         self._hidden: set[int] = set(self._globals if shape.version < 2 else ())
+        self._tolerated = _ALWAYS_TOLERATED
         #: If not, a mediated guest must be kept from the counters that it was not given.
         self.has_every_counter = shape == thread.host.shape
 
@@ -78,6 +79,10 @@ class Registers(ABC):
         """Whether the APIC lets a PMI through."""
         return not self._shared[Msr.LVTPC] & msrs.LVT_MASKED
 
+    def counter_at(self, msr: int | None, index: int | None) -> Counter | None:
+        """The one that RDMSR or RDPMC would read."""
+        return self._rdpmc.get(index) if index is not None else self._values.get(msr or 0)
+
     def rdpmc(self, index: int, caller: int) -> Steps[int]:
         if index not in self._rdpmc:
             raise GeneralProtection(f"RDPMC has no counter {index:#x}")
@@ -90,7 +95,7 @@ class Registers(ABC):
             return self._selectors[msr].selector
         if msr in self._shared and msr not in self._hidden:
             return self._shared[msr]
-        if msr in _ALWAYS_TOLERATED:
+        if msr in self._tolerated:
             return 0
         raise GeneralProtection(f"there is no MSR {msr:#x}")
 
@@ -99,13 +104,14 @@ class Registers(ABC):
             value = self._value_written(msr, value, by_guest=by_guest)
             yield from self._values[msr].write(value, caller)
         elif msr in self._selectors:
+            self._selectors[msr].in_use = True  # Even if the write faults.
             self._selectors[msr].select(self._selector_written(msr, value))
         elif msr == Msr.LVTPC:
             allow_only(2**32 - 1, msr, value)
             self._shared[msr] = value & msrs.LVT_BITS
         elif msr in self._shared and msr not in self._hidden:
             self._shared[msr] = self._write_shared(msr, value, by_guest=by_guest)
-        elif msr not in _ALWAYS_TOLERATED:
+        elif msr not in self._tolerated:
             raise GeneralProtection(f"there is no MSR {msr:#x}")
 
     def _value_written(self, msr: int, value: int, *, by_guest: bool) -> int:
@@ -134,6 +140,7 @@ class IntelRegisters(Registers):
 
     def __init__(self, thread: Thread, shape: Shape, *, full_width_writes: bool) -> None:
         super().__init__(thread, shape)
+        self._has_tsx = thread.host.has_tsx
         self._selectors = by_msr(Msr.PERFEVTSEL0, self._general)
         self._values = by_msr(Msr.PMC0, self._general) | by_msr(Msr.FIXED_CTR0, self._fixed)
         if full_width_writes:
@@ -162,7 +169,9 @@ class IntelRegisters(Registers):
         return _sign_extended(value) if by_guest and msr in numbered(Msr.PMC0) else value
 
     def _selector_written(self, msr: int, value: int) -> int:
-        allow_only(msrs.SELECTOR_BITS, msr, value)
+        checkpoints = msr == Msr.PERFEVTSEL0 + msrs.CHECKPOINTED_COUNTER
+        tsx_bits = msrs.IN_TX | msrs.IN_TX_CP * checkpoints
+        allow_only(msrs.SELECTOR_BITS | tsx_bits * self._has_tsx, msr, value)
         return value
 
     def _write_shared(self, msr: int, value: int, *, by_guest: bool) -> int:
@@ -221,6 +230,7 @@ class AmdRegisters(Registers):
     def __init__(self, thread: Thread, shape: Shape) -> None:
         super().__init__(thread, shape)
         general = self._general
+        self._tolerated = {*numbered(Msr.PMC0)[:2], *numbered(Msr.PERFEVTSEL0)[:2]}
         # The legacy registers are other names for the first four core ones.
         self._selectors = by_msr(Msr.PERF_CTL0, general) | by_msr(Msr.PERF_LEGACY_CTL0, general)
         self._values = by_msr(Msr.PERF_CTR0, general) | by_msr(Msr.PERF_LEGACY_CTR0, general)

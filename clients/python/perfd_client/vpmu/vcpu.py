@@ -1,10 +1,10 @@
 """The vCPU's loop: run the guest, handle its exit, and catch up before the next entry.
 
-Between calls the guest is running. An interrupt's own exit and entry are the machine's to record,
-so an overflow is handled with no `vcpu.exit`.
+Between calls the guest is running.
 
-This follows Linux 6.12's KVM, with one departure: there, a trapped WRMSR or RDMSR is itself an
-emulated instruction, and is counted. Here the guest runs only what `work` and `emulate` say.
+This follows Linux 6.12's KVM, and equals recordings of it. An instruction that KVM runs or skips
+for the guest, such as a trapped WRMSR, is one that no hardware counter sees. So KVM adds it to each
+counter of instructions by reprogramming that counter.
 """
 
 import secrets
@@ -18,7 +18,8 @@ from perfd_client.vpmu.host import Thread, look_at_host
 from perfd_client.vpmu.msrs import GeneralProtection, Shape
 from perfd_client.vpmu.registers import AmdRegisters, IntelRegisters, Registers
 from perfd_client.vpmu.stats import VpmuStats
-from perfd_client.vpmu.steps import RUN_HANDLER, Steps
+from perfd_client.vpmu.steps import RUN_HANDLER, Steps, call
+from perfd_client.wire import Reply
 
 T = TypeVar("T")
 Policy = Literal["reuse", "recreate", "mediated"]
@@ -30,6 +31,15 @@ _PACE_SAMPLE = 250
 
 class PmiStorm(Exception):
     """PMIs keep coming, so the guest would never get to the end of its work."""
+
+
+def check_pace(stops: int, done: int, asked: int, overflows_max: int | None) -> None:
+    is_sample = overflows_max is not None and stops % _PACE_SAMPLE == 0
+    if is_sample and stops * asked > (overflows_max or 0) * done:
+        raise PmiStorm(
+            f"at this pace it would overflow more than {overflows_max:,} times;"
+            " ask for less, or lengthen the period"
+        )
 
 
 class Options(NamedTuple):
@@ -87,8 +97,6 @@ class Vcpu:
         # Before `perf_event_pause`, KVM released the event at every change.
         self._reuses = options.policy == "reuse" and thread.host.can_pause
         self._cr4_pce = options.cr4_pce
-        #: A host thread has written a register, which the guest must exit to take up.
-        self._is_kicked = False
         self._needs_cleanup = False
         self._pmi_pending = False
         self._in_handler = False
@@ -97,6 +105,7 @@ class Vcpu:
     def rdmsr(self, msr: int, caller: int | None) -> Steps[int]:
         self._check_open()
         if caller is not None:
+            yield from self._leave_kvm()
             return (yield from self.registers.read(msr, caller))
         yield from self._reach(msr)
         return (yield from self._then_resume(self.registers.read(msr, self.thread.cpu)))
@@ -107,8 +116,8 @@ class Vcpu:
             raise ValueError(f"value: {value:#x} does not fit in 64 bits")
         value %= msrs.REGISTER_RANGE
         if caller is not None:
+            yield from self._leave_kvm()
             yield from self.registers.write(msr, value, caller, by_guest=False)
-            self._is_kicked |= any(counter.needs_reprogram for counter in self._counters)
             return
         yield from self._reach(msr)
         write = self.registers.write(msr, value, self.thread.cpu, by_guest=True)
@@ -120,7 +129,8 @@ class Vcpu:
             raise GeneralProtection("RDPMC in user mode needs CR4.PCE")
         if not (self._is_mediated and self.registers.has_every_counter):
             yield from self._trap(msr_trap=True)
-        return (yield from self._then_resume(self.registers.rdpmc(index, self.thread.cpu)))
+        read = self.registers.rdpmc(index, self.thread.cpu)
+        return (yield from self._then_resume(read, kernel=kernel))
 
     def work(
         self, counts: Mapping[str, int], *, kernel: bool, overflows_max: int | None
@@ -130,13 +140,7 @@ class Vcpu:
         while counts:
             counts = yield from self.work_until_overflow(counts, kernel=kernel)
             stops += 1
-            if overflows_max is not None and stops % _PACE_SAMPLE == 0:
-                done = asked - sum(counts.values())
-                if stops * asked > overflows_max * done:
-                    raise PmiStorm(
-                        f"at this pace it would overflow more than {overflows_max:,} times;"
-                        " lower its counts, or lengthen the period"
-                    )
+            check_pace(stops, asked - sum(counts.values()), asked, overflows_max)
 
     def work_until_overflow(
         self, counts: Mapping[str, int], *, kernel: bool
@@ -145,44 +149,88 @@ class Vcpu:
         yield from self._resume()
         allowed = filter(self.registers.allows, self._counters) if self._is_mediated else ()
         loaded = [counter for counter in allowed if counter.counts_in(kernel=kernel)]
-        described = [
-            {
-                "config": counter.selector & msrs.RAW_EVENT_BITS,
-                "left": counter.period if counter.selector & msrs.INT else None,
-            }
-            for counter in loaded
-        ]
+        described = [counter.describe() for counter in loaded]
         if worked := (yield from self.thread.work(counts, described, kernel=kernel)):
             counts = worked["remaining"]
-            for counter, counted in zip(loaded, worked.get("counted", ()), strict=True):
-                if counter.add(counted):
-                    self._overflow(counter)
-            for counter in self._counters:
-                if counter.event_name in worked["overflows"]:
-                    self._overflow(counter)
-                    yield from self._reprogram(counter)
+            yield from self._take_counts(loaded, worked)
         yield from self._resume()
         return counts
 
+    def run(
+        self, ns: int, workload: Mapping[str, object] | None, overflows_max: int | None
+    ) -> Steps[None]:
+        if ns < 0:
+            raise ValueError(f"ns: {ns} is negative")
+        if workload:
+            yield from self.set_workload(workload)
+        left, stops = ns, 0
+        while left:
+            runner = yield from self.begin_span()
+            ran = yield from call("vcpu.run", vcpus=[runner], ns=left)
+            yield from self.end_span(ran["ns"], ran["vcpus"][0])
+            left, stops = left - ran["ns"], stops + 1
+            check_pace(stops, ns - left, ns, overflows_max)
+        if workload:
+            yield from self.set_workload({})
+
+    def set_workload(self, workload: Mapping[str, object]) -> Steps[None]:
+        rates = {f"guest_{mode}": each for mode, each in workload.items()}
+        yield from call("task.workload", name=self.thread.name, **rates)
+
+    def begin_span(self) -> Steps[dict[str, object]]:
+        """Have the guest running, and give its entry for `vcpu.run`."""
+        yield from self._resume()
+        counters = [
+            {
+                **each.describe(),
+                "user": each.counts_in(kernel=False),
+                "kernel": each.counts_in(kernel=True),
+            }
+            for each in self._counters
+            if self._is_mediated and self.registers.allows(each)
+        ]
+        return {"name": self.thread.name, "counters": counters}
+
+    def end_span(self, ns: int, ran: Reply) -> Steps[None]:
+        """Take what `vcpu.run` says of this vCPU, and any PMI."""
+        if ran.get("displaced"):
+            self.thread.running = self.thread.in_guest = False
+            return
+        stats, allowed = self.thread.stats, list(filter(self.registers.allows, self._counters))
+        stats.ran_ns += ns
+        stats.counting_ns += ns * len(allowed)
+        if not self._is_mediated:
+            stats.lost_ns += ns * sum(each.event_name not in ran["counting"] for each in allowed)
+        yield from self._take_counts(allowed if self._is_mediated else [], ran)
+        yield from self._resume()
+
     def emulate(self, *, branch: bool, kernel: bool) -> Steps[None]:
         yield from self._trap()
-        codes = (msrs.INSTRUCTIONS, self.registers.branches) if branch else (msrs.INSTRUCTIONS,)
-        for counter in filter(self.registers.allows, self._counters):
-            if any(counter.counts(code, kernel=kernel) for code in codes):
-                yield from self._reprogram(counter, emulated=True)
+        self._retire(kernel=kernel, branch=branch)
         yield from self._resume()
 
-    def exit(self, *, msr_trap: bool = False) -> Steps[None]:
+    def exit(self, *, instruction: bool, fast: bool, msr_trap: bool = False) -> Steps[None]:
+        yield from self._resume()
+        # Counting the instruction is more than the fast path can do.
+        is_fast = fast and not (instruction and self._counting(kernel=True, branch=False))
+        if is_fast and (yield from self.thread.exit_and_enter_fast(msr_trap=msr_trap)) is not None:
+            return
         yield from self._trap(msr_trap=msr_trap)
+        if instruction:
+            self._retire(kernel=True, is_overhead=True)
         yield from self._resume()
 
-    def sleep(self) -> Steps[None]:
+    def sleep(self, *, user_space: bool) -> Steps[None]:
         self._check_open()
+        if user_space:
+            yield from self._leave_kvm()
         yield from self.thread.sleep()
+        self.thread.in_kvm = not user_space
 
     def migrate(self, cpu: int) -> Steps[None]:
         self._check_open()
         if cpu != self.thread.cpu:
+            self.thread.in_kvm |= self.thread.running
             yield from self._schedule_in(cpu)
         yield from self._resume()
 
@@ -206,6 +254,14 @@ class Vcpu:
         if self._closed:
             raise ValueError("the vPMU is closed")
 
+    def _leave_kvm(self) -> Steps[None]:
+        """KVM_RUN holds the vCPU's mutex, so another thread has to call this one out of it."""
+        thread = self.thread
+        if thread.in_kvm and not (yield from thread.exit()):
+            yield from self._schedule_in(thread.cpu)
+            yield from thread.sleep()
+        thread.in_kvm = False
+
     def _reach(self, msr: int) -> Steps[None]:
         """Get to where the guest's access is served: in the guest, or in KVM after a trap."""
         if self._is_mediated and self.registers.is_direct(msr):
@@ -218,45 +274,81 @@ class Vcpu:
         while not (yield from self.thread.exit(msr_trap=msr_trap)):
             yield from self._resume()
 
-    def _then_resume(self, access: Steps[T]) -> Steps[T]:
+    def _then_resume(self, access: Steps[T], *, kernel: bool = True) -> Steps[T]:
         """The guest goes on after an access, also to take its fault."""
         try:
             result = yield from access
         except GeneralProtection:
             yield from self._resume()
             raise
+        self._retire(kernel=kernel, is_overhead=True)
         yield from self._resume()
         return result
+
+    def _counting(self, *, kernel: bool, branch: bool) -> list[Counter]:
+        """The counters that would count such an instruction."""
+        codes = (msrs.INSTRUCTIONS, self.registers.branches) if branch else (msrs.INSTRUCTIONS,)
+        return [
+            each
+            for each in self._counters
+            if each.selector & msrs.EVENT_BITS in codes
+            and each.counts_in(kernel=kernel)
+            and self.registers.allows(each)
+        ]
+
+    def _retire(self, *, kernel: bool, branch: bool = False, is_overhead: bool = False) -> None:
+        for counter in self._counting(kernel=kernel, branch=branch):
+            counter.overhead += is_overhead
+            if not self._is_mediated:
+                counter.emulated, counter.needs_reprogram = 1, True
+            elif counter.add(1):
+                self._overflow(counter)
+
+    def _take_counts(self, loaded: list[Counter], worked: Reply) -> Steps[None]:
+        """`loaded` are the counters that a mediated guest had on the CPU."""
+        for counter, counted in zip(loaded, worked.get("counted", ()), strict=True):
+            if counter.add(counted):
+                self._overflow(counter)
+        if overflowed := [c for c in self._counters if c.event_name in worked["overflows"]]:
+            for counter in overflowed:
+                self._overflow(counter)
+                counter.needs_reprogram = True
+            if (yield from self.thread.exit()):
+                yield from self._enter(after_overflow=True)
 
     def _resume(self) -> Steps[None]:
         """Have the guest running: `kvm_pmu_handle_event` before an entry, and then the PMI."""
         self._check_open()
-        if self._is_kicked:
-            self._is_kicked = False
-            yield from self.thread.exit()
         if not self.thread.running:
             yield from self._schedule_in(self.thread.cpu)
         if not self.thread.in_guest:
-            for counter in self._counters:
-                if counter.needs_reprogram:
-                    yield from self._reprogram(counter)
-            if self._needs_cleanup:
-                yield from self._release_unused()
-            yield from self.thread.enter()
+            yield from self._enter()
         if self._pmi_pending and not self._in_handler:
             yield from self._run_handler()
 
-    def _schedule_in(self, cpu: int) -> Steps[None]:
-        yield from self.thread.run_on(cpu)
-        self._needs_cleanup |= any(counter.event for counter in self._counters)
+    def _enter(self, *, after_overflow: bool = False) -> Steps[None]:
+        if self._needs_cleanup or any(counter.needs_reprogram for counter in self._counters):
+            for counter in self._counters:
+                if counter.needs_reprogram or counter.was_refused:
+                    yield from self._reprogram(counter)
+        if self._needs_cleanup:
+            yield from self._release_unused()
+        yield from self.thread.enter(after_overflow=after_overflow)
 
-    def _reprogram(self, counter: Counter, *, emulated: bool = False) -> Steps[None]:
+    def _schedule_in(self, cpu: int) -> Steps[None]:
+        """KVM sees a time slice begin only if the last one ended inside KVM_RUN."""
+        has_events = any(counter.event for counter in self._counters)
+        self._needs_cleanup |= has_events and self.thread.in_kvm
+        yield from self.thread.run_on(cpu)
+
+    def _reprogram(self, counter: Counter) -> Steps[None]:
         yield from counter.pause() if self._reuses else counter.stop(self.thread.cpu)
-        if emulated and counter.add(1):
+        if counter.emulated and counter.add(counter.emulated):
             self._overflow(counter)
+        counter.emulated = 0
         needs_event = self.registers.allows(counter) and not self._is_mediated
-        # One whose event perf refuses stays marked, and is tried again.
-        counter.needs_reprogram = needs_event and not (yield from counter.start())
+        counter.needs_reprogram = False
+        counter.was_refused = needs_event and not (yield from counter.start())
 
     def _release_unused(self) -> Steps[None]:
         """`kvm_pmu_cleanup`: a disabled counter's event goes after a whole time slice unused."""
@@ -268,7 +360,9 @@ class Vcpu:
 
     def _overflow(self, counter: Counter) -> None:
         self.registers.set_status(counter)
-        if counter.selector & msrs.INT and self.registers.accept_pmi():
+        # KVM goes by the selector of its last event, even if the guest has just written another.
+        selector = counter.selector if self._is_mediated else counter.last_started
+        if selector & msrs.INT and self.registers.accept_pmi():
             self._pmi_pending = True
 
     def _run_handler(self) -> Steps[None]:

@@ -1,0 +1,68 @@
+"""A guest file's `agent`: the same events on every CPU, read from one."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from perfd.api.client import LocalClient
+from perfd.formats.guest.model import Agent
+from perfd.workloads.guest.outcome import HostCount
+from perfd.workloads.guest.twins import Cells, cells_of
+from perfd_client import Client, PerfdError
+
+
+class RunningAgent:
+    def __init__(
+        self, client: Client | LocalClient, agent: Agent, twins: Mapping[int, int]
+    ) -> None:
+        #: What its own CPU would have done for the twins.
+        self.for_twins: Cells = Counter()
+        self._client, self._agent = client, agent
+        online = (each["cpu"] for each in client.machine_info()["cpus"] if each["online"])
+        #: How many CPUs each one stands for.
+        self._weights = Counter(twins.get(cpu, cpu) for cpu in online)
+        self._events = dict(enumerate(agent.events, 1))
+        self._refused: dict[int, str] = {}
+
+    def open(self, *, is_mediated: bool) -> Iterator[str]:
+        """Yields what was assumed about its events."""
+        for cpu in self._weights:
+            with self._visiting(cpu):
+                for number, event in self._events.items():
+                    try:
+                        name, caller = f"agent/{number}/{cpu}", self._agent.cpu
+                        opened = self._client.event_open(name, event, cpu=cpu, caller=caller)
+                        yield from opened.get("assumptions", ())
+                    except PerfdError as error:
+                        if not is_mediated or error.code != "EOPNOTSUPP":
+                            raise
+                        self._refused[number] = error.code
+
+    def read(self) -> dict[str, HostCount]:
+        """Each event's sums over the CPUs on which it can be read."""
+        values, running = Counter[int](), Counter[int]()
+        numbers = [each for each in self._events if each not in self._refused]
+        for cpu, weight in self._weights.items():
+            with self._visiting(cpu):
+                readings = self._client.pipeline(
+                    ("event.read", {"name": f"agent/{each}/{cpu}", "caller": self._agent.cpu})
+                    for each in numbers
+                )
+            for number, reading in zip(numbers, readings, strict=True):
+                if not isinstance(reading, PerfdError):
+                    values[number] += weight * reading["value"]
+                    running[number] += weight * reading["running"]
+        return {
+            f"agent/{number}": HostCount(event, self._refused[number])
+            if number in self._refused
+            else HostCount(event, None, values[number], running[number])
+            for number, event in self._events.items()
+        }
+
+    @contextmanager
+    def _visiting(self, cpu: int) -> Iterator[None]:
+        twins = self._weights[cpu] - 1
+        before = cells_of(self._client.stats_ledger()) if twins else Counter()
+        yield
+        gained = cells_of(self._client.stats_ledger()) - before if twins else {}
+        self.for_twins.update({k: twins * n for k, n in gained.items() if k[0] == self._agent.cpu})

@@ -1,0 +1,99 @@
+"""CPUs that do exactly the same, of which only one has to be run.
+
+vCPUs on different CPUs affect each other only when one of them has the kernel's code patched. The
+first to open an event does that, so it is no model. A twin's vCPUs are started, but take no step.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from perfd.cost.caveats import described_by
+from perfd.formats.guest.model import HOST_ACTIONS, Guest, Loop, Step, takes_time, walk
+from perfd.model.machine.presets import with_preset
+from perfd_client.shapes import CpuInfo, LedgerView
+
+#: By CPU, cause and figure or estimate.
+Cells = Counter[tuple[int, str, str]]
+
+
+def find_twins(guest: Guest, cpus: Sequence[CpuInfo]) -> dict[int, int]:
+    """Each CPU that need not be run → its model."""
+    if guest.traced_on or guest.host or not takes_time(guest.steps) or not _is_uniform(guest):
+        return {}
+    description = with_preset(described_by(guest.machine))
+    if description.running or (description.kernel and description.kernel.nohz_full):
+        return {}
+    placed = defaultdict(list)
+    for vcpu in guest.vcpus:
+        placed[vcpu["cpu"]].append(tuple({**vcpu, "cpu": None}.values()))
+    models: dict[object, int] = {}
+    twins = {}
+    for cpu in (each for each in cpus if each["cpu"] in placed):
+        number = cpu["cpu"]
+        # An agent waits longer for another package, and not at all for its own CPU.
+        seen_as = guest.agent and (cpu["package"], number == guest.agent.cpu)
+        patches = description.kernel is not None and number == guest.vcpus[0]["cpu"]
+        if (model := models.setdefault((seen_as, patches, *placed[number]), number)) != number:
+            twins[number] = model
+    return twins
+
+
+def _is_uniform(guest: Guest) -> bool:
+    """Whether every vCPU has the same steps, and none of them reaches beyond its CPU."""
+
+    def for_all(steps: Iterable[Step | Loop]) -> bool:
+        return all(
+            isinstance(each, Loop) and (each.vcpus is not None or for_all(each.body))
+            for each in steps
+        )
+
+    def is_plain(each: Step | Loop) -> bool:
+        if isinstance(each, Loop):
+            return each.vcpus is None or len(each.vcpus) == len(guest.vcpus)
+        is_own = each.action not in (*HOST_ACTIONS, "migrate")
+        return is_own and each.arguments.get("caller") is None
+
+    in_handler = (each for each in walk(guest.on_pmi) if isinstance(each, Loop) and each.vcpus)
+    steps = walk([*guest.steps, *guest.on_pmi])
+    return for_all(guest.steps) and all(map(is_plain, steps)) and not any(in_handler)
+
+
+def cells_of(ledger: LedgerView) -> Cells:
+    entries: Any = ledger["entries"]
+    return Counter(
+        {
+            (entry["cpu"], entry["cause"], name): value
+            for entry in entries
+            for name, value in (entry["figures"] | entry["estimates"]).items()
+        }
+    )
+
+
+def with_twins(ledger: LedgerView, twins: Mapping[int, int], for_twins: Cells) -> LedgerView:
+    """`for_twins` is what the agent's CPU would have done for them."""
+    cells = Counter(for_twins)
+    for (cpu, cause, name), value in cells_of(ledger).items():
+        if cpu not in twins:
+            for each in (cpu, *(twin for twin, model in twins.items() if model == cpu)):
+                cells[each, cause, name] += value
+    rows = sorted({(cpu, cause) for cpu, cause, _ in cells})
+
+    def sums(part: Mapping[str, object], *over: tuple[int, str]) -> Any:
+        return {name: sum(cells[cpu, cause, name] for cpu, cause in over) for name in part}
+
+    figures, estimates = ledger["total"], ledger["estimates"]
+    return {
+        "entries": [
+            {
+                "cpu": row[0],
+                "cause": row[1],
+                "figures": sums(figures, row),
+                "estimates": sums(estimates, row),
+            }
+            for row in rows
+        ],
+        "total": sums(figures, *rows),
+        "estimates": sums(estimates, *rows),
+        "now": ledger["now"],
+    }
