@@ -94,6 +94,9 @@ class _Total:
 
     def add(self, start_ns: int, end_ns: int, count: float) -> None:
         times, totals = self.times, self._totals
+        if end_ns < times[-1]:
+            self._insert(max(start_ns, times[0]), max(end_ns, times[0]), count)
+            return
         if start_ns == end_ns and end_ns - times[-1] < _JITTER_NS and len(times) > 1:
             if times[-1] == times[-2]:
                 totals[-1] += count
@@ -109,6 +112,20 @@ class _Total:
             totals.append(totals[-1])
         times.append(end_ns)
         totals.append(totals[-1] + count)
+
+    def _insert(self, start_ns: int, end_ns: int, count: float) -> None:
+        """Add what came before the latest point."""
+        times, totals = self.times, self._totals
+        first = bisect_right(times, start_ns) + 1
+        for ns in (start_ns, end_ns):
+            place, total = bisect_right(times, ns), self._at(ns)
+            times.insert(place, ns)
+            totals.insert(place, total)
+        for place in range(first, len(times)):
+            is_over = times[place] >= end_ns
+            totals[place] += count * (
+                1 if is_over else (times[place] - start_ns) / (end_ns - start_ns)
+            )
 
     def between(self, start_ns: int, end_ns: int) -> float:
         """After the one, and up to the other."""

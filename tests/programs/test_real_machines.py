@@ -18,7 +18,7 @@ from tests.programs.logs import (
     read,
     replay,
 )
-from tests.support import perfd
+from tests.support import perfd, perfd_json
 
 SWITCHES = "type=PERF_TYPE_SOFTWARE, config=PERF_COUNT_SW_CONTEXT_SWITCHES"
 CYCLES = "type=PERF_TYPE_HARDWARE, config=PERF_COUNT_HW_CPU_CYCLES"
@@ -201,3 +201,17 @@ def test_no_cure_meets_a_budget_on_a_lower_bound():
 
     assert mask(f"{first}\n{last}\n")["within_budget"] is True
     assert mask(log)["within_budget"] is None
+
+
+def test_samples_that_stop_on_an_idle_tickless_cpu_are_an_early_burst():
+    fast, slow = (
+        opened(fd, 2, more=f"sample_period={ns}, ") for fd, ns in ((4, 10**6), (3, 10**8))
+    )
+    log = "\n".join([*at(0, slow, fast), *at(10, close(3), close(4)), ""])
+    options = "--machine skylake-x --hz 250 --nohz-full 2 --isolated 2 --idle 2 --burst 400"
+
+    result = perfd_json("replay", "-", *options.split(), stdin=log, status=1)
+
+    assert caused(result, "overflow", "overflows") == {2: 400 + 100}
+    assert result["gate"]["verdict"] == "over"
+    assert "unsettled" not in {note["code"] for note in result["notes"]}

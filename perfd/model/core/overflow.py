@@ -138,7 +138,10 @@ def deliver(cpu: CpuContext) -> list[Overflow]:
         event = overflow.event
         if not overflow.delivered:
             continue
-        spacing_ns = _spacing_ns(event, cpu)
+        spacing_ns, now_ns = _spacing_ns(event, cpu), cpu.now
+        if overflow.lost and _window_ns(event, cpu) == UNLIMITED:
+            # It has stopped for good, so its samples came at the start of the span.
+            cpu.now = max(0, now_ns - overflow.lost * spacing_ns)
         pmu = event.pmu
         if pmu.overflow_interrupts(event) and (
             count := pmu.interrupts_for(event, cpu, overflow.delivered)
@@ -149,6 +152,7 @@ def deliver(cpu: CpuContext) -> list[Overflow]:
         # An inherited copy writes to the ring of the event that the user opened.
         if (ring := (event.parent or event).ring) is not None:
             ring.write(event, cpu, overflow.delivered, spacing_ns)
+        cpu.now = now_ns
     overflows = [each for each in overflows if each.event is not cpu.watchdog]
     for overflow in overflows:
         for listener in cpu.system.overflow_listeners:

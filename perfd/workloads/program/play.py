@@ -24,6 +24,8 @@ from perfd_client.shapes import LedgerView
 
 _RATED_MIN_NS = SECOND // 2
 _OF_READING = (*READS, "cpu.read_msr", "task.visit", *(f.cause for f in FILES.values() if f.reads))
+#: These may have stopped long before the CPU catches up.
+_OF_SAMPLES = ("overflow", "ring_wakeup")
 _PATCHING = "code_patching"
 
 
@@ -100,7 +102,8 @@ def play(run: Run, habits: Habits, setting: Setting, on_span: OnSpan | None = No
 
     def hear(each: Disturbance) -> None:
         if player.now_ns <= end_ns:
-            history.add(each.cpu, each.cause, each.times, player.now_ns, each.every_ns)
+            until_ns = each.now if each.cause in _OF_SAMPLES else player.now_ns
+            history.add(each.cpu, each.cause, each.times, until_ns, each.every_ns)
         elif each.cause == _PATCHING:
             history.add(each.cpu, each.cause, each.times, each.now)
 
