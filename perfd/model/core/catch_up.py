@@ -143,14 +143,19 @@ def _force_ticks(cpu: CpuContext, start_ns: int, end_ns: int) -> None:
     event that is throttled asks for one tick, by IRQ work. A visitor needs it while it stays.
     """
     system, tick_ns = cpu.system, SECOND // cpu.system.kernel.hz
+    if cpu.preempted and system.counts_every_interrupt and not system.frequency_events:
+        # From its arrival, so that the cost of a short visit does not depend on when it came.
+        since_ns = cpu.visited_ns
+        if count := (end_ns - since_ns) // tick_ns - (start_ns - since_ns) // tick_ns:
+            system.ledger.ticks(cpu, "forced_tick", count, tick_ns)
+        return
     if end_ns // tick_ns == start_ns // tick_ns:
         return
     samplers = (each for each in _enabled(cpu) if each.period and may_count_on(each, cpu))
     paces = (overflow.ticks_until_throttled(each, cpu) for each in samplers)
     throttle_ns = min(filter(None, paces), default=0) * tick_ns
-    is_ticking = system.frequency_events or (cpu.preempted and system.counts_every_interrupt)
     for record, every_ns in (
-        (system.ledger.ticks, tick_ns if is_ticking else throttle_ns),
+        (system.ledger.ticks, tick_ns if system.frequency_events else throttle_ns),
         (system.ledger.irq_works, throttle_ns * system.counts_every_interrupt),
     ):
         if every_ns and (count := end_ns // every_ns - start_ns // every_ns):

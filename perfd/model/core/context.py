@@ -106,6 +106,7 @@ class CpuContext(Cpu):
         "samplers",
         "schedule",
         "system",
+        "visited_ns",
         "watchdog",
         "watchdog_due_ns",
     )
@@ -127,6 +128,8 @@ class CpuContext(Cpu):
         self.dying = False
         #: Tasks that visitors have pushed aside, latest last, and whether each was in its guest.
         self.preempted: dict[Task, bool] = {}
+        #: When the first of those visitors came.
+        self.visited_ns = 0
         #: The events on each PMU's counters, in the order that they went on; those that sample.
         self.counting: dict[Pmu, dict[Event, None]] = {}
         self.samplers: dict[Event, None] = {}

@@ -73,6 +73,8 @@ def visit(op: Operation, task: Task, cpu: CpuContext, *, wakes_itself: bool = Fa
     visiting.arrives(op, cpu, source, wakes_itself=wakes_itself)
     sleep(task)
     if cpu.current is not None:
+        if not cpu.preempted:
+            cpu.visited_ns = cpu.now
         cpu.preempted[cpu.current] = cpu.in_guest
         _go_idle(cpu)
     _switch_in(task, cpu)

@@ -220,6 +220,7 @@ def interrupts(sim, cpu):
     ("nohz_full", "busy", "stay_ns", "expected"),
     [
         ("3", True, 0, (2, 0, 1, 1, 4)),
+        ("3", True, 3 * MS, (2, 0, 1, 1, 4)),
         ("3", True, 40 * MS, (2, 0, 11, 1, 14)),
         ("3", False, 40 * MS, (0, 0, 0, 0, 2)),  # It polls while idle.
         ("none", True, 40 * MS, (1, 0, 0, 0, 2)),
@@ -230,6 +231,7 @@ def test_a_visit_restarts_a_busy_tickless_cpus_tick(nohz_full, busy, stay_ns, ex
     if not busy:
         sim.task_sleep("t3")
 
+    sim.clock_advance(3 * MS)
     sim.task_visit("t0", 3)
     sim.clock_advance(stay_ns)
     sim.task_visit("t0", 0)
