@@ -277,6 +277,7 @@ class Ledger:
             self._resumes(target, tally, 1)
         if more:
             tally.ipis += more * (target.busy or not self._idle_polls)
+            tally.wakeups += more * (not target.busy)
             attention_ns += more * self._disturb(target, tally, more, 0)
         taken_ns = attention_ns + rounds * self.costs.interrupt_ns
         tally.taken_ns += taken_ns
