@@ -132,8 +132,8 @@ class Setting:
             return []
         where = "--busy" if self.description else "the `running` of the daemon's machine"
         said = (
-            f"Isolated CPUs that are idle here ({format_cpu_list(idle)}) take no samples or forced "
-            f"ticks, and run no container's events. If yours work, name them in {where}."
+            f"Isolated CPUs that are idle here ({format_cpu_list(idle)}) take no forced ticks and "
+            f"few samples, and run no container's events. If yours work, name them in {where}."
         )
         return [Note("caution", said)]
 

@@ -184,6 +184,12 @@ def test_an_unknown_code_is_refused():
     assert ran.exit_code == 2 and "never_read" in ran.stderr
 
 
+def test_an_event_that_only_carries_records_need_not_be_read(judge):
+    dummy = opened(4, 2, attr=CLOCK.replace("CPU_CLOCK", "DUMMY"))
+
+    assert ruled(judge([*reading(0.1, 10, cpu=0), (0, [dummy])])) == ("pass",)
+
+
 def test_one_reading_at_the_end_is_the_whole_of_a_programs_reading(judge):
     assert ruled(judge([(0, [hardware()]), (100, [read(3), close(3)])], budget=0)) == ("pass",)
 

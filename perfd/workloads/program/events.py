@@ -5,6 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from perfd.programs.abi import Software, Type
+
+_NEVER_COUNT = (Software.DUMMY, Software.BPF_OUTPUT)
+
 
 class Opened(Struct, eq=False):
     #: Those of `event.open`.
@@ -26,6 +30,12 @@ class Opened(Struct, eq=False):
     @property
     def samples(self) -> bool:
         return bool(self.arguments.get("freq") or self.arguments.get("period"))
+
+    @property
+    def is_for_reading(self) -> bool:
+        """A sampler is not, and nor is an event that is there only for its ring's records."""
+        kind, config = self.arguments.get("type"), self.arguments.get("config")
+        return not (self.samples or (kind == Type.SOFTWARE and config in _NEVER_COUNT))
 
     @property
     def is_read(self) -> bool:

@@ -51,7 +51,7 @@ class Habits:
 
     def unseen(self, setting: Setting, *, was_stopped: bool) -> Iterator[Note]:
         """What its reading would cost, if it did not read."""
-        counting = [each for each in self.events if not each.samples]
+        counting = [each for each in self.events if each.is_for_reading]
         unread = {self.cpu_of(each, setting) for each in counting if not each.is_read}
         if cpus := [cpu for cpu in setting.isolated if cpu in unread]:
             said = f"It has counters on isolated {name_cpus(cpus)} that it never read."
