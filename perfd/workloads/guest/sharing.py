@@ -80,16 +80,11 @@ class Sharing:
         limits += [self._slices[cpu][1] - self.elapsed_ns for cpu in contested]
         if agent:
             limits.append(agent.interval_ns - self.elapsed_ns % agent.interval_ns)
-        runners = [each.vpmu.begin_span() for each in running]
-        # Only `run` counts, so the workload is not left on for `clock.advance`.
-        for turn in running if workload else ():
-            turn.vpmu.set_workload(workload)
+        runners = [each.vpmu.begin_span(workload) for each in running]
         ran = self.client.call("vcpu.run", vcpus=runners, ns=min(limits))
         ns = ran["ns"]
         self.elapsed_ns += ns
         for turn, outcome in zip(running, ran["vcpus"], strict=True):
-            if workload:
-                turn.vpmu.set_workload({})
             turn.vpmu.end_span(ns, outcome)
             turn.left_ns -= ns
             if outcome["overflows"] or (outcome.get("counted") and ns < min(limits)):

@@ -33,11 +33,8 @@ class ReplayedVpmu(Vpmu):
         counter = self._vcpu.registers.counter_at(read.get("msr"), read.get("index"))
         return 0 if counter is None else counter.overhead
 
-    def set_workload(self, workload: Mapping[str, Any]) -> None:
-        self._run(self._vcpu.set_workload(workload))
-
-    def begin_span(self) -> dict[str, object]:
-        return self._run(self._vcpu.begin_span())
+    def begin_span(self, workload: Mapping[str, Any]) -> dict[str, object]:
+        return self._run(self._vcpu.begin_span(workload))
 
     def end_span(self, ns: int, ran: Reply) -> None:
         self._run(self._vcpu.end_span(ns, ran))

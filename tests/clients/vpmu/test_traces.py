@@ -117,3 +117,14 @@ def test_a_damaged_trace_is_replayed_or_refused(text):
 
     assert result.exit_code in (0, 2), result.stderr
     assert result.stdout if result.exit_code == 0 else result.stderr.startswith("perfd: -")
+
+
+def test_setting_the_timer_takes_the_fast_path_unless_instructions_are_counted():
+    def mediated_time(accesses):
+        entries = replayed(printed(accesses))["policies"]["mediated"]["ledger"]["entries"]
+        return sum(e["estimates"]["calling_ns"] for e in entries if e["cause"] == "mediated_pmu")
+
+    timer, counting = ["msr_write 6e0 = 0x1234"] * 5, ["msr_write 186 = 0x4300c0"]
+
+    assert mediated_time([*SET_UP, *timer]) == mediated_time(SET_UP)
+    assert mediated_time([*counting, *timer]) > mediated_time(counting)

@@ -98,6 +98,7 @@ class Vcpu:
         self._reuses = options.policy == "reuse" and thread.host.can_pause
         self._cr4_pce = options.cr4_pce
         self._needs_cleanup = False
+        self._has_workload = False
         self._pmi_pending = False
         self._in_handler = False
         self._closed = False
@@ -161,25 +162,21 @@ class Vcpu:
     ) -> Steps[None]:
         if ns < 0:
             raise ValueError(f"ns: {ns} is negative")
-        if workload:
-            yield from self.set_workload(workload)
         left, stops = ns, 0
         while left:
-            runner = yield from self.begin_span()
+            runner = yield from self.begin_span(workload)
             ran = yield from call("vcpu.run", vcpus=[runner], ns=left)
             yield from self.end_span(ran["ns"], ran["vcpus"][0])
             left, stops = left - ran["ns"], stops + 1
             check_pace(stops, ns - left, ns, overflows_max)
-        if workload:
-            yield from self.set_workload({})
 
-    def set_workload(self, workload: Mapping[str, object]) -> Steps[None]:
-        rates = {f"guest_{mode}": each for mode, each in workload.items()}
-        yield from call("task.workload", name=self.thread.name, **rates)
-
-    def begin_span(self) -> Steps[dict[str, object]]:
+    def begin_span(self, workload: Mapping[str, object] | None) -> Steps[dict[str, object]]:
         """Have the guest running, and give its entry for `vcpu.run`."""
         yield from self._resume()
+        if workload:
+            rates = {f"guest_{mode}": each for mode, each in workload.items()}
+            yield from call("task.workload", name=self.thread.name, **rates)
+            self._has_workload = True
         counters = [
             {
                 **each.describe(),
@@ -193,6 +190,10 @@ class Vcpu:
 
     def end_span(self, ns: int, ran: Reply) -> Steps[None]:
         """Take what `vcpu.run` says of this vCPU, and any PMI."""
+        if self._has_workload:
+            # Only `run` counts, so the workload is not left on for `clock.advance`.
+            self._has_workload = False
+            yield from call("task.workload", name=self.thread.name)
         if ran.get("displaced"):
             self.thread.running = self.thread.in_guest = False
             return
