@@ -299,7 +299,7 @@ def run(request: Request, args: RunArguments) -> Steps[Ran]:
     if any(out):
         return Ran(0, [RunnerOutcome([], [], displaced=each) for each in out])
     own = [
-        [OwnCounter(_signal(task, c), c.user, c.kernel, c.left) for c in runner.counters]
+        [OwnCounter(_signal(task, c), c.config, c.user, c.kernel, c.left) for c in runner.counters]
         for task, runner in zip(tasks, args.vcpus, strict=True)
     ]
     ns, spans = run_guests(tasks, own, args.ns)

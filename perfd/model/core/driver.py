@@ -171,12 +171,15 @@ class Pmu:
 
     def rates(self, event: Event, cpu: CpuContext) -> tuple[int, int]:
         """Occurrences per millisecond in user and kernel mode, before `modes` filters them."""
-        rates = cpu.rates.get(self.signal(event) or "", NOTHING)
-        if rates is NOTHING and OTHER_EVENTS in cpu.rates and self.system.guesses_rates:
-            return self.guess_rates(event, cpu.rates)
+        return self.rates_of(self.signal(event), event.attr.config, cpu.rates)
+
+    def rates_of(self, signal: str | None, code: int, workload: Rates) -> tuple[int, int]:
+        rates = workload.get(signal or "", NOTHING)
+        if rates is NOTHING and OTHER_EVENTS in workload and self.system.guesses_rates:
+            return self.guess_rates(code, workload)
         return rates
 
-    def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
+    def guess_rates(self, code: int, assumed: Rates) -> tuple[int, int]:
         """The rates of an event that the assumed workload does not name."""
         return NOTHING
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from perfd.model.core.activity import set_activity
 from perfd.model.core.catch_up import catch_up, move_clock
 from perfd.model.hardware.clock import TIME_MAX_NS
-from perfd.model.hardware.workload import NOTHING, REAL_WORKLOAD, TYPICAL_WORKLOAD, occurrences
+from perfd.model.hardware.workload import REAL_WORKLOAD, TYPICAL_WORKLOAD, occurrences
 
 if TYPE_CHECKING:
     from perfd.model.core.context import CpuContext, Task
@@ -20,13 +20,14 @@ class OwnCounter(NamedTuple):
     """A mediated guest's, which no event stands behind."""
 
     signal: str
+    code: int
     user: bool
     kernel: bool
     #: If it interrupts, how far it is from that.
     left: int | None
 
     def growth(self, cpu: CpuContext, start_ns: int, end_ns: int) -> int:
-        user, kernel = cpu.rates.get(self.signal, NOTHING)
+        user, kernel = cpu.system.core_pmus[0].rates_of(self.signal, self.code, cpu.rates)
         in_user = occurrences(user * self.user, start_ns, end_ns)
         return in_user + occurrences(kernel * self.kernel, start_ns, end_ns)
 

@@ -36,8 +36,8 @@ class CorePmu(Pmu):
     def signal(self, event: Event) -> str:
         return self._signal_of(event.attr.config)
 
-    def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
-        code, kin = event.attr.config, self.spec.kin
+    def guess_rates(self, code: int, assumed: Rates) -> tuple[int, int]:
+        kin = self.spec.kin
         found = kin.get(f"{code & _EVENT_AND_UMASK:04x}") or kin.get(f"{code & _EVENT:02x}")
         signal, percent = found or (OTHER_EVENTS, 100)
         user, kernel = assumed[signal]

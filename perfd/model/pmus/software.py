@@ -60,9 +60,9 @@ class SoftwarePmu(Pmu):
             return end_ns - start_ns
         return super().growth(event, cpu, start_ns, end_ns)
 
-    def guess_rates(self, event: Event, assumed: Rates) -> tuple[int, int]:
+    def guess_rates(self, code: int, assumed: Rates) -> tuple[int, int]:
         """The assumed faults are all minor. Switches and migrations are counted as they happen."""
-        return assumed["page-faults"] if self.signal(event) == "minor-faults" else NOTHING
+        return assumed["page-faults"] if self.signals.get(code) == "minor-faults" else NOTHING
 
     def modes(self, event: Event, cpu: CpuContext) -> tuple[bool, bool]:
         # A clock's exclusions filter its samples, not its count.

@@ -208,3 +208,15 @@ def test_expecting_only_the_work_is_reported_but_passes(compare, expected, faile
     outcome = compare({"steps": steps}).policies["reuse"]
 
     assert (outcome.failed_steps, outcome.differing_steps) == (failed, differing)
+
+
+def test_an_event_whose_rate_is_guessed_counts_the_same_under_every_policy():
+    counts = set()
+    for policy in run.POLICIES:
+        client = LocalClient({"preset": "skylake-x", **SMALL, "kernel": {"nmi_watchdog": False}})
+        vpmu = Vpmu(client, 1, policy=policy)
+        vpmu.wrmsr(Msr.PERFEVTSEL0, 0x430283)
+        vpmu.run(MS)
+        counts.add(vpmu.rdpmc(0))
+
+    assert len(counts) == 1 and counts != {0}

@@ -237,6 +237,8 @@ static void on_vcpu_thread(void (*function)(void))
 
 static void put_to_sleep(bool in_kvm)
 {
+	if (place == (in_kvm ? ASLEEP_IN_KVM : ASLEEP_IN_USER_SPACE))
+		return;
 	wake();
 	is_parked = 1;
 	job = in_kvm ? halt : park;

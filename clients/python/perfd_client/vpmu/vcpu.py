@@ -225,6 +225,9 @@ class Vcpu:
         self._check_open()
         if user_space:
             yield from self._leave_kvm()
+        elif not (self.thread.running or self.thread.in_kvm):
+            # It has to run, to get from one sleep to the other.
+            yield from self._schedule_in(self.thread.cpu)
         yield from self.thread.sleep()
         self.thread.in_kvm = not user_space
 
