@@ -131,7 +131,7 @@ def exec_(
     sys.exit(run.status or (0 if answer.passes else CHECK_FAILED))
 
 
-_RECORDING = STRACE_COMMAND.replace(" -o ", " \\\n  -o ")
+_RECORDING = STRACE_COMMAND.replace(" -e '", " \\\n  -e '")
 
 
 def _pmu_types(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[int, str]:

@@ -1,12 +1,13 @@
 """The documented strace line, and other ways to record, on a real program."""
 
 import json
+import shlex
 import subprocess
 import sys
 
 import pytest
 
-from perfd.programs.strace import TRACED
+from perfd.programs.strace import STRACE_COMMAND, TRACED
 from tests.support import missing, perfd, tool
 
 PROGRAM = """
@@ -43,3 +44,23 @@ def test_every_call_of_a_real_log_is_followed(tmp_path, options):
     result = perfd("replay", *logs, "--machine", "intel-server", "--json", stdin=done.stderr)
 
     assert json.loads(result.stdout)["calls"] == CALLS
+
+
+OFF_CORE = """
+import ctypes, struct
+attr = bytearray(128)
+struct.pack_into("IIQ", attr, 0, 4, 128, 0x1B7)
+struct.pack_into("Q", attr, 56, 0x10001)
+ctypes.CDLL(None).syscall(298, (ctypes.c_char * 128).from_buffer(attr), 0, -1, -1, 0)
+"""
+
+
+def test_the_recommended_line_shows_config1_and_not_the_environment(tmp_path):
+    _, *options, _ = shlex.split(STRACE_COMMAND)
+    command = (tool("strace"), *options, sys.executable, "-c", OFF_CORE)
+
+    subprocess.run(command, cwd=tmp_path, env={"TOKEN": "secret"}, check=True, timeout=60)
+
+    log = (tmp_path / "LOG").read_text()
+    assert "config1=0x10001" in log
+    assert "secret" not in log

@@ -2,4 +2,6 @@
 
 #: Classes and patterns, since strace refuses a name that its version or the processor lacks.
 TRACED = "trace=%desc,%process,prctl,sendmsg,/affinity,/close"
-STRACE_COMMAND = f"strace -f -ttt -e {TRACED} -o LOG PROGRAM"
+#: Shows all of an event, `config1` too. `-v` would also log the program's environment.
+IN_FULL = "abbrev=!perf_event_open"
+STRACE_COMMAND = f"strace -f -ttt -e {TRACED} -e '{IN_FULL}' -o LOG PROGRAM"

@@ -28,7 +28,7 @@ _HIDDEN = (
 )
 _NO_CONFIG1 = (
     "The log hides a raw event's config1, so it is taken to be 0. Off-core events that differ in it"
-    " compete for registers, and can rotate. Record it with strace -v."
+    " compete for registers, and can rotate. Give strace -e 'abbrev=!perf_event_open'."
 )
 #: Intel's event selects for off-core responses, the front end and load latency.
 _WITH_CONFIG1 = (0x2A, 0x2B, 0xB7, 0xBB, 0xC6, 0xCD)
