@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Collection
 from difflib import SequenceMatcher, get_close_matches
 from itertools import islice
+from traceback import walk_tb
 
 CHOICES_SHOWN_MAX = 48
 # A machine can hold half a million names, and a refusal must stay quick.
@@ -31,6 +32,27 @@ class BadInput(Exception):
     @classmethod
     def at(cls, source: str, line: int | None, problem: str) -> "BadInput":
         return cls(f"{source}: {problem}" if line is None else f"{source}:{line}: {problem}")
+
+
+class ChangeFailed(BadInput):
+    """A user's kernel change is at fault, and its machine cannot go on."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(name, problem)
+
+    def __str__(self) -> str:
+        return "the change {!r} {}".format(*self.args)
+
+    @classmethod
+    def raising(cls, name: str, error: BaseException) -> "ChangeFailed":
+        return cls(name, f"raised {described(error)}")
+
+
+def described(error: BaseException) -> str:
+    """An exception from a user's code, and the line that raised it."""
+    lines = [line for _, line in walk_tb(error.__traceback__)]
+    where = "" if isinstance(error, SyntaxError) else f" (line {lines[-1]})"
+    return f"{type(error).__name__}: {error}{where}"
 
 
 def quoted(text: str) -> str:

@@ -53,6 +53,7 @@ CODES = {
     "no_counter": Code("collects_less", "an event never got a counter"),
     "refused": Code("collects_less", "the machine refuses an event that the workload needs"),
     "collects_less": Code("collects_less", "the second run of a diff collects less than the first"),
+    "stale": Code("collects_less", "a kernel change gives old counts, or acts late or never"),
     "unsettled": _hidden("the run's cost was still rising when it ended"),
     "never_read": _hidden("counters on isolated CPUs were never read"),
     "busy_thread": _hidden("a thread of the program works on an isolated CPU"),

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from perfd.api import find_method
 from perfd.api.counters import Counter, counters_and_lacked, find_counters, spell
+from perfd.api.history import History
 from perfd.api.interleaving import Interleaving, LaneCall
 from perfd.api.internal import CATCH_UP, RELEASE
 from perfd.api.machines import Created, SubscribeArguments, subscribe
@@ -158,6 +159,10 @@ class LocalClient(Methods):
     def interleave(self, lanes: Sequence[Sequence[LaneCall]]) -> Interleaving:
         """`machine.parallel`, for a caller who picks each move and looks between them."""
         return Interleaving(self._machine, lanes, _OWNER)
+
+    def history(self) -> History:
+        """An empty one, whose events are this machine's."""
+        return History(self._machine)
 
     def peek(self, method: str, /, **arguments: Any) -> Reply:
         """Make a call that never waits, and leave the calls that are under way as they are."""

@@ -21,8 +21,10 @@ from perfd.model.core.event import Attr, Event
 from perfd.model.core.operation import MAY_PAUSE, CrossCall, Steps
 from perfd.model.core.ring import Ring
 from perfd.model.core.scheduler import peek_times
+from perfd.model.hardware.cpulist import CPUS_MAX
 from perfd.model.machine.description import INT64_MAX, Name, Natural, Strict, doc
 from perfd.model.pmus.resolve import Resolved, resolve_numbers
+from perfd.model.pmus.x86 import X86Pmu
 
 COUNTER_MASK = 2**64 - 1
 EVENT_STRING_LENGTH_MAX = 1024
@@ -42,6 +44,10 @@ _FLAGS = (
 _flags_of = attrgetter(*_FLAGS)
 
 Caller = Annotated[int | None, doc("The CPU that the calling code runs on; by default CPU 0.")]
+IrqsOff = Annotated[
+    bool, doc("The caller has interrupts off. A call that may sleep or wait gives `EDEADLK`.")
+]
+_Stale = Annotated[int, doc("If a kernel change gave an old count: its age, in nanoseconds.")]
 Keep = Annotated[bool, doc("Outlive the connection that made it.")]
 XCalls = Annotated[list[int], doc("The CPUs that this call sent a cross-call to, in order.")]
 _Word = Annotated[int, Meta(ge=0), doc("With `type`: as in `perf_event_attr`.")]
@@ -83,16 +89,22 @@ class OpenArguments(Strict):
     exclude_hv: Annotated[bool, doc("Changes no count, but a PMU may refuse it.")] = False
     exclude_idle: Annotated[bool, doc("Changes no count, but a PMU may refuse it.")] = False
     explain: Explain = False
+    irqs_off: IrqsOff = False
 
 
 class EventArguments(Strict, gc=False):
     name: Annotated[Name, doc("The event.")]
     caller: Caller = None
     explain: Explain = False
+    irqs_off: IrqsOff = False
 
 
 class IoctlArguments(EventArguments):
     group: Annotated[bool, doc("Act on its whole group (`PERF_IOC_FLAG_GROUP`).")] = False
+    also: Annotated[
+        Annotated[list[Name], Meta(max_length=CPUS_MAX)] | None,
+        doc("More events to act on in turn, as `prctl` does. A change may reach all at once."),
+    ] = None
 
 
 class InfoArguments(EventArguments):
@@ -142,6 +154,7 @@ class Paused(Struct, omit_defaults=True):
     value: Annotated[int, doc("The count when it stopped.")]
     xcalls: XCalls
     explanation: Explained = None
+    stale_ns: _Stale = 0
 
 
 class Reading(Struct, gc=False, omit_defaults=True):
@@ -150,6 +163,7 @@ class Reading(Struct, gc=False, omit_defaults=True):
     running: _Running
     xcalls: XCalls
     explanation: Explained = None
+    stale_ns: _Stale = 0
 
 
 class GroupReading(Struct, omit_defaults=True):
@@ -158,6 +172,7 @@ class GroupReading(Struct, omit_defaults=True):
     running: _Running
     xcalls: XCalls
     explanation: Explained = None
+    stale_ns: _Stale = 0
 
 
 class EventInfo(Struct, omit_defaults=True):
@@ -170,7 +185,37 @@ class EventInfo(Struct, omit_defaults=True):
     explanation: Explained = None
 
 
+_NEVER_WAIT = ("event.read_local", "event.enable_local", "event.disable_local", "event.info")
+_WITH_IRQS_OFF = {
+    "event.read": "event.read_local",
+    "event.read_group": "event.read_local on each member",
+    "event.reset": "event.read_local, and subtract its count from later ones",
+    "event.enable": "event.enable_local",
+    "event.disable": "event.disable_local",
+    "event.pause": "event.disable_local and then event.read_local",
+}
+
+
+def _refuse_if_it_may_wait(method: str) -> None:
+    if method not in _NEVER_WAIT:
+        legal = _WITH_IRQS_OFF.get(method)
+        instead = f"use {legal}" if legal else "it has no _local form, so call it once they are on"
+        problem = f"{method} may take a mutex or make a cross-call, and interrupts are off"
+        raise Refusal("EDEADLK", f"{problem}; {instead}")
+
+
+def _targets(request: Request, args: IoctlArguments) -> list[Event]:
+    events = [_target(request, args)]
+    for name in args.also or ():
+        if (event := request.machine.events.items.get(name)) is None or event.closed:
+            raise _not_open(request, name, "also")
+        events.append(event)
+    return events
+
+
 def _target(request: Request, args: EventArguments, *, in_host: bool = False) -> Event:
+    if args.irqs_off:
+        _refuse_if_it_may_wait(request.cause)
     request.call_from(args.caller, in_host=in_host)
     event = request.machine.events.items.get(args.name)
     if event is None or event.closed:
@@ -202,6 +247,8 @@ def open_(request: Request, args: OpenArguments) -> Steps[Opened]:
     So does a name that stands for several PMUs, as a group on each. `cpu` or `group` narrows those.
     """
     machine = request.machine
+    if args.irqs_off:
+        _refuse_if_it_may_wait(request.cause)
     request.call_from(args.caller)
     groups = _resolve(request, args)
     joined = None if args.group is None else machine.events.items.get(args.group)
@@ -292,7 +339,8 @@ def _open_one(
             attr = attr._replace(precise=args.precise_ip)
         if args.exclude_hv or args.exclude_idle:
             attr = attr._replace(exclude_other=True)
-        attr = machine.system.kernel.rules.heeded(pmu, attr)
+        if not machine.system.kernel.filters_guests and isinstance(pmu, X86Pmu):
+            attr = attr._replace(exclude_host=False, exclude_guest=False)
         if attr.freq:
             if args.period:
                 raise Refusal("EINVAL", "give either period or freq")
@@ -334,21 +382,21 @@ def close(request: Request, args: EventArguments) -> Steps[Called]:
 @method("event.enable")
 def enable(request: Request, args: IoctlArguments) -> Steps[Called]:
     """Enable an event and its inherited copies, clearing any error: `PERF_EVENT_IOC_ENABLE`."""
-    yield from control.ioctl(request, _target(request, args), control.enable, args.group)
+    yield from control.ioctl(request, _targets(request, args), "enable", args.group)
     return Called(request.xcalls)
 
 
 @method("event.disable")
 def disable(request: Request, args: IoctlArguments) -> Steps[Called]:
     """Disable an event and its inherited copies: `PERF_EVENT_IOC_DISABLE`."""
-    yield from control.ioctl(request, _target(request, args), control.disable, args.group)
+    yield from control.ioctl(request, _targets(request, args), "disable", args.group)
     return Called(request.xcalls)
 
 
 @method("event.reset")
 def reset(request: Request, args: IoctlArguments) -> Steps[Called]:
     """Zero the count, but not the times: `PERF_EVENT_IOC_RESET`."""
-    yield from control.ioctl(request, _target(request, args), control.reset, args.group)
+    yield from control.ioctl(request, _targets(request, args), "reset", args.group)
     return Called(request.xcalls)
 
 
@@ -375,7 +423,7 @@ def disable_local(request: Request, args: EventArguments) -> Called:
 def pause(request: Request, args: PauseArguments) -> Steps[Paused]:
     """Disable, read and optionally reset under one hold of the mutex: `perf_event_pause`."""
     value = yield from control.pause(request, _target(request, args), reset=args.reset)
-    return Paused(value & COUNTER_MASK, request.xcalls)
+    return Paused(value & COUNTER_MASK, request.xcalls, None, request.stale_ns)
 
 
 @method("event.period", EINVAL="the event was opened without a period")
@@ -410,8 +458,9 @@ def read_(request: Request, args: EventArguments) -> Steps[Reading]:
         yield found
         found = read.finish_read(event)
     value, enabled, running = found
+    mask = COUNTER_MASK
     return Reading(
-        value & COUNTER_MASK, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls
+        value & mask, enabled & mask, running & mask, request.xcalls, None, request.stale_ns
     )
 
 
@@ -420,7 +469,8 @@ def read_group(request: Request, args: EventArguments) -> Steps[GroupReading]:
     """Read the event's whole group at once: `read(2)` with `PERF_FORMAT_GROUP`."""
     counts, enabled, running = yield from read.read_group(request, _target(request, args))
     values = [count & COUNTER_MASK for count in counts]
-    return GroupReading(values, enabled & COUNTER_MASK, running & COUNTER_MASK, request.xcalls)
+    times = enabled & COUNTER_MASK, running & COUNTER_MASK
+    return GroupReading(values, *times, request.xcalls, None, request.stale_ns)
 
 
 @method(
@@ -434,7 +484,7 @@ def read_local(request: Request, args: EventArguments) -> Reading:
     machine = request.machine
     from_bpf = machine.last_bpf_run.get(args.caller or 0) == machine.system.clock.now
     event = _target(request, args, in_host=from_bpf)
-    found = request.machine.system.kernel.rules.read_local(request.cpu, event)
+    found = read.read_local(request.cpu, event)
     value, enabled, running = (each & COUNTER_MASK for each in found)
     return Reading(value, enabled, running, [])
 
@@ -457,6 +507,7 @@ PAGE_MAX = 1000
 class ListArguments(Strict):
     start: Annotated[Natural, doc("How many to pass over. A close moves the later ones up.")] = 0
     limit: Annotated[int, Meta(ge=1, le=PAGE_MAX), doc("The most to list; up to 1,000.")] = 100
+    irqs_off: IrqsOff = False
 
 
 class ListedEvent(Struct, gc=False):

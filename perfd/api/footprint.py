@@ -63,7 +63,12 @@ def items_expected(machine: Machine, method: str, args: Struct) -> int:
     """For a call in a block, on the machine as it stands."""
     if not isinstance(args, EventArguments):
         return ITEMS_PER_EVENT * events_made(machine, method, args)
-    event = machine.events.items.get(args.name)
+    names = [args.name, *(getattr(args, "also", None) or ())]
+    return sum(_items_for(machine, method, args, name) for name in names)
+
+
+def _items_for(machine: Machine, method: str, args: EventArguments, name: str) -> int:
+    event = machine.events.items.get(name)
     if event is None or event.closed or method in _NO_CROSS_CALL:
         return 0
     members = 1 + len(event.leader.siblings)

@@ -11,7 +11,7 @@ from perfd.api.request import Request
 from perfd.api.table import Method
 from perfd.errors import Refusal, quoted
 from perfd.model.core.event import OFF, Event
-from perfd.model.core.operation import CrossCall
+from perfd.model.core.operation import CallMany, CrossCall
 from perfd.model.machine.machine import Machine, Owner
 
 LANES_MAX = len(ascii_lowercase)
@@ -57,7 +57,7 @@ class Interleaving:
 
     def run(self, choose: Chooser) -> Iterator[Move | None]:
         """Make moves until every lane has ended. Yields each when made, and None at a deadlock."""
-        while self._under_way or self._ready_lanes():
+        while self._under_way or self._ready_lanes() or (self._dispatcher.posted and self._moves()):
             if moves := self._moves():
                 self._take(move := choose(moves))
                 yield move
@@ -115,6 +115,9 @@ class Interleaving:
         request = self.requests[ascii_lowercase.index(move)][-1]
         words = " ".join(f"{key}={value}" for key, value in to_builtins(request.args).items())
         wait = request.waits_for
+        if isinstance(wait, CallMany):
+            cpus = ", ".join(str(cpu.number) for cpu in wait.left)
+            return f"{request.cause} {words}, and waits for CPUs {cpus}"
         if isinstance(wait, CrossCall):
             return f"{request.cause} {words}, and waits for CPU {wait.target.number}"
         return f"{request.cause} {words}" + (", and waits for a mutex" if wait else "")
@@ -137,38 +140,33 @@ class LostUpdates:
     def __init__(self) -> None:
         self._enabling: set[Request] = set()
         #: Disables under way that no enable has overlapped, and their events.
-        self._disabling: dict[Request, Event] = {}
+        self._disabling: dict[Request, list[Event]] = {}
         self._disabled: dict[Event, None] = {}
         #: For each lane and event, the count that the lane last read.
         self._last_read: dict[tuple[int, Event], int] = {}
         self._lost_counts: list[str] = []
 
     def started(self, request: Request) -> None:
-        event = _event_of(request)
         if _may_enable(request, None):
             self._enabling.add(request)
             self._disabled = {
                 each: None for each in self._disabled if not _may_enable(request, each)
             }
-            self._disabling = {
-                call: each
-                for call, each in self._disabling.items()
-                if not _may_enable(request, each)
-            }
-        elif (
-            event is not None
-            and request.cause in _DISABLES
-            and not any(_may_enable(other, event) for other in self._enabling)
-        ):
-            self._disabling[request] = event
+            for events in self._disabling.values():
+                events[:] = [each for each in events if not _may_enable(request, each)]
+        elif request.cause in _DISABLES:
+            self._disabling[request] = [
+                each
+                for each in filter(None, _events_of(request))
+                if not any(_may_enable(other, each) for other in self._enabling)
+            ]
 
     def ended(self, lane: int, request: Request) -> None:
         self._enabling.discard(request)
-        disabled, event = self._disabling.pop(request, None), _event_of(request)
+        disabled, event = self._disabling.pop(request, []), _event_of(request)
         if request.refusal is not None or event is None:
             return
-        if disabled is not None:
-            self._disabled[disabled] = None
+        self._disabled |= dict.fromkeys(disabled)
         # Only a reset straight after a read is a harvest. An inherited event's count is a sum.
         seen = self._last_read.pop((lane, event), None)
         if request.cause == "event.read" and not event.attr.inherit:
@@ -193,14 +191,20 @@ def _event_of(request: Request) -> Event | None:
     )
 
 
+def _events_of(request: Request) -> list[Event | None]:
+    also = getattr(request.args, "also", None) or ()
+    return [_event_of(request), *map(request.machine.events.items.get, also)]
+
+
 def _may_enable(request: Request, event: Event | None) -> bool:
     """Whether Linux lets this call turn that event, or with None any event, back on."""
     if request.cause in _ENABLES:
-        named = _event_of(request)
         whole_group = getattr(request.args, "group", False)
-        if event is None or named is None:
-            return True
-        return named is event or (whole_group and event in (named.leader, *named.leader.siblings))
+        return event is None or any(
+            named in (None, event)
+            or (whole_group and named and event in (named.leader, *named.leader.siblings))
+            for named in _events_of(request)
+        )
     # Hotplug's migration and a group's first hardware member both reinstall events as enabled.
     joins = request.cause == "event.open" and getattr(request.args, "group", None) is not None
     return joins or request.cause == "cpu.offline"

@@ -191,8 +191,8 @@ def subscribe(
     return subscription.close
 
 
-def _reach(pmu: Pmu) -> str:
-    if pmu.event_caps & READ_ANY_CPU:
+def _reach(machine: Machine, pmu: Pmu) -> str:
+    if pmu.event_caps & READ_ANY_CPU and machine.changes["read_any_cpu"] != "absent":
         return "any"
     return "package" if pmu.event_caps & READ_ACTIVE_PKG else pmu.scope or "cpu"
 
@@ -222,7 +222,7 @@ def info(request: Request, args: NoArguments) -> MachineInfo:
                 pmu.name,
                 pmu.context,
                 pmu.counters,
-                _reach(pmu),
+                _reach(machine, pmu),
                 list(pmu.events),
                 system.cpumask(pmu),
                 pmu.type,

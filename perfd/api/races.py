@@ -155,4 +155,6 @@ def check_invariants(request: Request, args: NoArguments) -> Steps[Checked]:
     """Check the invariants: times, states, counters' bookings, and that no cross-call is lost."""
     machine = request.machine
     violations = yield from find_violations(machine.system, machine.events.items.values())
+    if own := ", ".join(machine.system.series.plugins):
+        violations = [f"with the change {own}: {each}" for each in violations]
     return Checked(violations, request.dispatcher.calls_served)

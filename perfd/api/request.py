@@ -46,3 +46,5 @@ class Request(Operation):
         if (cpu := self.cpu).in_guest and not in_host and self.dispatcher.ledger.counts_round_trips:
             self.dispatcher.ledger.exit_to_call(cpu, self.cause)
             self.left_guest = cpu, cpu.entries
+        if self.dispatcher.deferred and not in_host:
+            self.dispatcher.enters_kernel(cpu)

@@ -45,6 +45,9 @@ class Figures(Counts):
     switched_msrs: Annotated[int, doc("MSRs that those entries switched.")]
     msr_lists: Annotated[int, doc("Times that their list of MSRs was worked out.")]
     msr_traps: Annotated[int, doc("A guest's MSR accesses that trapped. They are not `exits`.")]
+    stale_reads: Annotated[int, doc("Counts of its events that a kernel change gave out of date.")]
+    stale_ns: Annotated[int, doc("The sum of their ages.")]
+    late_calls: Annotated[int, doc("Switches and new periods that returned before taking effect.")]
 
 
 class Estimates(Struct, gc=False):

@@ -109,7 +109,7 @@ change_option = click.option(
     metavar="NAME=FORM",
     callback=_parse_changes,
     help="Make a kernel change absent, as_posted or corrected: see `perfd list changes`. "
-    "May be repeated.",
+    "Your own needs only its name, or its FILE.py. May be repeated.",
 )
 
 _KERNEL_OPTIONS = {

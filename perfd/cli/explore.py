@@ -19,6 +19,13 @@ from perfd.cli.help import Command
     "--scenario", "only", type=click.IntRange(1), metavar="N", help="Only the file's Nth scenario."
 )
 @click.option("--order", metavar="MOVES", help="Run just this order, such as a,b,cpu3.")
+@click.option(
+    "--invariant",
+    "invariant_files",
+    multiple=True,
+    metavar="FILE.py",
+    help="Also check each of its functions named invariant_*, after every move.",
+)
 @change_option
 @trace_option
 @json_option
@@ -28,6 +35,7 @@ def explore(
     seed: int,
     only: int | None,
     order: str | None,
+    invariant_files: tuple[str, ...],
     changes: dict[str, str] | None,
     trace: str | None,
     as_json: bool,
@@ -39,7 +47,7 @@ def explore(
     """
     from perfd.api.interleaving import parse_order
     from perfd.errors import BadInput
-    from perfd.formats.changes import with_changes
+    from perfd.formats.changes import load_invariants, with_changes
     from perfd.formats.scenario.load import load_scenarios
     from perfd.report import explore as report
     from perfd.report.perfetto import trace_writer
@@ -50,23 +58,25 @@ def explore(
     scenarios = dict(enumerate(loaded, start=1))
     if only is not None and only not in scenarios:
         raise BadInput(f"--scenario: {file} holds {len(scenarios)}")
-    findings = []
+    invariants, findings = load_invariants(invariant_files), []
     with trace_writer(trace) as tracer:
         for number in scenarios if only is None else [only]:
             with progress("orders", None) as advance:
                 if order is None:
-                    result = search.explore(scenarios[number], bound, seed, advance)
+                    result = search.explore(scenarios[number], bound, seed, advance, invariants)
                 else:
-                    result = search.replay_order(scenarios[number], parse_order(order))
+                    result = search.replay_order(
+                        scenarios[number], parse_order(order), None, invariants
+                    )
             command = report.replay_command(
-                result, file, number if len(scenarios) > 1 else None, changes
+                result, file, number if len(scenarios) > 1 else None, changes, invariant_files
             )
             findings.append(report.as_json(result, command))
             if not as_json:
                 report.show_exploration(result, command, seed)
             if tracer is not None and (drawn := result.shortest or result.dearest):
                 tracer.begin(f"{result.name}: {','.join(drawn.order)}")
-                search.replay_order(scenarios[number], drawn.order, tracer.record)
+                search.replay_order(scenarios[number], drawn.order, tracer.record, invariants)
     if as_json:
         print_json({"scenarios": findings})
     if any(each["failing"] for each in findings):

@@ -3,7 +3,7 @@
 import math
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +17,9 @@ from perfd.cli.common import (
     print_json,
 )
 from perfd.cli.help import Command
+
+if TYPE_CHECKING:
+    from perfd_client.load.plan import Plan
 
 # Every request's latency is kept until the end.
 OPERATIONS_MAX = 50_000_000
@@ -93,21 +96,11 @@ def load(
     from perfd.daemon.service import allow_descriptors
     from perfd.report.load import show_load
     from perfd.report.machine import say_assumptions
-    from perfd.studies.mix import fit_load, load_own
-    from perfd_client.load.plan import Plan, parse_mix
     from perfd_client.load.run import compare
 
-    source = click.get_current_context().get_parameter_source("mix")
-    if (is_mix_given := source is not click.core.ParameterSource.DEFAULT) and scenario is not None:
-        raise click.UsageError("give --mix or --scenario, not both")
-    own = load_own(machine, scenario, kernel)
-    _check_size(connections * max(operations, len(own.steps or ())), rate)
-    try:
-        plan = Plan(connections, operations, seed, parse_mix(mix), processes, rate)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--mix") from None
-    plan, said = fit_load(plan, own, keep_mix=is_mix_given)
-    say_assumptions([*own.assumptions, *said])
+    plan, said = plan_of(connections, operations, seed, mix, machine, kernel, scenario, rate)
+    plan = replace(plan, processes=processes)
+    say_assumptions(said)
     allow_descriptors(connections)
     # A daemon that is not ours must be rid of the load's machine.
     with unwinding_on_signal(), ExitStack() as stack:
@@ -120,6 +113,33 @@ def load(
         show_load(comparison)
     if comparison.avoided_confirmed is False:
         sys.exit(CHECK_FAILED)
+
+
+def plan_of(
+    connections: int,
+    operations: int,
+    seed: int,
+    mix: str,
+    machine: str | None,
+    kernel: dict[str, Any],
+    scenario: str | None,
+    rate: float | None,
+) -> tuple["Plan", list[str]]:
+    """From the options of `load`, with what had to be assumed."""
+    from perfd.studies.mix import fit_load, load_own
+    from perfd_client.load.plan import Plan, parse_mix
+
+    source = click.get_current_context().get_parameter_source("mix")
+    if (is_mix_given := source is not click.core.ParameterSource.DEFAULT) and scenario is not None:
+        raise click.UsageError("give --mix or --scenario, not both")
+    own = load_own(machine, scenario, kernel)
+    _check_size(connections * max(operations, len(own.steps or ())), rate)
+    try:
+        plan = Plan(connections, operations, seed, parse_mix(mix), rate=rate)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--mix") from None
+    plan, said = fit_load(plan, own, keep_mix=is_mix_given)
+    return plan, [*own.assumptions, *said]
 
 
 def _check_size(operations: int, rate: float | None) -> None:

@@ -3,18 +3,19 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
 
 from perfd.api.client import LocalClient
-from perfd.cli import compare, programs, scenarios
+from perfd.cli import compare, load, programs, scenarios
 from perfd.cli.answer import collecting_seldom
-from perfd.cli.common import OutputPath, connected, kernel_options
+from perfd.cli.common import OutputPath, change_option, connected, json_option, kernel_options
 from perfd.cli.diff import check_one_format, difference_options, give_difference
 from perfd.cli.help import Command
 from perfd.cost.caveats import about_scenarios
-from perfd.cost.diff import Side
+from perfd.cost.diff import Side, diff
 from perfd.cost.saved import side_of
 from perfd.cost.setting import Options, Setting, options_in
 from perfd.cost.transcript import Listener
@@ -22,10 +23,12 @@ from perfd.errors import BadInput
 from perfd.formats.agent import choose_agent
 from perfd.formats.changes import parse_changes, with_changes
 from perfd.formats.scenario.load import load_scenarios
+from perfd.model.machine.changes import CHANGES
 from perfd.programs.live.host import CannotRun, host_architecture
 from perfd.report.diff import Report
 from perfd.studies import versus as study
 from perfd.studies.compare import run_policies
+from perfd.studies.mix import run_in_turn
 from perfd.studies.versus import Changes, Workload, programs_side, settings_of, would_do_the_same
 from perfd.workloads.agent.policies import POLICIES
 from perfd.workloads.agent.question import AgentOptions, pose
@@ -34,60 +37,89 @@ from perfd.workloads.program.tape import Recorder, Run
 from perfd.workloads.scenario import run_scenario
 from perfd_client import Client
 
+_Prepare = Callable[..., Workload]
 
-def _two_forms(ctx: click.Context, param: click.Parameter, text: str) -> tuple[str, str, str]:
-    name, has_forms, given = text.partition("=")
+
+def _two_forms(text: str) -> tuple[list[str], list[str]]:
+    """The changes of a series, and their form in each run."""
+    names, has_forms, given = text.partition("=")
+    series = [names] if os.path.isfile(names) else names.split("+")
     forms = given.split(",") if has_forms else ["corrected"]
     if len(forms) == 1:
         forms = ["absent", "corrected" if forms[0].strip() == "absent" else forms[0]]
     if len(forms) != 2:
-        raise click.BadParameter("name two forms at most, as in pt_local=as_posted,corrected")
-    try:
-        (name, before), (_, after) = (parse_changes([f"{name}={f}"]).popitem() for f in forms)
-    except BadInput as error:
-        raise click.BadParameter(str(error)) from None
-    if before == after:
-        raise click.BadParameter(f"name two different forms, and not {before} twice")
-    return name, before, after
+        raise BadInput("name two forms at most, as in pt_local=as_posted,corrected")
+    first, second = (parse_changes(f"{name}={form}" for name in series) for form in forms)
+    if first == second:
+        raise BadInput(f"name two different forms, and not {forms[0]} twice")
+    return list(first), [each.popitem()[1] for each in (first, second)]
 
 
 class _Group(Command, click.Group):
-    pass
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """What is no command is a second scenario, unless it looks like a slip for one."""
+        is_change = ctx.params["change"].partition("=")[0] in CHANGES
+        if args[0] in self.commands or (is_change and not os.path.exists(args[0])):
+            return super().resolve_command(ctx, args)
+        return "", _two_scenarios, args
 
 
 @click.command(cls=_Group, no_args_is_help=False)
-@click.argument("change", callback=_two_forms)
+@click.argument("change")
 @difference_options
 def versus(**_: Any) -> None:
     """Run something without and with a kernel change, side by side.
 
-    CHANGE is a name from `perfd list changes`, which sets absent beside corrected. NAME=FORM sets
-    absent beside that form, and NAME=FORM,FORM names both. COMMAND is run, vpmu, compare, replay or
-    exec, with its own arguments.
+    CHANGE is a name from `perfd list changes`, or a FILE.py, and sets absent beside corrected.
+    NAME=FORM sets absent beside that form, NAME=FORM,FORM names both, and A+B is a series. COMMAND
+    is run, vpmu, compare, replay, exec or load, with its own arguments.
+
+    Or give two scenario files in place of CHANGE and COMMAND.
     """
 
 
-def _like(command: click.Command) -> Callable[[Callable[..., Workload]], None]:
+def _given(own: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options of `versus` itself, and those of them that are for `diff`."""
+    given = dict(click.get_current_context().parent.params)  # type: ignore[union-attr]
+    given["accept"] |= own.get("accept", frozenset())
+    given |= {key: True for key in ("as_json", "verbose") if own.get(key)}
+    check_one_format(given)
+    return given, {"tolerance": given["tolerance"], "accept": given["accept"]}
+
+
+@click.command(cls=Command)
+@click.argument("second")
+@change_option
+@json_option
+def _two_scenarios(second: str, **own: Any) -> None:
+    """Run two scenarios, and show what the second avoids."""
+    given, judging = _given(own)
+    names = [given["change"], second]
+    workloads = [_scenarios((file,), None) for file in names]
+    sides = [workload(own["changes"] or {}, lambda *_: None) for workload in workloads]
+    found = diff(*sides, labels=("first", "second"), **judging)
+    give_difference(Report(found, names, ("first", "second"), shows_avoided=True), given)
+
+
+def _like(command: click.Command) -> Callable[[_Prepare], _Prepare]:
     """The function gets that command's options, reads its input once, and returns its workload."""
 
-    def add(prepare: Callable[..., Workload]) -> None:
-        @click.pass_context
-        def both(ctx: click.Context, /, **own: Any) -> None:
-            assert ctx.parent is not None
-            given = dict(ctx.parent.params)
-            given["accept"] |= own.get("accept", frozenset())
-            given |= {key: True for key in ("as_json", "verbose") if own.get(key)}
-            change, *forms = given["change"]
-            check_one_format(given)
-            _check(command, own, change)
-            judging = {"tolerance": given["tolerance"], "accept": given["accept"]}
-            workload = prepare(change=given["change"], **own)
-            found, steps = study.versus(workload, change, forms, own["changes"] or {}, **judging)
-            names = [f"{change}={form}" for form in forms]
-            give_difference(Report(found, names, forms, steps), given)
+    def add(prepare: _Prepare) -> _Prepare:
+        def both(**own: Any) -> None:
+            given, judging = _given(own)
+            series, forms = _two_forms(given["change"])
+            for change in series:
+                _check(command, own, change)
+            workload = prepare(series=series, forms=forms, **own)
+            found, steps = study.versus(workload, series, forms, own["changes"] or {}, **judging)
+            names = [f"{'+'.join(series)}={form}" for form in forms]
+            give_difference(Report(found, names, forms, steps, shows_avoided=True), given)
 
         settings = command.context_settings
         versus.add_command(Command(command.name, settings, both, command.params, command.help))
+        return prepare
 
     return add
 
@@ -150,13 +182,29 @@ def _agent(agent: str | None, machine: str, **given: Any) -> Workload:
     return workload
 
 
+@_like(load.load)
+@kernel_options
+def _load(kernel: dict[str, Any], **given: Any) -> Workload:
+    if given["connect"] or given["rate"] or given["processes"] > 1:
+        raise click.UsageError("versus runs a load with no daemon: no --connect, --rate or -p")
+    kernel.pop("changes", None)
+    keys = ("connections", "operations", "seed", "mix", "machine", "scenario", "rate")
+    plan, said = load.plan_of(kernel=kernel, **{key: given[key] for key in keys})
+    if plan.mix.get("vpmu") and not plan.steps:
+        plan = replace(plan, mix={**plan.mix, "vpmu": 0})
+        if not any(plan.mix.values()):
+            raise click.UsageError("for a guest, run `perfd versus CHANGE vpmu`")
+        said.append("`vpmu` is left out of the mix: `perfd versus CHANGE vpmu` weighs guests.")
+    return lambda changes, _: side_of({"scenarios": [run_in_turn(plan, changes)], "caveats": said})
+
+
 @_like(programs.replay)
 @kernel_options
 def _log(logs: tuple[str, ...], machine: str, scale_to: str | None, **given: Any) -> Workload:
     setting_with = _settings(programs.machine_for(logs, machine, scale_to), given)
     # A kernel that has the change takes every call that one without it does.
-    change, *forms = given["change"]
-    fullest = setting_with({change: forms[1] if forms[1] != "absent" else forms[0]})
+    first, second = given["forms"]
+    fullest = setting_with(dict.fromkeys(given["series"], first if second == "absent" else second))
     tape = programs.read_logs(logs, fullest, given["pmu_types"], scale=scale_to is not None)
     return lambda changes, _: programs_side(tape, setting_with(changes))
 

@@ -293,7 +293,7 @@ def _uncancelled(old: Result, new: Result) -> Iterable[Note]:
         for note in new.notes
         if CODES[note.code].is_lower_bound
         or note.code == "nothing_counted"
-        or (note.code in more and note.text not in said)
+        or ((note.code in more or note.code == "stale") and note.text not in said)
     )
 
 

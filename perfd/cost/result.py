@@ -1,10 +1,12 @@
 """What one workload cost in one setting. The gate and the diff read nothing else."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
+from perfd.model.hardware.clock import format_duration
+from perfd.model.hardware.ledger import GIVEN_UP
 from perfd.notes import Note
 from perfd_client.shapes import LedgerView
 
@@ -78,6 +80,12 @@ class Result:
     #: If perfd held it up: the least and the most to multiply the rates of its calls by.
     pace: tuple[float, float] = (1, 1)
 
+    def __post_init__(self) -> None:
+        """Whatever made it, what its ledger shows was given up is among its notes."""
+        ledger = self.whole or self.steady
+        if ledger is not None and not any(note.code == "stale" for note in self.notes):
+            object.__setattr__(self, "notes", [*self.notes, *given_up(ledger)])
+
     def rate(self, cpu: int) -> float:
         return round(sum(self.rates.get(cpu, {}).values()), _DIGITS)
 
@@ -100,6 +108,18 @@ class Load(NamedTuple):
     per_second: float
     #: Of the watched CPUs.
     worst_cpu_per_second: float
+
+
+def given_up(ledger: LedgerView) -> Iterator[Note]:
+    """An earlier release's ledger lacks these figures."""
+    rows = [cast(Mapping[str, int], entry["figures"]) for entry in ledger["entries"]]
+    reads, ns, late = (round(sum(row.get(key, 0) for row in rows)) for key in GIVEN_UP)
+    if reads:
+        age = format_duration(int(float(f"{ns / reads:.3g}")))
+        yield Note("stale", f"Stale counts were read: {reads:,}, on average {age} old.")
+    if late:
+        said = "Enables, disables or new periods returned before they took effect, if they ever did"
+        yield Note("stale", f"{said}: {late:,}.")
 
 
 def own_counts(ledger: LedgerView) -> dict[tuple[int, str], int]:

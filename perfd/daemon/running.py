@@ -29,7 +29,7 @@ from perfd.api.request import Request
 from perfd.api.table import NoArguments
 from perfd.api.tasks import AdvanceArguments
 from perfd.daemon.turns import Doorbell, TimeSlice
-from perfd.errors import Refusal
+from perfd.errors import ChangeFailed, Refusal
 from perfd.formats.journal import JournalWriter
 from perfd.model.core.catch_up import move_clock
 from perfd.model.core.context import CpuContext
@@ -93,6 +93,7 @@ class RunningMachine:
         self._obituary = Refusal("ENODEV", "the machine was destroyed")
         self._dispatcher = machine.system.dispatcher
         self._dispatcher.signal = self._signal
+        self._dispatcher.hurry = self._hurry
         self._dispatcher.should_pause = time_slice.expired
         self._slice = time_slice
         self._on_bug = on_bug
@@ -196,9 +197,17 @@ class RunningMachine:
 
     def _fail(self, bug: Exception) -> None:
         """The model's state can no longer be trusted, but other machines' can."""
-        self._obituary = Refusal("EIO", "a bug in perfd stopped this machine; see the daemon's log")
+        why = "a bug in perfd stopped this machine; see the daemon's log"
+        if isinstance(bug, ChangeFailed):
+            why = f"this machine has stopped, since {bug}"
+        self._obituary = Refusal("EIO", why)
         self._on_bug(bug)
         self.stop()
+
+    def _hurry(self, cpu: CpuContext) -> None:
+        """A call that nobody waits for goes before new requests, so that a scenario repeats."""
+        self._overdue[cpu] = None
+        self._chores.ring()
 
     def _signal(self, cpu: CpuContext) -> None:
         doorbell = self._doorbells.get(cpu)

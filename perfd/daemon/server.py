@@ -16,6 +16,7 @@ from perfd.daemon.logs import sink_of
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.daemon.session import Session
 from perfd.errors import Refusal
+from perfd.model.machine.changes import plugins
 from perfd.model.machine.description import Description
 from perfd.model.pmus.plugin import installed
 
@@ -51,9 +52,9 @@ class Daemon:
 
     async def run(self, on_ready: Callable[[], object], observer: Observer | None = None) -> None:
         # Now, so that no request is what makes them load.
-        for name, driver in installed().items():
-            if isinstance(driver, str):
-                self._log.warning("plugin_unusable", plugin=name, reason=driver)
+        for name, found in (*installed().items(), *plugins.installed().items()):
+            if isinstance(found, str):
+                self._log.warning("plugin_unusable", plugin=name, reason=found)
         async with trio.open_nursery() as machine_tasks:
             machines = Machines(machine_tasks, self._log, self._journals)
             machines.create(self._default, DEFAULT_MACHINE)

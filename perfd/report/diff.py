@@ -25,10 +25,15 @@ _UNITS = {
     "rate": " a second over the whole run",
     "total": "",
 }
-_TIMES = {"taken_ns": "µs taken (est.)", "calling_ns": "µs calling (est.)"}
+_TIMES = {
+    "taken_ns": "µs taken (est.)",
+    "calling_ns": "µs calling (est.)",
+    "stale_ns": "µs stale, summed",
+}
 _ALWAYS_SHOWN = ("xcalls", "local_calls", "locks", "exits")
 # Each of these goes with another figure, so rows of their own would say it twice.
 _IMPLIED = ("disturbances", "ipis", "avoided")
+_AVOIDED = ("xcalls", "ipis", "wakeups")
 
 
 class Report(NamedTuple):
@@ -37,6 +42,7 @@ class Report(NamedTuple):
     names: Sequence[str]
     labels: Sequence[str] = ("before", "after")
     steps: Sequence[Disagreement] = ()
+    shows_avoided: bool = False
 
 
 class _Row(NamedTuple):
@@ -70,6 +76,17 @@ def _rows(pair: Pair, difference: Difference) -> Iterator[_Row]:
 
 def _total(sides: tuple[Counts, Counts]) -> Shift:
     return Shift(*(sum(side.values()) for side in sides))
+
+
+def _avoided(pair: Pair) -> dict[str, dict[str, float]]:
+    """Cause → figure → how many fewer the second run has."""
+    saved: defaultdict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_AVOIDED, 0.0))
+    for figure in _AVOIDED:
+        for sign, side in zip((1, -1), pair.figures.get(figure, ()), strict=False):
+            for (_, cause), count in side.items():
+                saved[cause][figure] += sign * count
+    rows = {cause: {k: round(n, 6) for k, n in row.items()} for cause, row in sorted(saved.items())}
+    return {cause: row for cause, row in rows.items() if any(row.values())}
 
 
 def _differs(pair: Pair, difference: Difference) -> bool:
@@ -154,7 +171,9 @@ def _tables(report: Report, pair: Pair) -> tuple[list[Table], list[Table]]:
         for row in rows
         if row.figure not in _IMPLIED and row.shift.direction()
     ]
+    avoided = [(cause_name(cause), *row.values()) for cause, row in _avoided(pair).items()]
     return [
+        Table(f"Avoided{of}", ["cause", *map(_figure, _AVOIDED)], avoided * report.shows_avoided),
         Table(f"Disturbances by cause and CPU{of}", ["cause", "CPUs", *shifts], causes),
         Table(f"On all CPUs{of}", ["", *shifts], totals),
     ], [
@@ -233,6 +252,7 @@ def _pair_json(pair: Pair, difference: Difference, *, judged: bool) -> dict[str,
         "totals": [
             {"figure": name, **_total(both)._asdict()} for name, both in pair.figures.items()
         ],
+        "avoided": _avoided(pair),
         "rows": [
             {"figure": row.figure, "cause": row.cause, "cpus": row.cpus, **row.shift._asdict()}
             for row in _rows(pair, difference)

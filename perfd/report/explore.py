@@ -1,7 +1,7 @@
 """What an exploration found."""
 
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -10,13 +10,19 @@ from perfd.studies.explore import Exploration
 
 
 def replay_command(
-    result: Exploration, file: str, number: int | None, changes: Mapping[str, str] | None = None
+    result: Exploration,
+    file: str,
+    number: int | None,
+    changes: Mapping[str, str] | None = None,
+    invariant_files: Iterable[str] = (),
 ) -> str | None:
     if result.shortest is None:
         return None
     which = [] if number is None else ["--scenario", str(number)]
     for name, form in (changes or {}).items():
         which += ["--change", f"{name}={form}"]
+    for each in invariant_files:
+        which += ["--invariant", each]
     return shlex.join(
         ["perfd", "explore", file, *which, "--order", ",".join(result.shortest.order)]
     )

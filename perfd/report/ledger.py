@@ -27,6 +27,9 @@ _FIGURE_NAMES = {
     "switched_msrs": "MSRs switched",
     "msr_lists": "MSR lists",
     "msr_traps": "MSR traps",
+    "stale_reads": "stale reads",
+    "stale_ns": "their ages, ns",
+    "late_calls": "late calls",
 }
 # Past this many CPUs, those with equal figures share a row.
 _ROWS_UNFOLDED_MAX = 16

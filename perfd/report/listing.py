@@ -6,7 +6,7 @@ from perfd.api import METHODS
 from perfd.api.client import LocalClient
 from perfd.formats.agent import load_agent
 from perfd.formats.examples import EXAMPLES, HOMES, examples, shipped
-from perfd.model.machine.changes import CHANGES
+from perfd.model.machine.changes import CHANGES, plugins
 from perfd.model.machine.costs import profiles
 from perfd.model.machine.description import Description
 from perfd.model.machine.presets import PRESETS, SUMMARIES, plugin_summaries, processor_summaries
@@ -84,6 +84,11 @@ def _show_changes(forms: Mapping[str, str]) -> None:
         paragraph(change.meaning, mark="  ")
         paragraph(f"As posted: {change.fault or 'The same as corrected.'}", mark="  ")
         paragraph(f"Source: {change.source}.", mark="  ")
+        say("")
+    for name, own in plugins.installed().items():
+        say(f"{name} ({forms.get(name, 'absent')} on this machine; installed)", "bold")
+        meaning = f"It cannot be used: {own}." if isinstance(own, str) else own.__doc__
+        paragraph(" ".join((meaning or "").split()), mark="  ")
         say("")
     paragraph(
         "To switch one, give --change NAME=FORM, where FORM is absent, as_posted or corrected."

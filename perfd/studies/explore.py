@@ -5,20 +5,26 @@ Generators cannot be copied, so each order is run from the start.
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import pairwise
 from statistics import median_low
 
 from perfd.api import find_method
 from perfd.api.client import LocalClient, outcome_of
-from perfd.api.interleaving import Chooser, LaneCall, LostUpdates, Move
+from perfd.api.history import History, note_end, note_start
+from perfd.api.interleaving import Chooser, LaneCall, LostUpdates, Move, lane_name
+from perfd.api.request import Request
 from perfd.cost.caveats import about_scenarios, described_by
-from perfd.errors import BadInput, Refusal
+from perfd.errors import BadInput, Refusal, described
 from perfd.formats.scenario.model import Scenario, Step, unfold
 from perfd.model.hardware.ledger import OnSpan
 from perfd.model.machine.checking import check
 from perfd.workloads.scenario import assumed_in, judge
+
+#: By name. Each raises `AssertionError`, or returns False, if it is broken.
+Invariants = Mapping[str, Callable[[History], object]]
 
 
 @dataclass
@@ -33,8 +39,20 @@ class Run:
     xcalls: int = 0
 
 
+def _broken(invariants: Invariants, history: History) -> Iterator[str]:
+    for name, invariant in invariants.items():
+        try:
+            if invariant(history) is False:
+                yield f"{name} is broken"
+        except AssertionError as error:
+            yield f"{name} is broken" + f": {error}" * bool(error.args)
+        except (Exception, SystemExit) as error:
+            raise BadInput(f"{name} raised {described(error)}") from None
+
+
 class Player:
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, invariants: Invariants | None = None) -> None:
+        self._invariants = invariants or {}
         self._source = scenario.source
         self._description = described_by(scenario.machine)
         #: What the replies of any order have said was guessed.
@@ -61,18 +79,26 @@ class Player:
 
     def play(self, choose: Chooser, on_span: OnSpan | None = None) -> Run:
         client, lost, run = LocalClient(self._description), LostUpdates(), Run()
+        history = client.history()
+
+        def started(is_block: bool, lane: int, request: Request) -> None:
+            lost.started(request)
+            note_start(history, request, lane_name(lane) if is_block else None)
+
         if on_span is not None:
             client.timeline.watch(on_span)
         for step, calls in self._steps:
             # A step outside a block is a block of one lane, with nothing to choose.
             lanes, interleaving = step.lanes or [[step]], client.interleave(calls)
-            interleaving.on_start = lambda lane, request: lost.started(request)
+            interleaving.on_start = partial(started, bool(step.lanes))
             for move in interleaving.run(choose if step.lanes else lambda moves: moves[0]):
                 deadlock, ended = interleaving.deadlock, interleaving.collect()
                 if deadlock is not None and step.expect.get("error") != "EDEADLK":
                     run.problems.append(f"step {step.position}: {deadlock.message}")
                 for lane, request in ended:
                     lost.ended(lane if step.lanes else -1, request)
+                    if self._invariants:
+                        note_end(history, request)
                     run.xcalls += len(request.xcalls) if step.lanes else 0
                     if deadlock is None:
                         call = lanes[lane][len(interleaving.requests[lane]) - 1]
@@ -85,6 +111,7 @@ class Player:
                 # The set-up is the same in every order, so it is checked with the first move.
                 if move and run.order:
                     run.problems += [*lost.found(), *client.peek("machine.check")["violations"]]
+                    run.problems += _broken(self._invariants, history)
                 if run.problems:
                     return run
         return run
@@ -176,8 +203,9 @@ def explore(
     bound: int,
     seed: int,
     on_progress: Callable[[], None] = lambda: None,
+    invariants: Invariants | None = None,
 ) -> Exploration:
-    player, result = Player(scenario), Exploration(scenario.name)
+    player, result = Player(scenario, invariants), Exploration(scenario.name)
     check_bound(player, bound)
     for run in _every_order(player):
         if result.orders == bound:
@@ -195,7 +223,10 @@ def explore(
 
 
 def replay_order(
-    scenario: Scenario, order: Sequence[Move], on_span: OnSpan | None = None
+    scenario: Scenario,
+    order: Sequence[Move],
+    on_span: OnSpan | None = None,
+    invariants: Invariants | None = None,
 ) -> Exploration:
     """Make these moves, and then the default ones."""
     wanted = iter(enumerate(order, start=1))
@@ -206,7 +237,7 @@ def replay_order(
             raise BadInput(f"--order: move {number} cannot be {move} (choices: {', '.join(moves)})")
         return move
 
-    player, result = Player(scenario), Exploration(scenario.name, exhaustive=False)
+    player, result = Player(scenario, invariants), Exploration(scenario.name, exhaustive=False)
     result.note(run := player.play(choose, on_span))
     result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
     # A run that fails stops early.

@@ -1,6 +1,7 @@
 """What `load` and `soak` are told to run: a machine, a scenario as the mix, both or neither."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ from perfd.errors import BadInput
 from perfd.formats.machine import load_machine
 from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Scenario, Step, count_steps, unfold
-from perfd_client import mix
+from perfd.model.hardware.clock import MILLISECOND
+from perfd_client import PerfdError, mix
 from perfd_client.load import plan as load
 from perfd_client.mix import can_run_guests
+from perfd_client.wire import Call, Reply
 
 STEPS_MAX = 100_000
 # One connection must not take the machine, or its ledger, from under the others.
@@ -63,6 +66,58 @@ def fit_load(plan: load.Plan, own: Own, *, keep_mix: bool) -> tuple[load.Plan, l
     if keep_mix:
         raise BadInput(f"--mix: this machine cannot run `vpmu`: {reason}")
     return replace(plan, mix={**plan.mix, "vpmu": 0}), [f"`vpmu` is left out of the mix: {reason}."]
+
+
+_Turns = Generator[Call, Reply | PerfdError, None]
+_IN_TURN = (
+    "The connections take turns, a call each, with 1 ms after each round. So the result repeats,"
+    " and calls share an IPI only within a parallel block."
+)
+
+
+def run_in_turn(plan: load.Plan, changes: Mapping[str, str]) -> dict[str, Any]:
+    """The load with no daemon, as a scenario's run is saved."""
+    machine = plan.machine(capabilities=True)
+    client = LocalClient({**machine, "changes": {**(machine.get("changes") or {}), **changes}})
+    parts = [mix.Part(plan.steps or (), f"c{number}/") for number in range(plan.connections)]
+
+    def turns(number: int, script: load.Script) -> _Turns:
+        for _ in range(-(-plan.operations // len(plan.steps)) if plan.steps else 0):
+            yield from parts[number].one_pass()
+        for calls in () if plan.steps else script.operations():
+            for call in calls or ():
+                if isinstance(outcome := (yield call), PerfdError):
+                    parts[number].refusals[f"{call[0]}: {outcome.code}"] += 1
+
+    scripts = [load.Script(plan, number) for number in range(plan.connections)]
+    for script in () if plan.steps else scripts:
+        for method, arguments in script.set_up():
+            client.call(method, **arguments)
+    client.stats_reset()
+    players = [turns(*each) for each in enumerate(scripts)]
+    due = {player: call for player in players if (call := next(player, None))}
+    while due:
+        for player in list(due):
+            with suppress(StopIteration):
+                due[player] = _take_turn(client, player, due.pop(player))
+        client.pass_time(MILLISECOND)
+    refused = sum(part.refusals.total() for part in parts)
+    ledger = client.stats_ledger()
+    return {"name": "load", "ledger": ledger, "failed_steps": refused, "assumptions": [_IN_TURN]}
+
+
+def _take_turn(client: LocalClient, player: _Turns, call: Call) -> Call:
+    """It lasts while the player holds a CPU, which others would wait for. Gives its next call."""
+    held: set[object] = set()
+    while True:
+        (outcome,) = client.pipeline([call])
+        if call[0] == "cpu.hold" and not isinstance(outcome, PerfdError):
+            held.add(call[1]["cpu"])
+        elif call[0] == "cpu.release":
+            held.discard(call[1].get("cpu"))
+        call = player.send(outcome)
+        if not held:
+            return call
 
 
 def _steps(scenario: Scenario) -> list[mix.Step]:

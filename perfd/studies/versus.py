@@ -9,7 +9,7 @@ from msgspec import structs
 from perfd.cost.diff import PROGRAM, Difference, Side, diff
 from perfd.cost.setting import Options, Setting, setting_of
 from perfd.cost.transcript import STEPS_KEPT_MAX, Disagreement, Listener, Transcript, disagreements
-from perfd.errors import BadInput, Refusal
+from perfd.errors import BadInput, ChangeFailed, Refusal
 from perfd.formats.machine import load_machine
 from perfd.workloads.program.habits import habits_of
 from perfd.workloads.program.play import play
@@ -22,17 +22,20 @@ Workload = Callable[[Changes, Listener], Side]
 
 
 def versus(
-    workload: Workload, change: str, forms: Sequence[str], others: Changes, **judging: Any
+    workload: Workload, series: Sequence[str], forms: Sequence[str], others: Changes, **judging: Any
 ) -> tuple[Difference, list[Disagreement]]:
     """`judging` is for `diff`. A workload that runs under only one form cannot be judged."""
     sides, transcripts = [], (Transcript(), Transcript())
     failures: list[str] = []
     for form, transcript in zip(forms, transcripts, strict=True):
         try:
-            sides.append(workload({**others, change: form}, transcript.hear))
+            sides.append(workload({**others, **dict.fromkeys(series, form)}, transcript.hear))
+        except ChangeFailed:
+            raise
         except (BadInput, Refusal, PerfdError) as error:
             if failures:
                 raise BadInput(str(error)) from None
+            change = "+".join(series)
             failures.append(f"With {change}={form}, it does not run: {str(error).rstrip('.')}.")
     if failures:
         found = Difference(sides[0].isolated, judging["tolerance"], obstacles=failures)

@@ -80,7 +80,12 @@ class Methods:
 
     @Remote
     def event_close(
-        self, name: str, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.Called:
         """Close an event: the last `close(2)`. A leader's siblings go on, each by itself."""
 
@@ -90,14 +95,21 @@ class Methods:
         name: str,
         *,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         group: bool | None = None,
+        also: list[str] | None = None,
         caller: int | None = None,
     ) -> shapes.Called:
         """Disable an event and its inherited copies: `PERF_EVENT_IOC_DISABLE`."""
 
     @Remote
     def event_disable_local(
-        self, name: str, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.Called:
         """Disable an event from its own CPU, with no lock and no cross-call."""
 
@@ -107,14 +119,21 @@ class Methods:
         name: str,
         *,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         group: bool | None = None,
+        also: list[str] | None = None,
         caller: int | None = None,
     ) -> shapes.Called:
         """Enable an event and its inherited copies, clearing any error: `PERF_EVENT_IOC_ENABLE`."""
 
     @Remote
     def event_enable_local(
-        self, name: str, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.Called:
         """Enable an event from its own CPU, with no lock and no cross-call:
         `event_function_local`."""
@@ -125,6 +144,7 @@ class Methods:
         name: str,
         *,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         count: bool | None = None,
         times: bool | None = None,
         caller: int | None = None,
@@ -132,7 +152,9 @@ class Methods:
         """Look at an event's state, without disturbing anything."""
 
     @Remote
-    def event_list(self, *, start: int | None = None, limit: int | None = None) -> shapes.EventList:
+    def event_list(
+        self, *, start: int | None = None, limit: int | None = None, irqs_off: bool | None = None
+    ) -> shapes.EventList:
         """List the open events, a page at a time, without disturbing anything."""
 
     @Remote
@@ -143,6 +165,7 @@ class Methods:
         sample_bytes: int,
         *,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         user_bytes: int | None = None,
         wakeup_bytes: int | None = None,
         wakeup_samples: int | None = None,
@@ -184,6 +207,7 @@ class Methods:
         exclude_hv: bool | None = None,
         exclude_idle: bool | None = None,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         caller: int | None = None,
     ) -> shapes.Opened:
         """Open an event on a CPU, a task, or a cgroup on a CPU: `perf_event_open(2)`. A group in
@@ -197,6 +221,7 @@ class Methods:
         name: str,
         *,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         reset: bool | None = None,
         caller: int | None = None,
     ) -> shapes.Paused:
@@ -204,25 +229,46 @@ class Methods:
 
     @Remote
     def event_period(
-        self, name: str, period: int, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        period: int,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.Called:
         """Change the sample period: `perf_event_period`."""
 
     @Remote
     def event_read(
-        self, name: str, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.Reading:
         """Read an event, summed over its inherited copies: `read(2)`."""
 
     @Remote
     def event_read_group(
-        self, name: str, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.GroupReading:
         """Read the event's whole group at once: `read(2)` with `PERF_FORMAT_GROUP`."""
 
     @Remote
     def event_read_local(
-        self, name: str, *, explain: bool | None = None, caller: int | None = None
+        self,
+        name: str,
+        *,
+        explain: bool | None = None,
+        irqs_off: bool | None = None,
+        caller: int | None = None,
     ) -> shapes.Reading:
         """Read with no lock and no cross-call, as BPF does: `perf_event_read_local`."""
 
@@ -232,7 +278,9 @@ class Methods:
         name: str,
         *,
         explain: bool | None = None,
+        irqs_off: bool | None = None,
         group: bool | None = None,
+        also: list[str] | None = None,
         caller: int | None = None,
     ) -> shapes.Called:
         """Zero the count, but not the times: `PERF_EVENT_IOC_RESET`."""

@@ -168,6 +168,9 @@ class Figures(TypedDict):
     switched_msrs: int
     msr_lists: int
     msr_traps: int
+    stale_reads: int
+    stale_ns: int
+    late_calls: int
 
 
 class FileText(TypedDict):
@@ -181,6 +184,7 @@ class GroupReading(TypedDict):
     running: int
     xcalls: list[int]
     explanation: NotRequired[Explanation | None]
+    stale_ns: NotRequired[int]
 
 
 class GuestCounter(TypedDict):
@@ -277,6 +281,7 @@ class Paused(TypedDict):
     value: int
     xcalls: list[int]
     explanation: NotRequired[Explanation | None]
+    stale_ns: NotRequired[int]
 
 
 class PmuDescription(TypedDict):
@@ -344,6 +349,7 @@ class Reading(TypedDict):
     running: int
     xcalls: list[int]
     explanation: NotRequired[Explanation | None]
+    stale_ns: NotRequired[int]
 
 
 class Runner(TypedDict):

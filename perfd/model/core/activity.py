@@ -36,7 +36,10 @@ def set_activity(cpu: CpuContext, task: Task | None, *, in_guest: bool = False) 
 def msrs_to_switch(task: Task) -> list[SwitchedMsr]:
     """What perf offers VM entry. A mediated guest takes the whole PMU instead."""
     system = task.cpu.system
-    return [] if task in system.mediated else system.kernel.rules.guest_get_msrs(task.cpu)
+    if task in system.mediated or not system.kernel.filters_guests:
+        return []
+    pmus = (pmu for pmu in system.core_pmus if pmu.exists_on(task.cpu))
+    return [each for pmu in pmus for each in pmu.guest_get_msrs(task.cpu)]
 
 
 def enter_guest(task: Task) -> None:
@@ -55,6 +58,7 @@ def leave_guest(task: Task) -> None:
         mediated.put_guest_context(task.cpu)
     for pmu in task.cpu.system.pmus_with_registers:
         pmu.left_guest(task)
+    task.cpu.system.dispatcher.enters_kernel(task.cpu)
 
 
 def run_in_host(cpu: CpuContext, function: Callable[[CpuContext], T]) -> T:

@@ -1,8 +1,9 @@
 """Getting a function to run where an event lives, and the locks taken on the way."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
+from functools import partial
 from typing import TypeVar
 
 from perfd.errors import Refusal
@@ -11,7 +12,7 @@ from perfd.model.core.activity import run_in_host
 from perfd.model.core.catch_up import catch_up_in_slices, is_behind
 from perfd.model.core.context import Context, CpuContext, Task
 from perfd.model.core.event import Event
-from perfd.model.core.operation import CrossCall, Mutex, Operation, Steps
+from perfd.model.core.operation import CallMany, CrossCall, Mutex, Operation, Steps
 
 T = TypeVar("T")
 EventFunction = Callable[[Event, CpuContext], None]
@@ -28,6 +29,22 @@ def smp_call(
         return None
     result: T | None = yield CrossCall(target, function)
     return result
+
+
+def smp_call_many(op: Operation, calls: Iterable[CrossCall]) -> Steps[None]:
+    """`on_each_cpu_mask`: one call to each CPU that is online, and one wait for them all."""
+
+    def run(own: list[CrossCall], cpu: CpuContext) -> None:
+        for call in own:
+            call.function(cpu)
+
+    by_cpu: dict[CpuContext, list[CrossCall]] = {}
+    for call in calls:
+        by_cpu.setdefault(call.target, []).append(call)
+    if here := by_cpu.pop(op.cpu, None):
+        yield from smp_call(op, op.cpu, partial(run, here))
+    if targets := [cpu for cpu in by_cpu if cpu.online]:
+        yield CallMany(targets[0], id, {cpu: partial(run, by_cpu[cpu]) for cpu in targets})
 
 
 class _Found(Enum):

@@ -41,11 +41,25 @@ def moves_only_the_clock(system: System, ns: int) -> bool:
     return (
         0 <= ns <= TIME_MAX_NS - system.clock.now
         and system.static_keys.sched_off_due is None
+        and not system.dispatcher.deferred
         and not (system.ledger.is_watched or system.overflow_listeners)
     )
 
 
 def _set_clock(system: System, now: int) -> None:
+    """It stops at the next tick, if a CPU has work that waits for it to enter the kernel."""
+    dispatcher = system.dispatcher
+    if dispatcher.deferred:
+        tick_ns = SECOND // system.kernel.hz
+        if (next_ns := system.clock.now - system.clock.now % tick_ns + tick_ns) <= now:
+            _jump(system, next_ns)
+            for cpu in list(dispatcher.deferred):
+                if cpu.busy and not cpu.is_tickless and cpu not in dispatcher.held:
+                    dispatcher.enters_kernel(cpu)
+    _jump(system, now)
+
+
+def _jump(system: System, now: int) -> None:
     ns, is_held = now - system.clock.now, bool(system.dispatcher.held)
     system.timeline.clock_moves(ns, during_a_hold=is_held)
     system.clock.now = now

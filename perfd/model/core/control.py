@@ -1,22 +1,18 @@
 """Enable, disable, reset, pause and period: the ioctls, and their in-kernel relatives."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 
 from perfd.errors import Refusal
 from perfd.model.core import scheduler
-from perfd.model.core.calls import (
-    EventFunction,
-    event_function_local,
-    lock_children,
-    lock_context_of,
-)
+from perfd.model.core.calls import event_function_local, lock_children, lock_context_of
 from perfd.model.core.catch_up import before_change, look_at
+from perfd.model.core.change import Action
 from perfd.model.core.context import CpuContext
 from perfd.model.core.event import OFF, Event
 from perfd.model.core.operation import MAY_PAUSE, Operation, Steps
-from perfd.model.core.read import refresh
-
-Action = Callable[[Operation, Event], Steps[None]]
+from perfd.model.core.read import ForMany, refresh
+from perfd.model.core.routing import Gathered, note_stale, reach, reach_all
 
 
 def enable_here(event: Event, cpu: CpuContext) -> None:
@@ -40,51 +36,87 @@ def begin_disable(event: Event) -> bool:
     return event.state > OFF
 
 
-def zero(event: Event) -> None:
-    event.discarded, event.count = event.count, 0
+def _switch(
+    op: Operation, action: Action, members: Sequence[Event], gathered: Gathered | None
+) -> Steps[None]:
+    """Enable or disable members of one group, with one call."""
+    is_enable = action == "enable"
+    here = enable_here if is_enable else disable_here
+
+    def switch_all(first: Event, cpu: CpuContext) -> None:
+        for member in due:
+            if member.ctx is first.ctx and not member.closed and member.leader is not None:
+                here(member, cpu)
+
+    if due := list(filter(begin_enable if is_enable else begin_disable, members)):
+        yield from reach(op, action, due[0], switch_all if due[1:] else here, gathered)
 
 
-def _call(op: Operation, event: Event, function: EventFunction) -> Steps[None]:
-    return op.cpu.system.kernel.rules.event_function_call(op, event, function)
+def _reset(
+    op: Operation, _: Action, members: Sequence[Event], gathered: Gathered | None
+) -> Steps[None]:
+    """Zero the counts. The times stay, and so do the counts of children that have exited."""
 
+    def zero() -> None:
+        for member in members:
+            member.discarded, member.count = member.count, 0
 
-def enable(op: Operation, event: Event) -> Steps[None]:
-    if begin_enable(event):
-        yield from _call(op, event, enable_here)
+    def read_and_zero(_: Event, cpu: CpuContext) -> None:
+        assert call is not None
+        call.function(cpu)
+        zero()
 
-
-def disable(op: Operation, event: Event) -> Steps[None]:
-    if begin_disable(event):
-        yield from _call(op, event, disable_here)
-
-
-def reset(op: Operation, event: Event) -> Steps[None]:
-    """Zero the count. The times stay, and so do the counts of children that have exited."""
-    if call := refresh(op, event):
+    call = refresh(op, members[0], len(members) > 1, "reset")
+    if type(call) is ForMany and gathered is not None:
+        gathered.append((members[0], read_and_zero))
+        return
+    if call:
         yield call
-    zero(event)
+    zero()
 
 
-def ioctl(op: Operation, event: Event, action: Action, whole_group: bool) -> Steps[None]:
-    """Apply an action to an event or its group, and to all of their inherited copies."""
-    with (yield from lock_context_of(op, event)):
-        if whole_group:
-            yield from op.cpu.system.kernel.rules.group_ioctl(op, event.leader, action)
-        else:
-            yield from _each_copy(op, event, action)
-
-
-def each_member(op: Operation, leader: Event, action: Action) -> Steps[None]:
-    for member in (leader, *leader.siblings):
-        yield from _each_copy(op, member, action)
-
-
-def _each_copy(op: Operation, event: Event, action: Action) -> Steps[None]:
-    with (yield from lock_children(op, event)):
-        yield from action(op, event)
-        for child in event.children:
-            yield from action(op, child)
+def ioctl(op: Operation, events: Iterable[Event], action: Action, whole_group: bool) -> Steps[None]:
+    """Enable, disable or reset events or their groups, and all of their inherited copies."""
+    apply = _reset if action == "reset" else _switch
+    gathered: Gathered = []
+    for number, event in enumerate(events):
+        try:
+            mutex = yield from lock_context_of(op, event)
+        except Refusal:
+            if not number:
+                raise
+            continue  # It has been closed since, and what was done to the others stands.
+        with mutex:
+            members = (event.leader, *event.leader.siblings) if whole_group else (event,)
+            if whole_group and op.cpu.system.series.whole_groups:
+                yield from _whole_groups(op, action, members, gathered)
+                continue
+            for member in members:
+                with (yield from lock_children(op, member)):
+                    yield from apply(op, action, (member,), gathered)
+                    for child in member.children:
+                        yield from apply(op, action, (child,), gathered)
+                        yield MAY_PAUSE
+        if number:
             yield MAY_PAUSE
+    if gathered:
+        yield from reach_all(op, gathered)
+
+
+def _whole_groups(
+    op: Operation, action: Action, members: Sequence[Event], gathered: Gathered
+) -> Steps[None]:
+    """One call for the group, and one for each inherited copy."""
+    groups: dict[Event, list[Event]] = {}
+    with ExitStack() as held:
+        for member in members:
+            held.enter_context((yield from lock_children(op, member)))
+            for copy in (member, *member.children):
+                groups.setdefault(copy.leader, []).append(copy)
+        for group in groups.values():
+            yield from (_reset if action == "reset" else _switch)(op, action, group, gathered)
+            if len(groups) > 1:
+                yield MAY_PAUSE
 
 
 def enable_local(cpu: CpuContext, event: Event) -> None:
@@ -100,7 +132,10 @@ def pause(op: Operation, event: Event, *, reset: bool) -> Steps[int]:
     if event.attr.inherit:
         raise Refusal("EINVAL", "pause would miss an inherited event's children; use disable")
     with (yield from lock_context_of(op, event)):
-        yield from disable(op, event)
+        if begin_disable(event):
+            yield from reach(op, "pause", event, disable_here)
+        if event.oncpu is not None and op.cpu.system.series.plugins:
+            note_stale(op, event)
         count = event.count
         if reset:
             event.count = 0
@@ -126,4 +161,4 @@ def set_period(op: Operation, event: Event, period: int) -> Steps[None]:
             event.next_overflow = event.progress + period
 
     with (yield from lock_context_of(op, event)):
-        yield from _call(op, event, restart)
+        yield from reach(op, "period", event, restart)

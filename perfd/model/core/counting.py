@@ -38,7 +38,7 @@ def end_pass(cpu: CpuContext) -> None:
 
 def start(event: Event, cpu: CpuContext) -> None:
     pmu = event.pmu
-    event.oncpu, event.counted_until = cpu, cpu.now
+    event.oncpu, event.counted_until, event.read_ns = cpu, cpu.now, cpu.now
     if pmu in cpu.counting:
         cpu.counting[pmu][event] = None
     else:
@@ -63,7 +63,8 @@ def stop(event: Event, cpu: CpuContext) -> None:
 
 def read(event: Event, cpu: CpuContext) -> None:
     """Bring the count of an event that is on `cpu` up to that CPU's time."""
-    if event.counted_until != cpu.now or event.pmu.has_registers:
+    event.read_ns = now = cpu.now
+    if event.counted_until != now or event.pmu.has_registers:
         update(event, cpu)
     if event.progress != event.progress_read:
         _take_progress(event)

@@ -2,20 +2,33 @@
 
 A machine's history is the order of two kinds of step: `start` an operation, and `serve` a CPU's
 mailbox. Whoever drives the dispatcher picks that order; everything else follows from it.
+
+A call that is not waited for, and each part of a call to many CPUs, travels with a stand-in for its
+operation, which keeps its place on the timeline.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from perfd.errors import Refusal
 from perfd.model.core.activity import msrs_to_switch, run_in_host
 from perfd.model.core.catch_up import catch_up
 from perfd.model.core.context import CpuContext
-from perfd.model.core.operation import CrossCall, Operation
+from perfd.model.core.operation import CallMany, CrossCall, Mutex, Operation
 from perfd.model.core.timeline import Timeline
 from perfd.model.hardware.ledger import Ledger
 
 Letter = tuple[Operation, CrossCall]
+Function = Callable[[CpuContext], object]
+
+
+class _Posted(CrossCall):
+    csd: Hashable
+
+
+class _Part(CrossCall):
+    waiter: Operation
+    whole: CallMany
 
 
 class Dispatcher:
@@ -28,6 +41,12 @@ class Dispatcher:
         self.finished: deque[Operation] = deque()
         #: Told of each CPU whose mailbox stops being empty.
         self.signal: Callable[[CpuContext], None] = lambda cpu: None
+        #: Told of each CPU that has mail which nobody waits for.
+        self.hurry: Callable[[CpuContext], None] = lambda cpu: None
+        #: That mail, by its csd.
+        self.posted: dict[Hashable, _Posted] = {}
+        #: What each CPU will do when it next enters the kernel.
+        self.deferred: dict[CpuContext, dict[Hashable, Function]] = {}
         #: Asked at each `MAY_PAUSE` whether to leave the rest to `run`.
         self.should_pause: Callable[[], bool] = lambda: False
         #: CPUs whose interrupts are off, and who keeps them so. They must not be served.
@@ -50,21 +69,72 @@ class Dispatcher:
             self.run()
 
     def serve(self, cpu: CpuContext) -> None:
-        """Run every function queued for a CPU, oldest first, then let their callers go on."""
+        """Run a CPU's functions, oldest first, then let their callers go on.
+
+        As in Linux, those that somebody waits for go before those that nobody does.
+        """
         runnable = self.runnable
         letters = self.mailboxes.pop(cpu)
+        if self.deferred:
+            self.enters_kernel(cpu)
         for op, call in letters:
+            if (kind := type(call)) is _Posted:
+                continue
             function = call.function
-            runnable.append((op, run_in_host(cpu, function) if cpu.in_guest else function(cpu)))
+            result = run_in_host(cpu, function) if cpu.in_guest else function(cpu)
             self.calls_served += 1
             self.timeline.serve(op, cpu)
+            if kind is _Part:
+                assert isinstance(call, _Part)
+                if not self._is_last(op, call):
+                    continue
+                op = call.waiter
+            runnable.append((op, result))
             if line := self._behind.get(op.cpu):
                 self._send_next(op.cpu, line)
             else:
                 del self._in_flight[op.cpu]
+        if self.posted:
+            self._serve_posted(cpu, letters)
         if cpu.in_guest and cpu.current is not None:
             self.ledger.entry_after_call(cpu, letters[0][0].cause, msrs_to_switch(cpu.current))
         self.run()
+
+    def _is_last(self, stand_in: Operation, part: _Part) -> bool:
+        waiter, whole = part.waiter, part.whole
+        waiter.elapsed_ns = max(waiter.elapsed_ns, stand_in.elapsed_ns)
+        del whole.left[part.target]
+        whole.target = next(reversed(whole.left), part.target)
+        return not whole.left
+
+    def _serve_posted(self, cpu: CpuContext, letters: list[Letter]) -> None:
+        for op, call in letters:
+            if type(call) is _Posted:
+                del self.posted[call.csd]
+                self.calls_served += 1
+                self.timeline.serve_unawaited(op, cpu)
+                run_in_host(cpu, call.function)
+
+    def call_async(
+        self, op: Operation, target: CpuContext, csd: Hashable, function: Function
+    ) -> None:
+        """`smp_call_function_single_async`, to another CPU. Nothing is sent if that is offline
+        (ENXIO), or if the csd is in flight (EBUSY): that call then finds the newer arguments."""
+        if (earlier := self.posted.get(csd)) is not None:
+            earlier.function = function
+        elif target.online:
+            self.posted[csd] = call = _Posted(target, function, csd)
+            self._send_for(op, call)
+            op.cpu.working_until_ns = max(op.cpu.working_until_ns, op.began_ns + op.elapsed_ns)
+            self.hurry(target)
+
+    def defer(self, cpu: CpuContext, key: Hashable, function: Function) -> None:
+        self.deferred.setdefault(cpu, {})[key] = function
+
+    def enters_kernel(self, cpu: CpuContext) -> None:
+        for function in self.deferred.pop(cpu, {}).values():
+            catch_up(cpu)
+            run_in_host(cpu, function)
 
     def hold(self, cpu: CpuContext, holder: int, at_ns: int) -> None:
         if cpu not in self.held:
@@ -83,6 +153,8 @@ class Dispatcher:
                 first.call_takes_ns += more_ns
                 first.call_waits_ns += more_ns
             self.signal(cpu)
+            if self.posted:
+                self.hurry(cpu)
 
     def release_all(self, holder: int) -> None:
         for cpu in [cpu for cpu, each in self.held.items() if each == holder]:
@@ -118,11 +190,12 @@ class Dispatcher:
             op.refusal = refusal.with_traceback(None)
         else:
             op.waits_for = wait
-            if type(wait) is CrossCall:
+            if type(wait) is not Mutex:
                 if op.cpu in self._in_flight:
-                    self._behind[op.cpu].append((op, wait))
+                    self._behind[op.cpu].append((op, wait))  # type: ignore[arg-type]
                 else:
-                    self._send(op, wait)
+                    self._in_flight[op.cpu] = op
+                    self._send(op, wait)  # type: ignore[arg-type]
             return True
         op.waits_for = None
         if op.left_guest is not None:
@@ -145,15 +218,29 @@ class Dispatcher:
         del self._in_flight[sender]
         while line:
             op, call = line.popleft()
+            if type(call) is CallMany:
+                call.left = {cpu: each for cpu, each in call.left.items() if cpu.online}
+                call.target = next(iter(call.left), call.target)
             if call.target.online:
+                self._in_flight[sender] = op
                 self._send(op, call)
                 return
             self.wake(op)
 
+    def _send_for(self, op: Operation, call: CrossCall) -> None:
+        stand_in = Operation(self, op.cpu, op.cause)
+        stand_in.began_ns, stand_in.elapsed_ns = op.began_ns, op.elapsed_ns
+        stand_in.xcalls, stand_in.effects = op.xcalls, op.effects
+        self._send(stand_in, call)
+        op.elapsed_ns = stand_in.elapsed_ns
+
     def _send(self, op: Operation, call: CrossCall) -> None:
         """Only the first call signals: the CPU drains its whole queue, so the rest ride along."""
+        if type(call) is CallMany:
+            for cpu, function in call.left.items():
+                self._send_for(op, _Part(cpu, function, op, call))
+            return
         caller, target = op.cpu, call.target
-        self._in_flight[caller] = op
         self.calls_sent += 1
         if caller.working_until_ns > op.began_ns:
             self.timeline.wait(op, "queue", caller, caller, caller.working_until_ns)
@@ -166,7 +253,7 @@ class Dispatcher:
         if op.effects is not None:
             op.effects.append(self.ledger.effect(target, mailbox is None))
         op.call_takes_ns, op.call_waits_ns = self.ledger.cross_call(
-            caller, target, op.cause, mailbox is None
+            caller, target, op.cause, mailbox is None, type(call) is not _Posted
         )
         if mailbox is None:
             self.mailboxes[target] = [(op, call)]

@@ -126,6 +126,8 @@ class Event:
     count: int = 0
     progress_read: int = 0
     counted_until: int = 0
+    #: When `count` was last right.
+    read_ns: int = 0
     #: What its last reset threw away.
     discarded: int = 0
     #: Its period, or its frequency if it has one.

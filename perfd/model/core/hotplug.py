@@ -40,6 +40,7 @@ def offline(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:
         cpu.dying = True
         # The work is done by the dying CPU's own hotplug thread.
         op.cpu = cpu
+        op.dispatcher.enters_kernel(cpu)
         heirs = _hand_over_reading(cpu)
         for pmu in reversed(system.pmus.values()):
             if (scope := pmu.shared_within) is not None and scope in heirs:

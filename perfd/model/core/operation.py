@@ -31,6 +31,12 @@ class CrossCall(Struct):
     function: Callable[[CpuContext], object]
 
 
+class CallMany(CrossCall):
+    """One wait for several CPUs. `target` is one that has yet to answer."""
+
+    left: dict[CpuContext, Callable[[CpuContext], object]]
+
+
 class Mutex:
     """Held across cross-calls, and handed to its waiters in the order that they came."""
 
@@ -100,6 +106,7 @@ class Operation:
         "locks",
         "refusal",
         "result",
+        "stale_ns",
         "steps",
         "waits_for",
         "xcalls",
@@ -127,6 +134,8 @@ class Operation:
         self.left_guest: tuple[CpuContext, int] | None = None
         #: An estimate of how long its caller has been held up.
         self.elapsed_ns = 0
+        #: The age of the oldest count that a kernel change let it take.
+        self.stale_ns = 0
         self.waits_for: CrossCall | Mutex | None = None
         self.result: Any = None
         self.refusal: Refusal | None = None

@@ -3,45 +3,21 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, get_args
 
-from perfd.model.core import calls, control, read, scheduler
+from perfd.model.core import scheduler
 from perfd.model.core.context import Cgroup, CpuContext, Task
 from perfd.model.core.cycles import Track
 from perfd.model.core.dispatch import Dispatcher
-from perfd.model.core.driver import Pmu, SwitchedMsr
+from perfd.model.core.driver import Pmu
 from perfd.model.core.event import Attr, Event
-from perfd.model.core.operation import Mutex, Operation, Steps
+from perfd.model.core.operation import Mutex
 from perfd.model.core.overflow import Overflow
 from perfd.model.core.patching import StaticKeys
+from perfd.model.core.routing import Series
 from perfd.model.core.timeline import Timeline
 from perfd.model.hardware.clock import Clock
 from perfd.model.hardware.cpu import Place, Scope
 from perfd.model.hardware.cpulist import parse_cpu_list
 from perfd.model.hardware.ledger import Costs, Ledger
-
-
-def _as_asked(pmu: Pmu, attr: Attr) -> Attr:
-    return attr
-
-
-def _guest_get_msrs(cpu: CpuContext) -> list[SwitchedMsr]:
-    pmus = (pmu for pmu in cpu.system.core_pmus if pmu.exists_on(cpu))
-    return [each for pmu in pmus for each in pmu.guest_get_msrs(cpu)]
-
-
-class Rules(NamedTuple):
-    """The functions of the core that a kernel change can replace. These are Linux 6.12's."""
-
-    #: How enable, disable and a new period reach an event.
-    event_function_call: Callable[[Operation, Event, calls.EventFunction], Steps[None]] = (
-        calls.event_function_call
-    )
-    group_ioctl: Callable[[Operation, Event, control.Action], Steps[None]] = control.each_member
-    read_local: Callable[[CpuContext, Event], tuple[int, int, int]] = read.read_local
-    #: What a driver heeds of what an opener asks for.
-    heeded: Callable[[Pmu, Attr], Attr] = _as_asked
-    #: What VM entry should switch (`perf_guest_get_msrs`).
-    guest_get_msrs: Callable[[CpuContext], list[SwitchedMsr]] = _guest_get_msrs
-
 
 SCOPES: tuple[Scope, ...] = get_args(Scope)
 
@@ -57,7 +33,10 @@ class KernelSettings(NamedTuple):
     core_only: bool = True
     ipis_per_patch: int = 0
     isolcpus: frozenset[int] = frozenset()
-    rules: Rules = Rules()
+    #: Whether x86 counters can tell guest from host.
+    filters_guests: bool = True
+    #: The capabilities whose `read_local` calls the driver even for an event that is off.
+    reads_when_off: int = 0
 
 
 class Domain:
@@ -81,12 +60,14 @@ class System:
         pmus: Sequence[Pmu],
         costs: Costs,
         kernel: KernelSettings,
+        series: Series,
         *,
         idle_polls: bool,
     ) -> None:
         """`places` holds CPUs 0 to N, in order, and at least one is online."""
         self.clock = Clock()
         self.kernel = kernel
+        self.series = series
         self.ledger = Ledger(costs, idle_polls=idle_polls)
         self.root_cgroup = Cgroup(0, None)
         self.cpus = [CpuContext(place, self) for place in places]

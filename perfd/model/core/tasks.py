@@ -21,6 +21,7 @@ def _go_idle(cpu: CpuContext) -> None:
         return
     if cpu.in_guest:
         leave_guest(task)
+    cpu.system.dispatcher.enters_kernel(cpu)
     before_change(cpu)
     counting.occur(cpu, _SWITCH, kernel=True)
     scheduler.task_leaves(cpu)
@@ -29,6 +30,7 @@ def _go_idle(cpu: CpuContext) -> None:
 
 
 def _switch_in(task: Task, cpu: CpuContext) -> None:
+    cpu.system.dispatcher.enters_kernel(cpu)
     migrated, task.cpu = task.cpu is not cpu, cpu
     before_change(cpu)
     counting.occur(cpu, _SWITCH, kernel=True)

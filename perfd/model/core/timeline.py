@@ -96,6 +96,13 @@ class Timeline:
             at_ns = sent_ns + flight_ns
             self._tell("call", target, op.cause, at_ns, taken_ns, caller, sent_ns, waited_ns)
 
+    def serve_unawaited(self, op: Operation, target: Cpu) -> None:
+        sent_ns = op.began_ns + op.elapsed_ns
+        at_ns = max(sent_ns, target.serving_until_ns)
+        target.serving_until_ns = at_ns + op.call_takes_ns
+        if self._watchers:
+            self._tell("call", target, op.cause, at_ns, op.call_takes_ns, op.cpu, sent_ns, 0)
+
     def hold(self, cpu: Cpu, at_ns: int) -> None:
         cpu.serving_until_ns = max(cpu.serving_until_ns, at_ns)
         self.frontier_ns = max(self.frontier_ns, cpu.serving_until_ns)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from typing import Literal, NamedTuple
 
+from perfd.model.hardware.clock import TIME_MAX_NS
 from perfd.model.hardware.cpu import Cpu
 
 
@@ -43,6 +44,8 @@ class Costs(NamedTuple):
 
 #: What a CPU does for itself. None of it is a disturbance.
 OWN_WORK = ("local_calls", "opens", "vm_entries", "switched_msrs", "msr_lists", "msr_traps")
+#: What a kernel change pays for its saving.
+GIVEN_UP = ("stale_reads", "stale_ns", "late_calls")
 #: Exact counts.
 FIGURES = (
     "xcalls",
@@ -59,6 +62,7 @@ FIGURES = (
     "ticks",
     "irq_works",
     *OWN_WORK,
+    *GIVEN_UP,
 )
 #: Times, from the cost profile.
 ESTIMATES = ("taken_ns", "calling_ns")
@@ -86,7 +90,7 @@ class Tally:
         self.xcalls = self.ipis = self.wakeups = self.avoided = self.locks = 0
         self.timers = self.overflows = self.exits = self.migrations = self.thread_wakeups = 0
         self.disturbances = self.ticks = self.irq_works = self.taken_ns = self.calling_ns = 0
-        self.local_calls = self.opens = 0
+        self.local_calls = self.opens = self.stale_reads = self.stale_ns = self.late_calls = 0
         self.vm_entries = self.switched_msrs = self.msr_lists = self.msr_traps = 0
 
 
@@ -187,7 +191,9 @@ class Ledger:
         for listener in self.listeners:
             listener(detail)
 
-    def cross_call(self, source: Cpu, target: Cpu, cause: str, signalled: bool) -> tuple[int, int]:
+    def cross_call(
+        self, source: Cpu, target: Cpu, cause: str, signalled: bool, waits: bool = True
+    ) -> tuple[int, int]:
         """Record a queued call. Estimate what it takes from the target, and the caller's wait if
         nothing is in its way.
 
@@ -199,7 +205,9 @@ class Ledger:
         taken_ns = attention_ns + costs.interrupt_ns
         tally.taken_ns += taken_ns
         waited_ns = attention_ns + costs.round_trip_ns
-        if source.package != target.package:
+        if not waits:
+            waited_ns = 0
+        elif source.package != target.package:
             waited_ns += costs.cross_package_ns
         if self.listeners:
             self._stream("call", target, source, cause, 1, taken_ns, waited_ns)
@@ -224,6 +232,14 @@ class Ledger:
 
     def avoided(self, spared: Cpu, cause: str) -> None:
         self.tallies[cause][spared.number].avoided += 1
+
+    def stale_read(self, cpu: Cpu, cause: str, age_ns: int) -> None:
+        tally = self.tallies[cause][cpu.number]
+        tally.stale_reads += 1
+        tally.stale_ns = min(tally.stale_ns + age_ns, TIME_MAX_NS)
+
+    def late_call(self, cpu: Cpu, cause: str) -> None:
+        self.tallies[cause][cpu.number].late_calls += 1
 
     def local_call(self, cpu: Cpu, cause: str) -> None:
         """Record a `_local` call, which is no system call."""

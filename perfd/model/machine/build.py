@@ -112,14 +112,13 @@ def build_system(description: Description) -> System:
     places = places_of(description)
     kernel = kernel_settings(description, len(places))
     pmus = _start_drivers(description, _specs(description, places), places, kernel)
-    rules, pmus = apply(forms_of(description), pmus)
-    kernel = kernel._replace(rules=rules)
+    kernel, pmus, series = apply(forms_of(description), kernel, pmus)
     costs = costs_of(description.costs)
-    return System(places, pmus, costs, kernel, idle_polls=description.idle == "polling")
+    return System(places, pmus, costs, kernel, series, idle_polls=description.idle == "polling")
 
 
 def kernel_settings(description: Description, cpu_count: int) -> KernelSettings:
-    """Of a description whose preset is filled in, and without the rules that changes make."""
+    """Of a description whose preset is filled in, and without what its changes set."""
     defaults = KernelSettings()
     if (written := description.kernel) is None:
         return defaults
