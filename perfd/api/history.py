@@ -1,9 +1,9 @@
 """What a user's invariant may see of one order of a race."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec import to_builtins
+from msgspec import Struct, to_builtins
 
 from perfd.api.request import Request
 from perfd.model.core import counting
@@ -11,7 +11,7 @@ from perfd.model.core.catch_up import look_at
 from perfd.model.machine.machine import Machine
 
 
-class Returned(NamedTuple):
+class Returned(Struct, frozen=True):
     #: `a`, `b` and so on, or None outside a parallel block.
     lane: str | None
     method: str
@@ -21,7 +21,7 @@ class Returned(NamedTuple):
     error: str | None
 
 
-class EventNow(NamedTuple):
+class EventNow(Struct, frozen=True):
     state: str
     #: What a read that waits would give, and all that it ever counted, whatever was reset.
     count: int

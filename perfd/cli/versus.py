@@ -43,7 +43,7 @@ _Prepare = Callable[..., Workload]
 def _two_forms(text: str) -> tuple[list[str], list[str]]:
     """The changes of a series, and their form in each run."""
     names, has_forms, given = text.partition("=")
-    series = [names] if os.path.isfile(names) else names.split("+")
+    series = [names] if os.access(names, os.F_OK) else names.split("+")
     forms = given.split(",") if has_forms else ["corrected"]
     if len(forms) == 1:
         forms = ["absent", "corrected" if forms[0].strip() == "absent" else forms[0]]
@@ -61,7 +61,7 @@ class _Group(Command, click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         """What is no command is a second scenario, unless it looks like a slip for one."""
         is_change = ctx.params["change"].partition("=")[0] in CHANGES
-        if args[0] in self.commands or (is_change and not os.path.exists(args[0])):
+        if args[0] in self.commands or (is_change and not os.access(args[0], os.F_OK)):
             return super().resolve_command(ctx, args)
         return "", _two_scenarios, args
 

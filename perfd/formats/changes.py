@@ -45,7 +45,7 @@ def _load_changes(path: str) -> None:
 
 
 def load_invariants(paths: Iterable[str]) -> dict[str, Callable[..., object]]:
-    invariants = {}
+    invariants: dict[str, Callable[..., object]] = {}
     for path in paths:
         found = {name: each for name, each in _run(path).items() if name.startswith("invariant_")}
         if not found:

@@ -92,7 +92,8 @@ def run_in_turn(plan: load.Plan, changes: Mapping[str, str]) -> dict[str, Any]:
     scripts = [load.Script(plan, number) for number in range(plan.connections)]
     for script in () if plan.steps else scripts:
         for method, arguments in script.set_up():
-            client.call(method, **arguments)
+            # Time passes here, so the mix's first period of 1 would drown its calls in samples.
+            client.call(method, **{**arguments, "period": arguments.get("period", 0) << 32})
     client.stats_reset()
     players = [turns(*each) for each in enumerate(scripts)]
     due = {player: call for player in players if (call := next(player, None))}

@@ -21,7 +21,7 @@ def always(route, **attributes):
 
 def loaded(*series):
     plugins.from_files["own"] = series
-    return {"own": "corrected"}
+    return {"own": "corrected"} if series else {}
 
 
 def counting(*series, **description):
@@ -85,7 +85,7 @@ def test_a_call_that_is_not_waited_for_chases_a_task():
 @pytest.mark.parametrize("method", ["event.enable", "event.disable", "event.reset"])
 def test_one_call_to_many_cpus_waits_once_and_interrupts_each_once(method):
     def call(*series):
-        sim = Sim(changes=loaded(*series) if series else {})
+        sim = Sim(changes=loaded(*series))
         for name, cpu in zip("abcde", (0, 1, 2, 3, 3), strict=True):
             sim.event_open(name, "hw/a/", cpu=cpu, disabled=method == "event.enable")
         sim.clock_advance(10)

@@ -171,28 +171,21 @@ def _each_fresh(
 
 
 def _read_family(op: Operation, event: Event) -> Steps[tuple[int, int, int]]:
-    def take(copy: Event) -> None:
-        nonlocal count, enabled, running
-        count, enabled, running = count + copy.count, enabled + copy.enabled, running + copy.running
-
     with (yield from lock_children(op, event)):
         count, enabled, running = event.exited_totals
+
+        def take(copy: Event) -> None:
+            nonlocal count, enabled, running
+            count += copy.count
+            enabled += copy.enabled
+            running += copy.running
+
         yield from _each_fresh(op, event, False, take)
         return count, enabled, running
 
 
 def read_group(op: Operation, event: Event) -> Steps[tuple[list[int], int, int]]:
     """Every member's count, and the leader's times (`read(2)` with `PERF_FORMAT_GROUP`)."""
-
-    def take(copy: Event) -> None:
-        nonlocal enabled, running
-        if (copy.generation, len(copy.siblings)) != (leader.generation, len(counts) - 1):
-            raise Refusal("ECHILD", "a child task has an older shape of this group")
-        enabled += copy.enabled
-        running += copy.running
-        for position, member in enumerate((copy, *copy.siblings)):
-            counts[position] += member.count + member.exited_totals[0]
-
     with (yield from lock_context_of(op, event)):
         if event.state is ERROR:
             raise _in_error()
@@ -200,6 +193,16 @@ def read_group(op: Operation, event: Event) -> Steps[tuple[list[int], int, int]]
         with (yield from lock_children(op, leader)):
             counts = [0] * (1 + len(leader.siblings))
             _, enabled, running = leader.exited_totals
+
+            def take(copy: Event) -> None:
+                nonlocal enabled, running
+                if (copy.generation, len(copy.siblings)) != (leader.generation, len(counts) - 1):
+                    raise Refusal("ECHILD", "a child task has an older shape of this group")
+                enabled += copy.enabled
+                running += copy.running
+                for position, member in enumerate((copy, *copy.siblings)):
+                    counts[position] += member.count + member.exited_totals[0]
+
             yield from _each_fresh(op, leader, True, take)
             return counts, enabled, running
 

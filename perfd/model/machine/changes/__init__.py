@@ -141,8 +141,11 @@ def fault_in_name(name: str) -> str | None:
 
 
 def _plugin(name: str) -> Sequence[type[Change]]:
-    found = plugins.from_files.get(name) or [plugins.installed()[name]]
-    return [each for each in found if not isinstance(each, str)]
+    if name in plugins.from_files:
+        return plugins.from_files[name]
+    found = plugins.installed()[name]
+    assert not isinstance(found, str)
+    return [found]
 
 
 def asked_forms(description: Description) -> dict[str, Form]:
