@@ -9,6 +9,8 @@ from perfd_client.vpmu.stats import VpmuStats
 from perfd_client.vpmu.steps import Steps, call, call_all
 from perfd_client.wire import Call, PerfdError, Reply, unwrap
 
+_REPROGRAMMING = ("event.pause", "event.period", "event.enable")
+
 
 class Host(NamedTuple):
     """Its PMU, and which of two kernel changes it has."""
@@ -172,7 +174,7 @@ class HostEvent:
             exclude_host=True,
             exclude_user=not self.selector & USR,
             exclude_kernel=not self.selector & OS,
-            caller=self._thread.cpu,
+            **self._context(self._thread.cpu),
         )
         self._thread.stats.creations += 1
 
@@ -231,4 +233,10 @@ class HostEvent:
             self._thread.stats.losses += 1
 
     def _call(self, method: str, caller: int, **arguments: object) -> Call:
-        return method, {"name": self._name, "caller": caller, **arguments}
+        context = self._context(caller) if method in _REPROGRAMMING else {"caller": caller}
+        return method, {"name": self._name, **context, **arguments}
+
+    def _context(self, caller: int) -> dict[str, object]:
+        """From VM entry until a full exit, the fast path included, its CPU has interrupts off."""
+        irqs_off = self._thread.in_guest and caller == self._thread.cpu
+        return {"caller": caller, "irqs_off": True} if irqs_off else {"caller": caller}
