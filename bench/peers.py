@@ -10,18 +10,18 @@ from typing import Any
 
 import msgpack
 
-RELEASE = "8d17a90"
+RELEASES = {"0.1.0": "8d17a90", "0.2.0": "ff15f19"}
 _ROOT = Path(__file__).parent.parent
 
 
-def released_perfd() -> Path:
+def released_perfd(release: str) -> Path:
     """The release's command, installed from this repository's history on first use."""
-    home = _ROOT / "build" / RELEASE
+    home = _ROOT / "build" / release
     perfd, source = home / "bin" / "perfd", home / "source.tar"
     if not perfd.exists():
         for command in (
             [sys.executable, "-m", "venv", "--clear", str(home)],
-            ["git", "archive", "--prefix=perfd/", f"--output={source}", RELEASE],
+            ["git", "archive", "--prefix=perfd/", f"--output={source}", RELEASES[release]],
             [f"{home}/bin/pip", "install", "--quiet", "--disable-pip-version-check", str(source)],
         ):
             subprocess.run(command, cwd=_ROOT, check=True)

@@ -14,10 +14,12 @@ from http.client import HTTPConnection
 from itertools import product
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from bench import drivers, loops, peers
 from bench.drivers import cpu_ms, memory_mib, send_all
+from bench.long_log import write_log
 from perfd.api.client import LocalClient
 from perfd.daemon.process import DaemonProcess, daemon_process
 from perfd.daemon.service import allow_descriptors
@@ -94,7 +96,7 @@ def over_a_socket() -> Iterator[Row]:
             ("local reads, 256 in flight : aio-msgpack-rpc", local, aio, ">= 1.5"),
             ("local reads, 256 in flight : bare trio", local, bare, ""),
             ("remote reads, 256 in flight : aio-msgpack-rpc", remote[:1], aio, ">= 0.5"),
-            ("the same, of 63 CPUs in turn : aio-msgpack-rpc", remote, aio, ">= 0.6"),
+            ("the same, of 63 CPUs in turn : aio-msgpack-rpc", remote, aio, ">= 0.8"),
         ):
             yield paired(work, rate(ours, requests), rate(peer, requests), "/s", target)
         for work, requests, target in (
@@ -308,13 +310,36 @@ def long_spans() -> Iterator[Row]:
     yield Row("a day of 7 events on 4 counters, 64 CPUs, s", "", "", a_day(64, 7), "<= 2")
 
 
-def against_the_release() -> Iterator[Row]:
-    compare = ("compare", "node_exporter", "--machine", "amd-server")
-    ours, released = timed(PERFD, *compare), timed(peers.released_perfd(), *compare)
-    work = f"perfd {' '.join(compare)} : {peers.RELEASE}"
-    yield paired(work, ours, released, " s", "<= 0.25", rounds=3)
-    seconds = timed(PERFD, *compare, "--isolated", "16-255")()
+def against_the_releases() -> Iterator[Row]:
+    first, second = map(peers.released_perfd, peers.RELEASES)
+    compare = ("compare", "node_exporter", "--machine")
+    # The policies that 0.1.0 runs here.
+    policies = [f"--policy={each}" for each in ("remote", "grouped", "move", "pinned", "package")]
+    for work, command, released, target in (
+        ("amd-server, 5 policies : 0.1.0", (*compare, "amd-server", *policies), first, "<= 0.25"),
+        ("zen3 : 0.2.0", (*compare, "zen3"), second, "<= 0.6"),
+    ):
+        ours, theirs = timed(PERFD, *command), timed(released, *command)
+        yield paired(f"perfd compare node_exporter on {work}", ours, theirs, " s", target, rounds=3)
+    seconds = timed(PERFD, *compare, "amd-server", "--isolated", "16-255")()
     yield Row("node_exporter on 256 CPUs, all policies, s", "", "", seconds, "<= 30")
+    with TemporaryDirectory() as folder:
+        write_log(log := Path(folder, "agent.log"), 50 * 10**6)
+        replay = ("replay", log, "--machine", "intel-server", "--json")
+        ours, theirs = timed(PERFD, *replay), timed(first, *replay)
+        yield paired("perfd replay of 50 MB : 0.1.0", ours, theirs, " s", "<= 1", rounds=3)
+
+
+def software_events() -> Iterator[Row]:
+    def opening(events: int) -> float:
+        client = LocalClient(Description(preset="skylake-x"))
+        started = time.perf_counter()
+        for number in range(events):
+            client.event_open(f"e{number}", "faults", cpu=1)
+        return time.perf_counter() - started
+
+    work = "10,000 software events opened on one CPU : a tenth"
+    yield paired(work, lambda: opening(10_000), lambda: opening(1000), " ms", "<= 12", rounds=3)
 
 
 def guests_in_time() -> Iterator[Row]:
@@ -329,7 +354,8 @@ def guests_in_time() -> Iterator[Row]:
 
 BENCHMARKS = (
     long_spans,
-    against_the_release,
+    against_the_releases,
+    software_events,
     real_clock,
     over_a_socket,
     in_process,
@@ -352,6 +378,7 @@ def main(wanted: list[str]) -> int:
     show_table(
         ["perfd : peer", "perfd", "peer", "ratio", "target", "holds"],
         [(*row, "" if not row.target else "yes" if row.holds else "NO") for row in rows],
+        wide=True,
     )
     return 0 if all(row.holds for row in rows) else 1
 
