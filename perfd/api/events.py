@@ -18,7 +18,7 @@ from perfd.model.core import control, lifecycle, read
 from perfd.model.core.catch_up import catch_up_in_slices, is_behind, look_at
 from perfd.model.core.context import CpuContext
 from perfd.model.core.event import Attr, Event
-from perfd.model.core.operation import MAY_PAUSE, CrossCall, Steps
+from perfd.model.core.operation import MAY_PAUSE, Steps
 from perfd.model.core.ring import Ring
 from perfd.model.core.scheduler import peek_times
 from perfd.model.hardware.cpulist import CPUS_MAX
@@ -454,14 +454,13 @@ def read_(request: Request, args: EventArguments) -> Steps[Reading]:
     """Read an event, summed over its inherited copies: `read(2)`."""
     event = _target(request, args)
     found = read.read_at_once(request, event) or (yield from read.read(request, event))
-    if isinstance(found, CrossCall):
-        yield found
+    if type(found) is not tuple:
+        yield found  # type: ignore[misc]
         found = read.finish_read(event)
     value, enabled, running = found
-    mask = COUNTER_MASK
-    return Reading(
-        value & mask, enabled & mask, running & mask, request.xcalls, None, request.stale_ns
-    )
+    if value > COUNTER_MASK or enabled > COUNTER_MASK:
+        value, enabled, running = (each & COUNTER_MASK for each in found)
+    return Reading(value, enabled, running, request.xcalls, None, request.stale_ns)
 
 
 @method("event.read_group", ENODATA=_IN_ERROR, ECHILD="a child has an older shape of the group")

@@ -33,7 +33,7 @@ _TIMES = {
 _ALWAYS_SHOWN = ("xcalls", "local_calls", "locks", "exits")
 # Each of these goes with another figure, so rows of their own would say it twice.
 _IMPLIED = ("disturbances", "ipis", "avoided")
-_AVOIDED = ("xcalls", "ipis", "wakeups")
+_AVOIDED = ("xcalls", "ipis", "wakeups", "calling_ns")
 
 
 class Report(NamedTuple):
@@ -171,7 +171,10 @@ def _tables(report: Report, pair: Pair) -> tuple[list[Table], list[Table]]:
         for row in rows
         if row.figure not in _IMPLIED and row.shift.direction()
     ]
-    avoided = [(cause_name(cause), *row.values()) for cause, row in _avoided(pair).items()]
+    avoided = [
+        (cause_name(cause), *(n / 1000 if key in _TIMES else n for key, n in row.items()))
+        for cause, row in _avoided(pair).items()
+    ]
     return [
         Table(f"Avoided{of}", ["cause", *map(_figure, _AVOIDED)], avoided * report.shows_avoided),
         Table(f"Disturbances by cause and CPU{of}", ["cause", "CPUs", *shifts], causes),

@@ -24,6 +24,11 @@ def totals(result):
     }
 
 
+def avoided(result):
+    reads = result["parts"][0]["avoided"]["event.read"]
+    return [reads[figure] for figure in ("xcalls", "ipis", "wakeups")]
+
+
 @pytest.fixture
 def installed(folder):
     (folder / "bad_change.py").write_text(RAISES)
@@ -50,7 +55,7 @@ def test_its_saving_is_shown_with_how_stale_it_is():
     assert figures["calling_ns"][1] < figures["calling_ns"][0]
     assert (figures["stale_reads"], figures["stale_ns"]) == ((0, 20), (0, 60 * 10**6))
     assert (result["verdict"], result["codes"]) == ("unknown", ["stale"])
-    assert result["parts"][0]["avoided"]["event.read"] == {"xcalls": 16, "ipis": 16, "wakeups": 0}
+    assert avoided(result) == [16, 16, 0]
     assert perfd_json(VERSUS[0], "--accept", "stale", *VERSUS[1:])["verdict"] == "same"
 
 
@@ -74,22 +79,35 @@ def test_two_scenarios_side_by_side(folder):
 
     result = perfd_json("versus", "poll.yaml", "near.yaml")
 
-    assert result["parts"][0]["avoided"]["event.read"] == {"xcalls": 20, "ipis": 20, "wakeups": 0}
+    assert avoided(result) == [20, 20, 0]
     assert result["verdict"] == "better"
 
 
-def test_an_agent_that_reads_stale_counts_passes_no_budget():
-    agent = ("compare", "--machine", "zen3", "-e", "cycles", "--isolated", "3", "--budget", 10**6)
+def test_an_agent_that_reads_stale_counts_passes_no_budget(folder):
+    agent = (
+        "compare",
+        "--machine",
+        "small.yaml",
+        "-e",
+        "cycles",
+        "--isolated",
+        "3",
+        "--budget",
+        10**6,
+    )
+    (folder / "small.yaml").write_text("{preset: zen3, packages: 1, cores: 2}")
 
     assert perfd(*agent).exit_code == 0
     assert perfd(*agent, "--change", "lazy_read.py").exit_code == 1
+    assert perfd(*agent, "--change", "lazy_read.py", "--accept", "stale").exit_code == 0
 
 
 def test_explore_finds_the_stale_read_and_its_command_replays_it():
     result = perfd(*EXPLORE, "--json")
 
     (found,) = json.loads(result.stdout)["scenarios"]
-    assert result.exit_code == 1
+    assert (result.exit_code, found["shortest"]["order"]) == (1, ["b"])
+    assert found["failing"] < found["orders"]
     assert "invariant_reads_are_fresh" in found["shortest"]["problems"][0]
     assert perfd(*shlex.split(found["replay"])[1:]).exit_code == 1
     assert perfd("explore", "poll.yaml", "--invariant", "lazy_read.py").exit_code == 0

@@ -216,3 +216,19 @@ def test_with_interrupts_off_only_calls_that_never_wait_are_made(method):
         with refused("EDEADLK", "_local"):
             sim.call(method, irqs_off=True, **arguments)
         assert (sim.stats_ledger(), sim.event_list()) == before
+
+
+@pytest.mark.parametrize("route", [Route.SKIP, Route.LATER])
+def test_how_stale_a_rotating_count_is_does_not_depend_on_who_has_looked(route):
+    def readings(pieces):
+        pmus = [{"name": "hw", "events": {"a": 1}, "counters": 3}]
+        sim = counting(always(route), pmus=pmus)
+        for name in "abcd":
+            sim.event_open(name, "hw/a/", cpu=3, pinned=name == "a")
+        for _ in range(3):
+            for _ in range(pieces):
+                sim.clock_advance(7 * 143 * MS // pieces)
+                sim.stats_get()
+            yield [sim.event_read(name) for name in "abcde"]
+
+    assert list(readings(1)) == list(readings(143))

@@ -14,6 +14,8 @@ from perfd.model.core.operation import MAY_PAUSE, Operation, Steps
 from perfd.model.core.read import ForMany, refresh
 from perfd.model.core.routing import Gathered, note_stale, reach, reach_all
 
+_Work = Steps[None] | tuple[()]
+
 
 def enable_here(event: Event, cpu: CpuContext) -> None:
     before_change(event.ctx.home)
@@ -36,25 +38,30 @@ def begin_disable(event: Event) -> bool:
     return event.state > OFF
 
 
-def _switch(
-    op: Operation, action: Action, members: Sequence[Event], gathered: Gathered | None
-) -> Steps[None]:
-    """Enable or disable members of one group, with one call."""
+def _switch(op: Operation, action: Action, event: Event, gathered: Gathered) -> _Work:
+    if action == "enable":
+        return reach(op, action, event, enable_here, gathered) if begin_enable(event) else ()
+    return reach(op, action, event, disable_here, gathered) if begin_disable(event) else ()
+
+
+def _switch_group(op: Operation, action: Action, members: list[Event], gathered: Gathered) -> _Work:
     is_enable = action == "enable"
-    here = enable_here if is_enable else disable_here
 
     def switch_all(first: Event, cpu: CpuContext) -> None:
         for member in due:
+            # A call that holds no lock may find the group taken apart.
             if member.ctx is first.ctx and not member.closed and member.leader is not None:
-                here(member, cpu)
+                (enable_here if is_enable else disable_here)(member, cpu)
 
-    if due := list(filter(begin_enable if is_enable else begin_disable, members)):
-        yield from reach(op, action, due[0], switch_all if due[1:] else here, gathered)
+    due = list(filter(begin_enable if is_enable else begin_disable, members))
+    return reach(op, action, due[0], switch_all, gathered) if due else ()
 
 
-def _reset(
-    op: Operation, _: Action, members: Sequence[Event], gathered: Gathered | None
-) -> Steps[None]:
+def _reset(op: Operation, action: Action, event: Event, gathered: Gathered) -> _Work:
+    return _reset_group(op, action, [event], gathered)
+
+
+def _reset_group(op: Operation, _: Action, members: list[Event], gathered: Gathered) -> _Work:
     """Zero the counts. The times stay, and so do the counts of children that have exited."""
 
     def zero() -> None:
@@ -67,7 +74,7 @@ def _reset(
         zero()
 
     call = refresh(op, members[0], len(members) > 1, "reset")
-    if type(call) is ForMany and gathered is not None:
+    if type(call) is ForMany:
         gathered.append((members[0], read_and_zero))
         return
     if call:
@@ -92,10 +99,13 @@ def ioctl(op: Operation, events: Iterable[Event], action: Action, whole_group: b
                 yield from _whole_groups(op, action, members, gathered)
                 continue
             for member in members:
-                with (yield from lock_children(op, member)):
-                    yield from apply(op, action, (member,), gathered)
+                if member.child_mutex is None:
+                    yield from apply(op, action, member, gathered)
+                    continue
+                with (yield from member.child_mutex.acquire(op)):
+                    yield from apply(op, action, member, gathered)
                     for child in member.children:
-                        yield from apply(op, action, (child,), gathered)
+                        yield from apply(op, action, child, gathered)
                         yield MAY_PAUSE
         if number:
             yield MAY_PAUSE
@@ -114,7 +124,8 @@ def _whole_groups(
             for copy in (member, *member.children):
                 groups.setdefault(copy.leader, []).append(copy)
         for group in groups.values():
-            yield from (_reset if action == "reset" else _switch)(op, action, group, gathered)
+            apply = _reset_group if action == "reset" else _switch_group
+            yield from apply(op, action, group, gathered)
             if len(groups) > 1:
                 yield MAY_PAUSE
 

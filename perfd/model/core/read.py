@@ -44,10 +44,14 @@ def _route(caller: CpuContext, event: Event, home: CpuContext, action: Action = 
         if is_shared and (home.online or scope == "system"):
             return _HERE
     series = home.system.series
-    # perfd's own changes care for no other read.
-    if caps & (READ_ANY_CPU | READ_ON_CPUS) or series.plugins:
+    if series.plugins:
         return series.route(action, event, caller, home)
-    return _WAIT
+    # perfd's own changes look only at these, so their answers can be kept.
+    if not caps & (READ_ANY_CPU | READ_ON_CPUS):
+        return _WAIT
+    if (route := series.known.get(key := (event.pmu, caps, caller))) is None:
+        route = series.known[key] = series.route(action, event, caller, home)
+    return route
 
 
 def _refresh_here(event: Event, with_siblings: bool, cpu: CpuContext) -> None:
@@ -56,16 +60,18 @@ def _refresh_here(event: Event, with_siblings: bool, cpu: CpuContext) -> None:
     scheduler.refresh_times(event, cpu, cpu.system.clock.now, with_siblings)
     if (home := event.oncpu) is not None:
         counting.read(event, home)
-        for sibling in event.siblings if with_siblings else ():
-            if sibling.oncpu is not None:
-                counting.read(sibling, home)
+        if with_siblings:
+            for sibling in event.siblings:
+                if sibling.oncpu is not None:
+                    counting.read(sibling, home)
 
 
 def _refresh_when_called(event: Event, with_siblings: bool, cpu: CpuContext) -> None:
     ctx = event.ctx
     # A task that has left this CPU had its counts brought up to date as it went.
     if ctx.task is None or (ctx.home is cpu and scheduler.is_live(ctx)):
-        catch_up(cpu)
+        if cpu.now != cpu.system.clock.now:
+            catch_up(cpu)
         _refresh_here(event, with_siblings, cpu)
 
 
@@ -125,7 +131,7 @@ def read_at_once(op: Operation, event: Event) -> tuple[int, int, int] | CrossCal
         _refresh_here(event, False, caller)
         return event.count, event.enabled, event.running
     op.locks += 1
-    if event.group_caps & ~SOFTWARE or home.system.series.plugins:
+    if event.group_caps > SOFTWARE or home.system.series.plugins:
         call = refresh(op, event)
         mutex.holder = op
         return call or finish_read(event)

@@ -6,7 +6,7 @@ its event is, and whether it is still open.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import partial
 
 from msgspec.structs import replace
@@ -34,6 +34,8 @@ class Series:
         #: The names of those that are not perfd's own.
         self.plugins = tuple(plugins)
         self.whole_groups = False
+        #: Reads' routes, for a kernel with no plug-in.
+        self.known: dict[Hashable, Route] = {}
         self.asked: dict[Action, list[tuple[str, Change]]] = {action: [] for action in ACTIONS}
         for name, kind in changes:
             try:
