@@ -89,7 +89,7 @@ def _given(own: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return given, {"tolerance": given["tolerance"], "accept": given["accept"]}
 
 
-@click.command(cls=Command)
+@versus.command("scenarios", cls=Command, hidden=True)
 @click.argument("second")
 @change_option
 @json_option

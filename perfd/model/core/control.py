@@ -61,7 +61,7 @@ def _reset(op: Operation, action: Action, event: Event, gathered: Gathered) -> _
     return _reset_group(op, action, [event], gathered)
 
 
-def _reset_group(op: Operation, _: Action, members: list[Event], gathered: Gathered) -> _Work:
+def _reset_group(op: Operation, _: Action, members: list[Event], gathered: Gathered) -> Steps[None]:
     """Zero the counts. The times stay, and so do the counts of children that have exited."""
 
     def zero() -> None:
