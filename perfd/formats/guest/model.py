@@ -218,6 +218,19 @@ def takes_time(steps: Iterable[Step | Loop]) -> bool:
     return any(isinstance(each, Step) and each.action == "run" for each in walk(steps))
 
 
+def time_asked(steps: Iterable[Step | Loop], *, alone_too: bool = True) -> int:
+    """How long they run if no vCPU has to wait. Without `alone_too`, only side by side."""
+    ns = 0
+    for step in steps:
+        if isinstance(step, Step):
+            ns += step.arguments["ns"] if alone_too and step.action == "run" else 0
+        elif step.is_timed:
+            ns += step.times * time_asked(step.body)
+        else:
+            ns += step.times * len(step.vcpus or (0,)) * time_asked(step.body, alone_too=alone_too)
+    return ns
+
+
 def count_steps(steps: Iterable[Step | Loop]) -> int:
     """A turn of an empty loop counts too, since it takes time."""
     return sum(

@@ -1,5 +1,6 @@
 """Reading a guest's program, in YAML or JSON."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -26,6 +27,7 @@ from perfd.formats.guest.model import (
     parse_msr,
     parse_number,
     takes_time,
+    time_asked,
     vendor_of,
     walk,
 )
@@ -82,7 +84,7 @@ class ProgramReader(StepReader[Guest]):
         with self.blaming(data):
             if takes_time(on_pmi):
                 raise Invalid(["on_pmi"], "a handler takes no time; use `work` in place of `run`")
-        workload = {} if header.workload is None else asdict(header.workload)
+        workload = {k: rates for k, rates in asdict(header.workload or Workload()).items() if rates}
         with self.blaming(data, "workload", label="workload: "):
             for mode, rates in workload.items():
                 self._machine.signals(rates, mode)
@@ -91,6 +93,8 @@ class ProgramReader(StepReader[Guest]):
             with self.blaming(data, "agent", label="agent: "):
                 self._machine.online_cpu(header.agent.cpu, "cpu")
         steps = self._steps(data, "steps", 0)
+        with self.blaming(data):
+            self._check_time(header, steps, on_pmi)
         self._is_before_start = True
         host = [] if data.get("host") is None else self._steps(data, "host", 0)
         return Guest(
@@ -110,6 +114,22 @@ class ProgramReader(StepReader[Guest]):
             time_slice_ns=header.time_slice_ns,
             caveats=list(self._stand_ins()),
         )
+
+    def _check_time(
+        self, header: _Header, steps: list[Step | Loop], on_pmi: list[Step | Loop]
+    ) -> None:
+        """Each time slice, and each of an agent's reads, is as much work as a step."""
+        moves = any(isinstance(s, Step) and s.action == "migrate" for s in walk(steps + on_pmi))
+        crowds = Counter(None if moves else each["cpu"] for each in self._vcpus).values()
+        shared_ns = time_asked(steps, alone_too=False) * sum(each for each in crowds if each > 1)
+        counts = {"time slices": shared_ns // header.time_slice_ns}
+        if agent := header.agent:
+            events = len(agent.events) * len(self._machine.system.cpus)
+            counts["reads by the agent"] = time_asked(steps) // agent.interval_ns * events
+        for what, count in counts.items():
+            if count > STEPS_MAX:
+                problem = f"its runs take {count:,} {what}, past the limit of {STEPS_MAX:,}"
+                raise Invalid(["steps"], problem)
 
     def _stand_ins(self) -> Iterator[str]:
         for name in self._counted:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from perfd.model.core.activity import set_activity
@@ -49,7 +50,8 @@ def run_guests(
     start_ns = system.clock.now
     if start_ns + ns > TIME_MAX_NS:
         move_clock(system, ns)  # It refuses.
-    end_ns, due = start_ns + ns, {}
+    due = {}
+    goals: list[tuple[Callable[[int], int], int]] = []
     for task, counters in zip(tasks, own, strict=True):
         set_activity(cpu := task.cpu, task, in_guest=True)
         cpu.rates = cpu.rates or typical
@@ -58,10 +60,9 @@ def run_guests(
                 # KVM sets a new period after each overflow, which ends any throttling.
                 due[event], event.throttle = event.next_overflow, (0, 0)
                 growth = partial(event.pmu.growth, event, cpu, start_ns)
-                end_ns = _reached(growth, event.next_overflow - event.progress, start_ns, end_ns)
-        for each in counters:
-            if each.left:
-                end_ns = _reached(partial(each.growth, cpu, start_ns), each.left, start_ns, end_ns)
+                goals.append((growth, event.next_overflow - event.progress))
+        goals += [(partial(c.growth, cpu, start_ns), c.left) for c in counters if c.left]
+    end_ns = _first_reached(goals, start_ns, start_ns + ns)
     move_clock(system, end_ns - start_ns)
     spans = []
     for task, counters in zip(tasks, own, strict=True):
@@ -80,8 +81,17 @@ def run_guests(
     return end_ns - start_ns, spans
 
 
-def _reached(growth: Callable[[int], int], left: int, start_ns: int, end_ns: int) -> int:
-    """When a count has first grown by `left`, or `end_ns` if that is sooner."""
-    if growth(end_ns) < left:
-        return end_ns
-    return start_ns + bisect_left(range(start_ns, end_ns), left, key=growth)
+def _first_reached(
+    goals: Sequence[tuple[Callable[[int], int], int]], start_ns: int, end_ns: int
+) -> int:
+    """When some count has first grown by its amount, or `end_ns` if that is sooner."""
+    near = [
+        (left / grown, growth, left)
+        for growth, left in goals
+        if (grown := growth(end_ns)) >= left and grown
+    ]
+    # With the likeliest first, the others seldom need a search.
+    for _, growth, left in sorted(near, key=itemgetter(0)):
+        if growth(end_ns - 1) >= left:
+            end_ns = start_ns + bisect_left(range(start_ns, end_ns), left, key=growth)
+    return end_ns

@@ -72,9 +72,10 @@ class IntelPt(Pmu):
         if cpu not in self._units:
             return
         unit = self._loaded(cpu)
-        for mode, rate in zip((_USER, _OS), _bytes_per_ms(cpu), strict=True):
-            if unit.ctl & TRACE_EN and unit.ctl & mode:
-                unit.position += occurrences(rate, unit.stamp, cpu.now)
+        if unit.ctl & TRACE_EN:
+            for mode, rate in zip((_USER, _OS), _bytes_per_ms(cpu), strict=True):
+                if unit.ctl & mode:
+                    unit.position += occurrences(rate, unit.stamp, cpu.now)
         unit.stamp = cpu.now
 
     def growth(self, event: Event, cpu: CpuContext, start_ns: int, end_ns: int) -> int:

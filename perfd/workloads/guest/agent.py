@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 
 from perfd.api.client import LocalClient
 from perfd.formats.guest.model import Agent
@@ -12,31 +13,34 @@ from perfd_client import Client, PerfdError
 
 
 class RunningAgent:
-    def __init__(
-        self, client: Client | LocalClient, agent: Agent, twins: Mapping[int, int]
-    ) -> None:
-        #: What its own CPU would have done for the twins.
+    def __init__(self, client: Client | LocalClient, agent: Agent) -> None:
+        #: What its own CPU would have done in reading the twins.
         self.for_twins: Cells = Counter()
+        #: Whether some event is shared between CPUs, so that one of them serves the others.
+        self.has_shared_event = False
         self._client, self._agent = client, agent
-        online = (each["cpu"] for each in client.machine_info()["cpus"] if each["online"])
         #: How many CPUs each one stands for.
-        self._weights = Counter(twins.get(cpu, cpu) for cpu in online)
+        self._weights = Counter(c["cpu"] for c in client.machine_info()["cpus"] if c["online"])
         self._events = dict(enumerate(agent.events, 1))
         self._refused: dict[int, str] = {}
 
     def open(self, *, is_mediated: bool) -> Iterator[str]:
-        """Yields what was assumed about its events."""
-        for cpu in self._weights:
-            with self._visiting(cpu):
-                for number, event in self._events.items():
-                    try:
-                        name, caller = f"agent/{number}/{cpu}", self._agent.cpu
-                        opened = self._client.event_open(name, event, cpu=cpu, caller=caller)
-                        yield from opened.get("assumptions", ())
-                    except PerfdError as error:
-                        if not is_mediated or error.code != "EOPNOTSUPP":
-                            raise
-                        self._refused[number] = error.code
+        """Yields what was assumed. Twins get their events too, as an open can call every CPU."""
+        for cpu, (number, event) in product(self._weights, self._events.items()):
+            name = f"agent/{number}/{cpu}"
+            try:
+                opened = self._client.event_open(name, event, cpu=cpu, caller=self._agent.cpu)
+            except PerfdError as error:
+                if not is_mediated or error.code != "EOPNOTSUPP":
+                    raise
+                self._refused[number] = error.code
+            else:
+                yield from opened.get("assumptions", ())
+                self.has_shared_event |= self._client.event_info(name)["oncpu"] not in (None, cpu)
+
+    def skip(self, twins: Mapping[int, int]) -> None:
+        """From now on, read each one's model in its place."""
+        self._weights = Counter(twins.get(cpu, cpu) for cpu in self._weights)
 
     def read(self) -> dict[str, HostCount]:
         """Each event's sums over the CPUs on which it can be read."""

@@ -9,7 +9,7 @@ from perfd.api.client import LocalClient
 from perfd.cost.caveats import about_machine, described_by, keys_in_words
 from perfd.cost.transcript import Listener
 from perfd.errors import BadInput
-from perfd.formats.guest.model import Expected, Guest, Loop, Step, unfold
+from perfd.formats.guest.model import Expected, Guest, Loop, Step, takes_time, unfold
 from perfd.formats.machine import LoadedMachine
 from perfd.model.machine.presets import with_preset
 from perfd.workloads.guest.agent import RunningAgent
@@ -97,13 +97,11 @@ class _Run:
             raise self._bad(guest.machine_line, "machine", error) from None
         self._outcome = PolicyRun({}, client.stats_ledger())
         self._draw, self._undrawn = follow(client, tracer, f"{guest.name}: {policy}"), 0
-        # Whoever follows each step is shown every CPU's own.
-        is_followed = tracer is not None or self._hear is not None
-        self._twins = {} if is_followed else find_twins(guest, client.machine_info()["cpus"])
+        self._twins: dict[int, int] = {}
         #: How many vCPUs each one stands for.
-        models = Counter(self._twins.values())
-        self._weights = [(v["cpu"] not in self._twins) + models[v["cpu"]] for v in guest.vcpus]
-        self._agent = guest.agent and RunningAgent(client, guest.agent, self._twins)
+        self._weights = [1] * len(guest.vcpus)
+        self._is_followed = tracer is not None or self._hear is not None
+        self._agent = guest.agent and RunningAgent(client, guest.agent)
         self._sharing = Sharing(client, guest, self._agent.read if self._agent else dict)
         self._line_of_run: int | None = None
 
@@ -113,6 +111,7 @@ class _Run:
         if self._start_vcpus():
             self.assumptions += self._assumed_of_the_pmu()
             self._start_agent()
+            self._leave_out_twins()
             for step in guest.steps:
                 self._run([step], 0, is_counted=guest.traced_on is None)
                 self._advance(guest.traced_on is not None)
@@ -182,6 +181,16 @@ class _Run:
                 self.assumptions += self._agent.open(is_mediated=self._policy == "mediated")
         except PerfdError as error:
             raise self._bad(None, "agent", error) from None
+
+    def _leave_out_twins(self) -> None:
+        """Whoever follows each step is shown every CPU's own."""
+        if self._is_followed or (self._agent and self._agent.has_shared_event):
+            return
+        self._twins = twins = find_twins(self._guest, self._client.machine_info()["cpus"])
+        models = Counter(twins.values())
+        self._weights = [(v["cpu"] not in twins) + models[v["cpu"]] for v in self._guest.vcpus]
+        if self._agent:
+            self._agent.skip(twins)
 
     def _assumed_of_time(self) -> Iterator[str]:
         yield "Time passes only in `run`: exits and handlers cost time, but delay nothing."
@@ -318,8 +327,8 @@ class _Run:
         is_met = expected in (Expected(value, bool(fault)), Expected(None, bool(fault)))
         actual = fault
         if overhead and value is not None and expected.value == (value - overhead) % COUNTER_RANGE:
-            # Stored files expect the count of their `work` alone.
-            is_binding = False
+            # Stored files expect the count of their `work` alone, and none of them has a `run`.
+            is_binding = is_binding and takes_time(self._guest.steps)
             actual = f"{_spelled(value)}, with {overhead:,} for its own accesses and exits"
         if self._hear is not None:
             answer = {"error": fault} if fault else {"value": value}

@@ -45,7 +45,8 @@ class Sharing:
             holder = self._slices.get(cpu, (None,))[0]
             queue.rotate(-next((n for n, each in enumerate(queue) if each.vpmu is holder), 0))
         while running := self._schedule(queues):
-            self._span(running, [cpu for cpu, queue in queues.items() if len(queue) > 1])
+            contested = [cpu for cpu, queue in queues.items() if len(queue) > 1]
+            self._span(running, contested, len(programs))
 
     def _schedule(self, queues: defaultdict[int, deque[_Turn]]) -> list[_Turn]:
         """Take the vCPU that has each CPU as far as its next `run`."""
@@ -73,8 +74,8 @@ class Sharing:
                 turn.asked_ns, turn.left_ns, turn.overflows = ns, ns, 0
         return [queue[0] for queue in queues.values() if queue]
 
-    def _span(self, running: list[_Turn], contested: list[int]) -> None:
-        """Let time pass until something is due."""
+    def _span(self, running: list[_Turn], contested: list[int], vcpus: int) -> None:
+        """Let time pass until something is due. All `vcpus` are taken to overflow at one pace."""
         agent, workload = self.guest.agent, self.guest.workload
         limits = [each.left_ns for each in running]
         limits += [self._slices[cpu][1] - self.elapsed_ns for cpu in contested]
@@ -85,11 +86,12 @@ class Sharing:
         ns = ran["ns"]
         self.elapsed_ns += ns
         for turn, outcome in zip(running, ran["vcpus"], strict=True):
+            pmis = turn.vpmu.pmis
             turn.vpmu.end_span(ns, outcome)
             turn.left_ns -= ns
-            if outcome["overflows"] or (outcome.get("counted") and ns < min(limits)):
+            if outcome["overflows"] or turn.vpmu.pmis > pmis:
                 turn.overflows += 1
                 done_ns = turn.asked_ns - turn.left_ns
-                check_pace(turn.overflows, done_ns, turn.asked_ns, OVERFLOWS_IN_A_STEP_MAX)
+                check_pace(turn.overflows, done_ns, turn.asked_ns * vcpus, OVERFLOWS_IN_A_STEP_MAX)
         if agent and ns and self.elapsed_ns % agent.interval_ns == 0:
             self.read_agent()

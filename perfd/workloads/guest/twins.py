@@ -1,7 +1,8 @@
 """CPUs that do exactly the same, of which only one has to be run.
 
 vCPUs on different CPUs affect each other only when one of them has the kernel's code patched. The
-first to open an event does that, so it is no model. A twin's vCPUs are started, but take no step.
+first to open an event does that, and the last to close one, so those CPUs of each kind are no
+models. A twin's vCPUs are started, but take no step.
 """
 
 from collections import Counter, defaultdict
@@ -24,17 +25,26 @@ def find_twins(guest: Guest, cpus: Sequence[CpuInfo]) -> dict[int, int]:
     description = with_preset(described_by(guest.machine))
     if description.running or (description.kernel and description.kernel.nohz_full):
         return {}
-    placed = defaultdict(list)
+    steps = walk([*guest.steps, *guest.on_pmi])
+    # Patching waits longer for an idle CPU, which a twin never is.
+    if description.kernel and any(isinstance(s, Step) and s.action == "sleep" for s in steps):
+        return {}
+    placed: defaultdict[int, tuple[object, ...]] = defaultdict(tuple)
     for vcpu in guest.vcpus:
-        placed[vcpu["cpu"]].append(tuple({**vcpu, "cpu": None}.values()))
+        placed[vcpu["cpu"]] += (tuple({**vcpu, "cpu": None}.values()),)
+    patchers: set[int] = set()
+    if description.kernel:
+        in_order = [vcpu["cpu"] for vcpu in guest.vcpus]
+        for order in (in_order, list(placed)):
+            for ends in (order, reversed(order)):
+                patchers |= set({placed[cpu]: cpu for cpu in ends}.values())
     models: dict[object, int] = {}
     twins = {}
-    for cpu in (each for each in cpus if each["cpu"] in placed):
+    for cpu in (each for each in cpus if each["cpu"] in placed and each["cpu"] not in patchers):
         number = cpu["cpu"]
         # An agent waits longer for another package, and not at all for its own CPU.
         seen_as = guest.agent and (cpu["package"], number == guest.agent.cpu)
-        patches = description.kernel is not None and number == guest.vcpus[0]["cpu"]
-        if (model := models.setdefault((seen_as, patches, *placed[number]), number)) != number:
+        if (model := models.setdefault((seen_as, placed[number]), number)) != number:
             twins[number] = model
     return twins
 

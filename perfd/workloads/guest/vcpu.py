@@ -28,6 +28,10 @@ class ReplayedVpmu(Vpmu):
     def is_running(self) -> bool:
         return self._vcpu.thread.running
 
+    @property
+    def pmis(self) -> int:
+        return self._vcpu.thread.stats.pmis
+
     def overhead_in(self, read: Mapping[str, Any]) -> int:
         """How much of what this read would give is the guest's own accesses and exits."""
         counter = self._vcpu.registers.counter_at(read.get("msr"), read.get("index"))

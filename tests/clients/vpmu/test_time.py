@@ -132,6 +132,49 @@ def test_twins_have_the_figures_that_running_them_gives(compare, monkeypatch, ma
     assert quick.policies["reuse"].figures["pmis"] == 16
 
 
+STOP = {**ALL, "wrmsr": {"msr": "PERFEVTSEL0", "value": 0}}
+RUN = {**ALL, "run": {"ns": MS}}
+LONG = {**ALL, "run": {"ns": 3000 * MS}}
+SLEEP = {**ALL, "sleep": None}
+
+
+@pytest.mark.parametrize(
+    "guest",
+    [
+        {"vcpus": [{"general": 0}, {}, {}, {}, {}, {}]},
+        {"steps": [COUNT, RUN, STOP, LONG, COUNT, RUN]},
+        {"steps": [SLEEP, COUNT, RUN]},
+        {"agent": {"events": ["power/energy-pkg/"], "interval_ns": MS // 2}},
+        {"agent": {"events": ["cpu/cycles,period=100000/"], "interval_ns": MS // 2}},
+    ],
+)
+def test_twins_change_nothing_where_cpus_reach_each_other(compare, monkeypatch, guest):
+    machine = {"preset": "icelake-x", "packages": 2, "cores": 4, "threads": 1}
+    guest = {"machine": machine, "vcpus": 7, "steps": [COUNT, RUN], **guest}
+    quick = compare(guest)
+    monkeypatch.setattr(run, "find_twins", lambda *_: {})
+
+    assert quick.policies == compare(guest).policies
+
+
+@pytest.mark.parametrize(
+    "guest",
+    [
+        {"vcpus": 2, "vcpus_per_cpu": 2},
+        {"agent": {"events": ["cycles"]}},
+    ],
+)
+def test_a_run_of_too_many_slices_or_reads_is_refused(compare, guest):
+    steps = [{"repeat": 1000, "steps": [{**ALL, "run": {"ns": 10**12}}]}]
+
+    with pytest.raises(BadInput, match="limit"):
+        compare({**guest, "steps": steps})
+
+
+def test_an_empty_workload_is_no_workload(compare):
+    assert compare({"workload": {}, "steps": [RUN]}) == compare({"steps": [RUN]})
+
+
 @pytest.mark.parametrize("name", ["perf-stat", "perf-record"])
 def test_a_shipped_guest_runs_in_time(compare, name):
     text = shipped("guest")[name].read_text().replace("{value: 800}", "{value: 32}")
@@ -198,9 +241,15 @@ def test_only_counter_2_counts_checkpointed_events():
     ] * 3
 
 
-@pytest.mark.parametrize(("expected", "failed", "differing"), [(11, 0, 0), (10, 0, 1), (9, 1, 0)])
-def test_expecting_only_the_work_is_reported_but_passes(compare, expected, failed, differing):
+@pytest.mark.parametrize(
+    ("first", "expected", "failed", "differing"),
+    [([], 11, 0, 0), ([], 10, 0, 1), ([], 9, 1, 0), ([RUN], 11, 0, 0), ([RUN], 10, 1, 0)],
+)
+def test_expecting_only_the_work_passes_only_in_what_may_be_a_stored_file(
+    compare, first, expected, failed, differing
+):
     steps = [
+        *first,
         {"wrmsr": {"msr": "PERFEVTSEL0", "value": COUNT_INSTRUCTIONS | OS}},
         {"work": {"counts": {"instructions": 10}}},
         {"rdpmc": {"index": 0}, "expect": {"value": expected}},
