@@ -36,6 +36,8 @@ def test_counters_grow_only_while_the_guest_runs(host, vpmu):
     vpmu.run(MS)
     host.clock_advance(MS)
     vpmu.run(MS, workload={"user": {"branches": 1}, "kernel": {"branches": 0.25}})
+    with refused("EOVERFLOW"):
+        vpmu.run(2**63 - 1, workload={"user": {"branches": 1}})
     host.clock_advance(MS)
 
     assert vpmu.rdpmc(0) == 600_000 + 1_250_000

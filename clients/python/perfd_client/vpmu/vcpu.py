@@ -19,7 +19,7 @@ from perfd_client.vpmu.msrs import GeneralProtection, Shape
 from perfd_client.vpmu.registers import AmdRegisters, IntelRegisters, Registers
 from perfd_client.vpmu.stats import VpmuStats
 from perfd_client.vpmu.steps import RUN_HANDLER, Steps, call
-from perfd_client.wire import Reply
+from perfd_client.wire import PerfdError, Reply
 
 T = TypeVar("T")
 Policy = Literal["reuse", "recreate", "mediated"]
@@ -165,7 +165,11 @@ class Vcpu:
         left, stops = ns, 0
         while left:
             runner = yield from self.begin_span(workload)
-            ran = yield from call("vcpu.run", vcpus=[runner], ns=left)
+            try:
+                ran = yield from call("vcpu.run", vcpus=[runner], ns=left)
+            except PerfdError:
+                yield from self._end_workload()
+                raise
             yield from self.end_span(ran["ns"], ran["vcpus"][0])
             left, stops = left - ran["ns"], stops + 1
             check_pace(stops, ns - left, ns, overflows_max)
@@ -190,10 +194,7 @@ class Vcpu:
 
     def end_span(self, ns: int, ran: Reply) -> Steps[None]:
         """Take what `vcpu.run` says of this vCPU, and any PMI."""
-        if self._has_workload:
-            # Only `run` counts, so the workload is not left on for `clock.advance`.
-            self._has_workload = False
-            yield from call("task.workload", name=self.thread.name)
+        yield from self._end_workload()
         if ran.get("displaced"):
             self.thread.running = self.thread.in_guest = False
             return
@@ -253,6 +254,12 @@ class Vcpu:
             yield from counter.stop(self.thread.cpu if caller is None else caller)
         yield from self.thread.end()
         self._closed = True
+
+    def _end_workload(self) -> Steps[None]:
+        """Only `run` counts, so the workload is not left on for `clock.advance`."""
+        if self._has_workload:
+            self._has_workload = False
+            yield from call("task.workload", name=self.thread.name)
 
     def _check_open(self) -> None:
         if self._closed:
