@@ -15,7 +15,9 @@ _COUNT = bytes(8)
 
 def main(command: list[str]) -> int:
     reads = ("read", When(2, 0xFFFFFFFF, (len(_COUNT),)))
-    with launch(command, {}, [reads, *((name, None) for name in ESSENTIAL)]) as program:
+    with launch(
+        command, {}, [reads, *((name, None) for name in ESSENTIAL)], lambda tid: None
+    ) as program:
         listener, poll = program.listener, select.poll()
         for fd in (listener.fd, program.ended):
             poll.register(fd, select.POLLIN)

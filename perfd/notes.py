@@ -39,6 +39,12 @@ CODES = {
     "assumed": Code("harmless", "a guess about a program's threads", listed_in="assumed"),
     "skipped": Code("harmless", "a logged call that disturbs no CPU", listed_in="skipped"),
     "not_served": Code("harmless", "a service that disturbs no CPU", listed_in="not_served"),
+    "no_samples": Code(
+        "harmless",
+        "the host denies perfd the events that give a program its samples",
+        listed_in="not_served",
+        is_shown=True,
+    ),
     "open_assumption": Code("may_cost_more", "the verdict depends on a setting that was not given"),
     "assumed_rate": Code("may_cost_more", "it depends on how often a sampled event occurs"),
     "core_only": Code("may_cost_more", "the machine has no kernel around its perf core"),

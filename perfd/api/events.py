@@ -21,6 +21,7 @@ from perfd.model.core.event import Attr, Event
 from perfd.model.core.operation import MAY_PAUSE, Steps
 from perfd.model.core.ring import Ring
 from perfd.model.core.scheduler import peek_times
+from perfd.model.hardware.clock import MILLISECOND
 from perfd.model.hardware.cpulist import CPUS_MAX
 from perfd.model.machine.description import INT64_MAX, Name, Natural, Strict, doc
 from perfd.model.pmus.resolve import Resolved, resolve_numbers
@@ -112,6 +113,9 @@ class InfoArguments(EventArguments):
         bool, doc("Also give its own count as of its last read or stop, even if it is in error.")
     ] = False
     times: Annotated[bool, doc("Also give its own enabled and running time, as of now.")] = False
+    rate: Annotated[
+        bool, doc("Also give what it would count in a millisecond of the caller's task.")
+    ] = False
 
 
 class PauseArguments(EventArguments):
@@ -182,6 +186,7 @@ class EventInfo(Struct, omit_defaults=True):
     count: Annotated[int | None, doc("If it was asked for.")] = None
     enabled: Annotated[int | None, doc("If `times` was asked for.")] = None
     running: Annotated[int | None, doc("Likewise.")] = None
+    rate: Annotated[int | None, doc("If it was asked for; 0 if it has no steady rate.")] = None
     explanation: Explained = None
 
 
@@ -496,7 +501,10 @@ def info(request: Request, args: InfoArguments) -> EventInfo:
     oncpu = None if event.oncpu is None else event.oncpu.number
     count = event.count & COUNTER_MASK if args.count else None
     times = peek_times(event, request.machine.system.clock.now) if args.times else ()
-    return EventInfo(event.state.name.lower(), oncpu, [], count, *times)  # type: ignore[arg-type]
+    reply = EventInfo(event.state.name.lower(), oncpu, [], count, *times)  # type: ignore[arg-type]
+    if args.rate:
+        reply.rate = event.pmu.steady_growth(event, request.cpu, MILLISECOND)
+    return reply
 
 
 T = TypeVar("T")

@@ -84,6 +84,12 @@ def _own_failure(error: Exception) -> BaseException:
     metavar="SECONDS",
     help="Stop the program after this long, as Ctrl-C would. That is not a failure.",
 )
+@click.option(
+    "--paranoid",
+    type=click.IntRange(-1, 4),
+    metavar="LEVEL",
+    help="Refuse what this perf_event_paranoid would refuse a user with no privilege.",
+)
 @target_option
 @answer_options
 @click.option("--json", "json_file", type=OutputPath(), help="Write the result here, as JSON.")
@@ -93,6 +99,7 @@ def exec_(
     connect: str | None,
     use: str | None,
     duration: float | None,
+    paranoid: int | None,
     **given: Any,
 ) -> None:
     """Run an unchanged program on a modelled machine, and say what it cost.
@@ -120,7 +127,7 @@ def exec_(
             setting = daemons_setting(use or "default", daemon, options_in(given, Options))
             recorder = SharedRecorder(name, daemon, setting, on_span)
         budget = budget_for(setting, given)
-        run = run_program(command, recorder, setting, duration)
+        run = run_program(command, recorder, setting, duration, paranoid)
         habits = habits_of(run, setting)
         if isinstance(recorder, SharedRecorder):
             result = recorder.result(habits)

@@ -19,6 +19,8 @@ _AUX_PMUS = ("intel_pt", "intel_bts", "arm_spe", "cs_etm")
 # CLOCK_MONOTONIC and its raw form can be read in an NMI. REALTIME, BOOTTIME and TAI cannot.
 _NMI_SAFE_CLOCKS, _OTHER_CLOCKS = (1, 4), (0, 7, 11)
 _DEBUG_REGISTERS = 4
+#: Those in the kernel, and in the hypervisor.
+_PRIVILEGED_BRANCHES = 0b110
 _BREAK_ON_DATA, _BREAK_ON_CODE = (2, 3), 4
 
 
@@ -29,6 +31,42 @@ def has_aux(pmu: PmuInfo | None) -> bool:
 
 def is_probe(pmu: PmuInfo | None) -> bool:
     return pmu is not None and pmu["name"] in _PROBES
+
+
+def check_rights(attr: EventAttr, paranoid: int | None) -> None:
+    """What a user with no privilege may not ask for. Levels above 2 are Debian's."""
+    if paranoid is None:
+        return
+    branches = attr.branch_sample_type * attr.has_branch_stack
+    sees_kernel = not attr.exclude_kernel or attr.sample_type & Sample.PHYS_ADDR
+    refuse(
+        "EACCES",
+        {
+            "perf_event_paranoid allows no event": paranoid > 2,
+            "perf_event_paranoid hides the kernel": paranoid > 1
+            and (sees_kernel or branches & _PRIVILEGED_BRANCHES),
+            "records of namespaces need CAP_PERFMON": attr.namespaces,
+        },
+    )
+
+
+def check_target(
+    attr: EventAttr, pmu: PmuInfo | None, paranoid: int, target: Thread | None, *, is_own: bool
+) -> None:
+    """What a user with no privilege may not count."""
+    refuse("EACCES", {"a probe needs CAP_PERFMON": is_probe(pmu)})
+    is_raw = attr.type == Type.TRACEPOINT and attr.sample_type & Sample.RAW
+    refuse(
+        "EPERM",
+        {"perf_event_paranoid hides a CPU's tracepoints": is_raw and not target and paranoid > -1},
+    )
+    refuse(
+        "EACCES",
+        {
+            "the task is another user's": target and not is_own,
+            "perf_event_paranoid allows no event on a CPU": not target and paranoid > 0,
+        },
+    )
 
 
 def check_rate(attr: EventAttr, frequency_max: int) -> None:
@@ -116,14 +154,16 @@ def check_group(attr: EventAttr, leader: OpenEvent | None, leader_s_pmu: PmuInfo
     refuse("EINVAL", {"it needs a trace for its leader": needs_trace and not has_aux(leader_s_pmu)})
 
 
-def unserved(attr: EventAttr, pmu: PmuInfo | None) -> Iterator[tuple[str, str]]:
+def unserved(event: OpenEvent, pmu: PmuInfo | None) -> Iterator[tuple[str, str]]:
     """What an event that has opened will not do, as a note's code and text."""
-    if attr.sample_period:
-        yield "not_served", "A sampling event's interrupts are counted, but it gives no samples."
-    if attr.mmap or attr.comm or attr.task or attr.context_switch:
-        yield "not_served", "No records of mappings, names, forks or switches are written."
-    if attr.type == Type.BREAKPOINT or is_probe(pmu):
-        said = "A breakpoint or probe watches nothing, and the cost of setting it is not counted."
+    attr = event.attr
+    if attr.context_switch:
+        yield "not_served", "No records of context switches are written."
+    if is_probe(pmu):
+        said = "A probe watches nothing, and the cost of setting it is not counted."
+        yield "unserved", f"{said} Run it without them."
+    if attr.type == Type.BREAKPOINT and (event.target is None or event.target.is_foreign):
+        said = "What a breakpoint's hits cost a CPU, or another program, is not counted."
         yield "unserved", f"{said} Run it without them."
     if attr.inherit and attr.remove_on_exec:
-        yield "not_served", "A child's exec does not remove the events that it inherited."
+        yield "not_served", "An inherited event costs as much after a child's exec removes it."

@@ -26,6 +26,8 @@ class OpenEvent(Struct, eq=False):
     #: An exec has taken it off its task. It keeps its count, and never starts again.
     removed: bool = False
     ring: Ring | None = None
+    #: How many of its records found no room there.
+    lost: int = 0
 
     @property
     def group(self) -> list[OpenEvent]:
@@ -53,6 +55,7 @@ class Ring(Struct, eq=False):
     trace_watermark: int = 0
     #: For each mapping, the event whose descriptor made it.
     mapped_through: list[OpenEvent] = []
+    is_paused: bool = False
 
 
 class Thread(Struct, eq=False):
@@ -102,6 +105,9 @@ class UserSpace(Protocol):
 
     def cgroup(self, fd: int) -> str:
         """The folder's path below the cgroup mount, as `/a/b` or `/`. Otherwise `EBADF`."""
+
+    def may_trace(self, thread: Thread) -> bool:
+        """Whether it is the caller's user's."""
 
     def thread(self, pid: int) -> Thread:
         """`ESRCH` if there is none. One from outside the program is made by `add_thread`."""

@@ -1,4 +1,4 @@
-"""An event's ring buffer: who may map or share one, and when it wakes. Nothing is written to it."""
+"""An event's ring buffer: who may map or share one, and when it wakes."""
 
 import mmap
 import struct
@@ -161,6 +161,8 @@ def set_output(event: OpenEvent, output: OpenEvent | None) -> None:
     event.ring = ring_to_share(event.attr, event.cpu, event.target, output) if output else None
 
 
-def check_pausable(event: OpenEvent) -> None:
+def pause(event: OpenEvent, *, is_paused: bool) -> None:
     ring = _ring(event)
     refuse("EINVAL", {"it has no ring to pause": ring is None or not ring.pages})
+    assert ring is not None
+    ring.is_paused = is_paused

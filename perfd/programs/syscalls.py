@@ -20,6 +20,7 @@ from perfd.programs import abi, opening, rings
 from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
 from perfd.programs.attrs import copy_attr, refuse
 from perfd.programs.link import ENDLESS_PERIOD, EXCLUSIONS, Link
+from perfd.programs.observer import Observer
 from perfd.programs.process import OpenEvent, Thread, UserSpace
 from perfd.programs.sysfs.tree import DriverFile
 from perfd_client.shapes import PmuInfo
@@ -35,8 +36,8 @@ _SWITCHES: dict[int, str] = {
     Ioctl.RESET: "event.reset",
 }
 _NO_BREAKPOINTS = (
-    "Its breakpoints were refused, since this machine has no breakpoint PMU, though Linux has one."
-    " Run it without them."
+    "Its breakpoints were refused, since this machine has no breakpoint PMU. Give --machine one"
+    " that has."
 )
 _NO_CORE_PMU = (
     "Its hardware events were refused, since this machine has no core PMU. To count their cost,"
@@ -65,15 +66,40 @@ def _supports(names: str, *, but: str = "") -> Callable[[_Call], _Call]:
     return lambda call: call
 
 
+def pack_reading(event: OpenEvent, members: list[OpenEvent], reply: Mapping[str, Any]) -> bytes:
+    """The reply to `event.read` or `event.read_group`, in the event's `read_format`."""
+    wanted = event.attr.read_format
+    whole = wanted & abi.PERF_FORMAT_GROUP
+    words = [len(reply["values"]) if whole else reply["value"]]
+    if wanted & abi.PERF_FORMAT_TOTAL_TIME_ENABLED:
+        words.append(reply["enabled"])
+    if wanted & abi.PERF_FORMAT_TOTAL_TIME_RUNNING:
+        words.append(reply["running"])
+    values = reply["values"] if whole else (0,)
+    # A keyword would double the cost of `zip`.
+    for member, value in zip(members, values):  # noqa: B905
+        if whole:
+            words.append(value)
+        if wanted & abi.PERF_FORMAT_ID:
+            words.append(member.id)
+        if wanted & abi.PERF_FORMAT_LOST:
+            words.append(member.lost)
+    return array("Q", words).tobytes()
+
+
 class SystemCalls:
     """`home` is the CPU on which threads start, and which they prefer when they must move.
 
     `is_host` says that the machine is only the default, which in CI is seldom the one meant.
+    With `paranoid`, the program has no privilege, and that is `perf_event_paranoid`.
     """
 
-    def __init__(self, link: Link, home: int, *, is_host: bool = False) -> None:
+    def __init__(
+        self, link: Link, home: int, *, is_host: bool = False, paranoid: int | None = None
+    ) -> None:
         self._link, self._note, self._is_host = link, link.notes.add, is_host
-        self._home = home
+        self._home, self._paranoid = home, paranoid
+        self.observer = Observer()
         self._ids = count()
         self._breakpoints: set[OpenEvent] = set()
         self.threads: OrderedDict[int | None, Thread] = OrderedDict()
@@ -84,7 +110,7 @@ class SystemCalls:
         self.threads[pid] = thread = Thread(pid, self._home)
         return thread
 
-    @_supports("perf_event_open", but="No samples, records or signals")
+    @_supports("perf_event_open", but="Only a task's events get samples")
     def perf_event_open(
         self,
         thread: Thread,
@@ -99,6 +125,7 @@ class SystemCalls:
         pid, cpu, group_fd = (ctypes.c_int(each).value for each in (pid, cpu, group_fd))
         refuse("EINVAL", {"there is no such flag": flags & ~_OPEN_FLAGS})
         attr = copy_attr(user, address)
+        opening.check_rights(attr, self._paranoid)
         opening.check_rate(attr, self._link.frequency_max)
         of_cgroup = flags & abi.PERF_FLAG_PID_CGROUP
         refuse("EINVAL", {"a cgroup needs a folder and a CPU": of_cgroup and -1 in (pid, cpu)})
@@ -123,6 +150,9 @@ class SystemCalls:
             opening.check_after_pmu(attr, pmu)
             cgroup = user.cgroup(pid) if of_cgroup else None
             opening.check_sampling(attr, in_software=attr.type == Type.SOFTWARE)
+            if self._paranoid is not None:
+                is_own = target is not None and user.may_trace(target)
+                opening.check_target(attr, pmu, self._paranoid, target, is_own=is_own)
             output = other if flags & abi.PERF_FLAG_FD_OUTPUT else None
             ring = rings.ring_to_share(attr, on_cpu, target, output) if output else None
             opening.check_group(attr, leader, self._pmu(leader.attr) if leader else None)
@@ -143,8 +173,9 @@ class SystemCalls:
             self.announce_ring(thread, event)
         if attr.type == Type.BREAKPOINT:
             self._breakpoints.add(event)
-        for code, said in opening.unserved(attr, pmu):
+        for code, said in opening.unserved(event, pmu):
             self._note(code, said)
+        self.observer.opened(event)
         return event
 
     @contextmanager
@@ -229,23 +260,9 @@ class SystemCalls:
             if error.code == "ENODATA":
                 return b""
             raise
-        words = [len(reply["values"]) if whole else reply["value"]]
-        if wanted & abi.PERF_FORMAT_TOTAL_TIME_ENABLED:
-            words.append(reply["enabled"])
-        if wanted & abi.PERF_FORMAT_TOTAL_TIME_RUNNING:
-            words.append(reply["running"])
-        values = reply["values"] if whole else (0,)
-        # A keyword would double the cost of `zip`.
-        for member, value in zip(members, values):  # noqa: B905
-            if whole:
-                words.append(value)
-            if wanted & abi.PERF_FORMAT_ID:
-                words.append(member.id)
-            if wanted & abi.PERF_FORMAT_LOST:
-                words.append(0)
-        return array("Q", words).tobytes()
+        return pack_reading(event, members, self.observer.reading(event, reply))
 
-    @_supports("ioctl", but="No BPF, filters or refresh limit")
+    @_supports("ioctl", but="No BPF or filters")
     def ioctl(
         self, thread: Thread, user: UserSpace, event: OpenEvent, request: int, argument: int
     ) -> int:
@@ -264,14 +281,16 @@ class SystemCalls:
             case Ioctl.REFRESH:
                 can_refresh = attr.sample_period and not attr.inherit
                 refuse("EINVAL", {"it must sample, and not be inherited": not can_refresh})
-                self._note("not_served", "A refreshed event stays on after its overflows.")
-                self.control(thread, event, command)
+                self._note(
+                    "not_served", "A refreshed event's interrupts are counted past its limit."
+                )
+                self.control(thread, event, command, argument)
             case Ioctl.SET_OUTPUT:
                 fd = ctypes.c_int(argument).value
                 rings.set_output(event, None if argument == 2**64 - 1 else user.event(fd))
                 self.announce_ring(thread, event)
             case Ioctl.PAUSE_OUTPUT:
-                rings.check_pausable(event)
+                rings.pause(event, is_paused=bool(argument % 2**32))
             case Ioctl.SET_FILTER:
                 user.read(argument, 1)
                 pmu = self._pmu(attr)
@@ -296,6 +315,7 @@ class SystemCalls:
         refuse("EOPNOTSUPP", {"only a breakpoint can be changed": attr.type != Type.BREAKPOINT})
         self.control(thread, event, Ioctl.DISABLE)
         opening.check_as_driver(wanted, self._pmu(wanted))
+        self.observer.modified(event, wanted)
         if not wanted.disabled:
             self.control(thread, event, Ioctl.ENABLE)
 
@@ -307,16 +327,15 @@ class SystemCalls:
         elif request == Ioctl.RESET or not event.removed:
             whole = request != Ioctl.REFRESH and bool(argument & abi.PERF_IOC_FLAG_GROUP)
             self._link.use(event, thread, _SWITCHES[request], group=whole)
+        self.observer.controlled(event, request, argument)
 
-    @_supports("mmap munmap", but="The ring stays empty; no `rdpmc`")
+    @_supports("mmap munmap", but="A trace's ring stays empty")
     def mmap(
         self, thread: Thread, event: OpenEvent, length: int, prot: int, flags: int, offset: int
     ) -> bytes:
         """Returns the first page of the event's file. All the rest is zeros."""
         has_aux = opening.has_aux(self._pmu(event.attr))
         page = rings.map_ring(event, length, flags, offset, has_aux=has_aux)
-        if length > abi.PAGE_SIZE:
-            self._note("not_served", "A ring buffer stays empty.")
         if offset:
             rings.map_trace(event, length, is_writable=bool(prot & PROT_WRITE))
         self.announce_ring(thread, event)
@@ -353,6 +372,7 @@ class SystemCalls:
         else:
             self._link.catch_up()
         self._link.use(event, thread, "event.close")
+        self.observer.closing(event)
         event.released = True
         event.leave_group()
         self._breakpoints.discard(event)
@@ -421,9 +441,11 @@ class SystemCalls:
             child.bequeaths = thread.bequeaths if is_thread else thread.bequeaths_to_processes
             if child.bequeaths:
                 self._link.fork(thread, child, is_thread=is_thread)
+                self.observer.cloned(thread, child, is_thread=is_thread)
 
     @_supports("execve execveat")
     def execve(self, thread: Thread) -> None:
+        self.observer.execing(thread)
         if thread.awaiting_exec or thread.bequeaths:
             self._link.exec(thread)
         for event in thread.awaiting_exec:
@@ -435,6 +457,7 @@ class SystemCalls:
     @_supports("exit")
     def exit(self, thread: Thread) -> None:
         self._link.catch_up()
+        self.observer.exiting(thread)
         del self.threads[thread.pid]
         thread.exited = True
         thread.awaiting_exec.clear()
@@ -447,6 +470,7 @@ class SystemCalls:
         subject.affinity = allowed
         if subject.cpu not in allowed:
             cpu = self._home if self._home in allowed else min(allowed)
+            self.observer.moving(subject)
             self._link.run(subject)
             self._link.move(subject, cpu)
             subject.cpu = cpu

@@ -152,13 +152,12 @@ def test_list_has_the_machines_events(user, preset, own, foreign):
     assert listed >= set(own) and foreign not in listed
 
 
-def test_record_gets_no_samples_but_its_interrupts_are_counted(user):
+def test_a_recorded_task_s_interrupts_are_counted_as_if_it_never_slept(user):
     command = (tool("perf"), "record", "-o", "data", "-F", "1000", "sleep", "0.2")
 
     user.exec("kvm-guest", *command, flags=("--json", "result"))
 
     assert json.loads((user.folder / "result").read_text())["ledger"]["total"]["overflows"] > 150
-    assert user.run(tool("perf"), "script", "-i", "data").stdout == ""
 
 
 def test_the_reading_that_perf_makes_as_it_is_stopped_is_no_part_of_its_rate(user, stat):

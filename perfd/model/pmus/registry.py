@@ -61,6 +61,7 @@ DRIVERS: dict[str, Callable[[PmuSpec, Settings], Pmu]] = {
     "amd": _amd,
     "arm": lambda spec, settings: ArmPmu(spec, settings.general or spec.counters or 6),
     "box": lambda spec, _: BoxPmu(spec),
+    "breakpoint": lambda spec, _: Pmu(spec),
     "declared": lambda spec, _: DeclaredPmu(spec),
     "ibs": lambda spec, _: IbsPmu(spec),
     "intel": _intel,

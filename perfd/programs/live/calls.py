@@ -1,33 +1,40 @@
 """From a trapped call's registers and memory to `SystemCalls`, and back."""
 
 import errno
+import fcntl
+import mmap
 import os
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 
 from perfd.programs import abi
 from perfd.programs.link import Link
-from perfd.programs.live import procfs
+from perfd.programs.live import libc, procfs
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
+from perfd.programs.live.own import OwnEvents
 from perfd.programs.live.seccomp import FOREIGN, Handler, Trap, When
+from perfd.programs.live.wakeups import POLLS
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.syscalls import SystemCalls
 from perfd_client.wire import PerfdError
 
 _INT = 0xFFFFFFFF
 _CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
-_F_SETOWN, _F_SETOWN_EX = 8, 15
+_F_SETOWN_EX = 15
 _AT_FDCWD = -100
 
 #: Calls that are trapped only with certain arguments.
 _CONDITIONS = {
     # Threads and `posix_spawn`, around which C libraries and Go block signals.
     "clone": When(0, _CLONE_VM, (_CLONE_VM,)),
-    "fcntl": When(1, _INT, (_F_SETOWN, _F_SETOWN_EX)),
+    "fcntl": When(
+        1, _INT, (fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_SETOWN, fcntl.F_SETSIG, _F_SETOWN_EX)
+    ),
     "ioctl": When(1, 0xFF00, (abi.Ioctl.ENABLE,)),
     # The second flag marks the loading of a library.
     "mmap": When(3, _MAP_ANONYMOUS | _MAP_DENYWRITE, (0,)),
@@ -35,15 +42,15 @@ _CONDITIONS = {
 }
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
 #: event's pipe back in place after an `mmap`.
-_ONLY_NOTICED = ("set_robust_list", "poll", "ppoll", "select", "pselect6", "epoll_ctl")
+_ONLY_NOTICED = ("set_robust_list", "epoll_ctl", *POLLS)
 #: These fail with ENOSYS. Programs do without io_uring, but a 32-bit one cannot do anything.
 _ABSENT = {
     "io_uring_setup": ("not_served", "io_uring fails with ENOSYS."),
     FOREIGN: ("unserved", "32-bit system calls fail with ENOSYS. Run a 64-bit build."),
 }
-_NO_SIGNALS = (
-    "An event's overflows send no signal, so what its handler does was not seen. To count that,"
-    " use perfd replay."
+_SIGNALS = (
+    "Its overflows' signals come as often as the host can sample, if at all, so its handler may"
+    " cost more than was seen. To count that, use perfd replay."
 )
 _AT_A_LIMIT = (
     "The host's limit on open files or inotify watches made an open fail. Raise `ulimit -Hn` or"
@@ -75,6 +82,9 @@ class Caller:
             raise PerfdError(f"EBADF: descriptor {fd} is not an event's")
         return held.event
 
+    def may_trace(self, thread: Thread) -> bool:
+        return not thread.is_foreign or os.access(f"/proc/{thread.pid}/environ", os.R_OK)
+
     def cgroup(self, fd: int) -> str:
         folder = Path(procfs.link(self._trap.tid, fd) or "")
         if not (folder.is_absolute() and (folder / "cgroup.procs").exists()):
@@ -87,13 +97,20 @@ class Served:
     """The handlers. Each is given the trap of a thread that `Family.calling` has seen."""
 
     def __init__(
-        self, calls: SystemCalls, link: Link, family: Family, files: EventFiles, devices: Devices
+        self,
+        calls: SystemCalls,
+        link: Link,
+        family: Family,
+        files: EventFiles,
+        devices: Devices,
+        own: OwnEvents,
     ) -> None:
         self._calls = calls
         self._link = link
         self._family = family
         self._files = files
         self._devices = devices
+        self._own = own
         self._mask_bytes = 8 * -(-link.cpu_count // 64)
         self._packages = [max(0, cpu["package"]) for cpu in link.call("machine.info")["cpus"]]
 
@@ -163,6 +180,8 @@ class Served:
             self._files.look_for_unmapped(trap.tid, self._family.current.pid)
         event = self._calls.perf_event_open(thread, caller, address, pid, cpu, group_fd, flags)
         held = Held(event, self._family.current.pid)
+        if event.attr.sigtrap and event.attr.sample_period:
+            self._link.notes.add("unserved", _SIGNALS)
         try:
             close_on_exec = bool(flags & abi.PERF_FLAG_FD_CLOEXEC)
             return self._files.give(trap, held, close_on_exec=close_on_exec)
@@ -216,9 +235,33 @@ class Served:
             self._files.make_quiet(trap, trap.integer(0), held)
         return result
 
-    def _fcntl(self, trap: Trap) -> None:
-        if self._held(trap):
-            self._link.notes.add("unserved", _NO_SIGNALS)
+    def _fcntl(self, trap: Trap) -> int | None:
+        """An event's probe sends its signals. Its pipe would send them at the wrong times."""
+        if (held := self._held(trap)) is None:
+            return None
+        fd, command, argument = map(trap.integer, range(3))
+        probe = self._own.probe_of.get(held.event)
+        if command == fcntl.F_GETFL:
+            return (
+                procfs.flags(trap.tid, fd) & os.O_NONBLOCK | os.O_RDWR | os.O_ASYNC * held.is_async
+            )
+        if command != fcntl.F_SETFL:
+            if probe:
+                is_pointer = command == _F_SETOWN_EX
+                probe.fcntl(command, trap.read(trap.arguments[2], 8) if is_pointer else argument)
+            return None
+        was_async, held.is_async = held.is_async, bool(argument & os.O_ASYNC)
+        if probe and held.is_async != was_async:
+            probe.signal_as(fd if held.is_async else None)
+        if not held.is_async:
+            return None
+        if held.event.attr.sample_period:
+            self._link.notes.add("unserved", _SIGNALS)
+        with suppress(PermissionError):  # An event's reads never wait anyway.
+            copy = libc.copy_fd(self._family.current.pidfd, fd)
+            os.set_blocking(copy, not argument & os.O_NONBLOCK)
+            os.close(copy)
+        return 0
 
     def _mmap(self, trap: Trap) -> None:
         if self._devices.path_of(trap, 4):
@@ -228,7 +271,17 @@ class Served:
             if held.event.ring is not None:
                 self._files.look_for_unmapped(trap.tid, self._family.current.pid)
             page = self._calls.mmap(self._thread(trap), held.event, length, prot, flags, offset)
-            self._files.make_mappable(trap, trap.integer(4), held, page, min(length, 1 << 47))
+            size, is_written = -(-length // abi.PAGE_SIZE) * abi.PAGE_SIZE, length > abi.PAGE_SIZE
+            memory = self._files.make_mappable(
+                trap,
+                trap.integer(4),
+                held,
+                page,
+                min(size, 1 << 47),
+                is_written=is_written and not offset,
+            )
+            if memory is not None:
+                self._own.mapped(held.event, memory, is_writable=bool(prot & mmap.PROT_WRITE))
 
     def _prctl(self, trap: Trap) -> int:
         self._calls.prctl(self._thread(trap), trap.integer(0))

@@ -76,7 +76,7 @@ class WallClock:
     """The machine follows the wall, and the program reads the host's clocks."""
 
     def __init__(self, link: Link) -> None:
-        self._link = link
+        self._link, self._times = link, Times(link)
         #: What the supervisor sleeps in.
         self.poll = select.poll()
         #: Calls that were put off, and whose time has come.
@@ -91,9 +91,18 @@ class WallClock:
 
     def begin(self, keeper: int) -> None:
         self._start_ns = monotonic_ns()
+        self._times.start()
 
     def close(self) -> None:
         pass
+
+    def origin_ns(self, clock: int) -> int:
+        """What one of the program's clocks said at the machine's time 0."""
+        return self._times.origins[clock]
+
+    def holds(self, tid: int) -> bool:
+        """Whether the thread's call is a wait, which is left unanswered."""
+        return False
 
     def patience_ns(self) -> int:
         """For how long the supervisor may sleep."""
@@ -154,7 +163,6 @@ class KeptClock(WallClock):
     def __init__(self, link: Link, family: Family, take_spent_ns: Callable[[], int]) -> None:
         super().__init__(link)
         self._family, self._take_spent_ns = family, take_spent_ns
-        self._times = Times(link)
         self._waits = Waits(link, family, self._times, self.poll)
         self._timers = timers.Timers(link, family, self._times)
         self._runners: dict[int, _Runner] = {}
@@ -178,6 +186,9 @@ class KeptClock(WallClock):
 
     def close(self) -> None:
         self._waits.close()
+
+    def holds(self, tid: int) -> bool:
+        return self._waits.holds(tid)
 
     def patience_ns(self) -> int:
         return self._patience_ns

@@ -4,13 +4,15 @@
 file's last close however it comes. An event ends when all of its files have closed.
 
 An event's descriptor is the reading end of a pipe. That polls as an event does: hung up, or quiet
-while the event has a ring and we hold the other end. A pipe cannot be mapped, so a memfd takes its
-place for the length of an `mmap`, and a new pipe takes the memfd's at the next trapped call.
+while the event has a ring and we hold the other end, or with a byte in it after a wakeup. A pipe
+cannot be mapped, so a memfd takes its place for the length of an `mmap`, and a new pipe takes the
+memfd's at the next trapped call.
 """
 
 from __future__ import annotations
 
 import fcntl
+import mmap
 import os
 import struct
 from collections.abc import Callable, Iterable, Iterator
@@ -20,11 +22,12 @@ from itertools import count
 
 from perfd.programs.live import libc, procfs
 from perfd.programs.live.seccomp import Trap
-from perfd.programs.process import OpenEvent, Thread
+from perfd.programs.process import OpenEvent, Ring, Thread
 
 _IN_CLOSE_WRITE, _IN_CLOSE_NOWRITE, _IN_Q_OVERFLOW = 0x8, 0x10, 0x4000
-#: Marks a quiet pipe, which is never ready, though a read of it never waits.
+#: Marks a quiet pipe, a read of which never waits.
 QUIET_MODE = 0o400
+_SEALABLE = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
 _NOTICE = struct.Struct("iI8x")
 
 
@@ -41,6 +44,8 @@ class Held:
     #: Our ends of its quiet pipes.
     writers: list[int] = field(default_factory=list)
     has_hung_up: bool = False
+    #: `O_ASYNC`, which is kept off its pipe.
+    is_async: bool = False
 
 
 class EventFiles:
@@ -56,9 +61,14 @@ class EventFiles:
         self._watched: dict[int, str] = {}
         self._quiet: set[Held] = set()
         self._serials = count()
+        #: The rings whose wakeup no poll has reported, and our own mapping of each memfd.
+        self.ready: set[Ring] = set()
+        self._memories: dict[str, mmap.mmap] = {}
 
     def close(self) -> None:
         os.close(self.closings)
+        for memory in self._memories.values():
+            memory.close()
         for held in list(self._quiet):
             self._hang_up(held)
 
@@ -72,15 +82,32 @@ class EventFiles:
         finally:
             os.close(fd)
 
-    def make_mappable(self, trap: Trap, number: int, held: Held, page: bytes, size: int) -> None:
-        with open(os.memfd_create(f"perf_event {next(self._serials)}"), "wb") as memory:  # noqa: PTH123
-            memory.write(page)
-            memory.truncate(max(size, len(page)))
-            fd, link = self._reopen(held, memory.fileno(), os.O_RDWR, _IN_CLOSE_WRITE)
+    def make_mappable(
+        self, trap: Trap, number: int, held: Held, page: bytes, size: int, *, is_written: bool
+    ) -> mmap.mmap | None:
+        """Returns our own mapping, if we are to write to it. That closes with the program's."""
+        original = os.memfd_create(f"perf_event {next(self._serials)}", _SEALABLE)
+        with open(original, "wb", buffering=0) as file:  # noqa: PTH123
+            file.write(page)
+            file.truncate(max(size, len(page)))
+            fcntl.fcntl(original, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            memory = mmap.mmap(original, 0) if is_written else None
+            fd, link = self._reopen(held, original, os.O_RDWR, _IN_CLOSE_WRITE)
+        if memory is not None:
+            self._memories[link] = memory
         held.rings.add(link)
         self._mapped[link] = held.event, held.pid
         self.mapping[trap.tid] = number, link
         self._replace(trap, number, fd)
+        return memory
+
+    def set_ready(self, ring: Ring, *, is_ready: bool) -> None:
+        """Make the descriptors of all events that write there readable, or quiet again."""
+        if is_ready != (ring in self.ready):
+            self.ready ^= {ring}
+            for held in self._quiet:
+                for writer in held.writers if held.event.ring is ring else ():
+                    _fill(writer, is_ready=is_ready)
 
     def finish_mapping(self, trap: Trap, siblings: Iterable[int]) -> None:
         """`siblings` share the caller's descriptors. Their `mmap` may still be under way."""
@@ -129,6 +156,8 @@ class EventFiles:
             with suppress(OSError):  # A memfd's watch goes with it.
                 libc.call("inotify_rm_watch", self.closings, watch)
             self._unmapped(link)
+            if link in self._memories:
+                self._memories.pop(link).close()
             held = self.by_link.pop(link)
             held.links.remove(link)
             if held.rings == {link} or not held.links:
@@ -139,7 +168,9 @@ class EventFiles:
 
     def _unmapped(self, link: str) -> None:
         if link in self._mapped:
-            self._on_unmapped(self._mapped.pop(link)[0])
+            self._on_unmapped(event := self._mapped.pop(link)[0])
+            if event.ring is not None and not event.ring.mapped_through:
+                self.set_ready(event.ring, is_ready=False)
 
     def _pipe(self, held: Held, *, quiet: bool) -> int:
         reader, writer = os.pipe()
@@ -147,10 +178,14 @@ class EventFiles:
             # A user's pipes share a quota of pages, even when empty.
             fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1)
             if quiet:
-                os.fchmod(writer, QUIET_MODE)
-                held.writers.append(os.dup(writer))
+                # It reads too, and inotify does not take its close for a reader's.
+                held.writers.append(os.open(f"/proc/self/fd/{writer}", os.O_RDWR | os.O_NONBLOCK))
+                _fill(held.writers[-1], is_ready=held.event.ring in self.ready)
                 self._quiet.add(held)
-            return self._reopen(held, reader, os.O_RDONLY, _IN_CLOSE_NOWRITE)[0]
+            fd, _ = self._reopen(held, reader, os.O_RDONLY, _IN_CLOSE_NOWRITE)
+            if quiet:
+                os.fchmod(fd, QUIET_MODE)
+            return fd
         finally:
             os.close(writer)
             os.close(reader)
@@ -174,13 +209,22 @@ class EventFiles:
     def _hang_up(self, held: Held) -> None:
         self._quiet.discard(held)
         while held.writers:
+            _fill(held.writers[-1], is_ready=False)
             os.close(held.writers.pop())
 
     @staticmethod
     def _replace(trap: Trap, number: int, fd: int) -> None:
         try:
-            flags = int(procfs.fields(f"{trap.tid}/fdinfo/{number}")[b"flags"], 8)
+            flags = procfs.flags(trap.tid, number)
             fcntl.fcntl(fd, fcntl.F_SETFL, flags & os.O_NONBLOCK)
             trap.give(fd, close_on_exec=bool(flags & os.O_CLOEXEC), replacing=number)
         finally:
             os.close(fd)
+
+
+def _fill(pipe: int, *, is_ready: bool) -> None:
+    with suppress(BlockingIOError):
+        if is_ready:
+            os.write(pipe, b".")
+        else:
+            os.read(pipe, 8)

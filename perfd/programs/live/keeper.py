@@ -11,7 +11,7 @@ import signal
 import struct
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from perfd.programs.live import libc, procfs, tracer
@@ -69,7 +69,14 @@ def trace(program: int, failures: int) -> None:
 class Keeper:
     """Each process but the first that fails is written to the file `failures`."""
 
-    def __init__(self, program: int, failures: int, trapped: tracer.Trapped) -> None:
+    def __init__(
+        self,
+        program: int,
+        failures: int,
+        trapped: tracer.Trapped,
+        give_notice: Callable[[int], None],
+    ) -> None:
+        self._give_notice = give_notice
         self._program, self._failures, self._trapped = program, failures, trapped
         self._status: int | None = None
         #: When each signal came to the process group, until perfd tells of it too.
@@ -105,8 +112,14 @@ class Keeper:
     def _reap(self) -> bool:
         """Attend to those that have stopped or ended. False once none is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, how = ended
+            while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                if not found.si_status >> 8:  # It is no event of ptrace's own.
+                    self._give_notice(found.si_pid)
+                pid = how = 0
+                with suppress(ChildProcessError):  # An exec has changed its pid.
+                    pid, how = os.waitpid(found.si_pid, os.WNOHANG)
+                if not pid:
+                    continue
                 if os.WIFSTOPPED(how):
                     self._attend(pid, os.WSTOPSIG(how), event=how >> 16)
                     continue

@@ -9,7 +9,7 @@ import select
 import signal
 import socket
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from time import clock_gettime_ns, monotonic_ns, pthread_getcpuclockid
@@ -61,8 +61,12 @@ def launch(
     command: Sequence[str],
     environment: Mapping[str, str],
     calls: Iterable[tuple[str, seccomp.When | None]],
+    give_notice: Callable[[int], None],
 ) -> Iterator[Launched]:
-    """`environment` is added to perfd's own. Whatever still runs after the block is killed."""
+    """`environment` is added to perfd's own. Whatever still runs after the block is killed.
+
+    The keeper calls `give_notice` with each thread that has ended, or is about to take a signal.
+    """
     architecture, perfd = host_architecture(), os.getpid()
     if Path("/proc/self").resolve().name != str(perfd):
         raise CannotRun(f"exec needs a /proc that shows its own processes. {INSTEAD}")
@@ -91,7 +95,7 @@ def launch(
             stack.callback(signal.signal, signal.SIGCHLD, on_child)
             if not (pid := os.fork()):
                 start = _Start(command, environment, architecture, program, trapped, mask, on_child)
-                _become_keeper(perfd, start, theirs, failures)
+                _become_keeper(perfd, start, theirs, failures, give_notice)
             stack.callback(os.waitpid, pid, 0)
             stack.callback(os.kill, pid, keeper.KILL)
             stack.callback(signal.signal, keeper.STOP, signal.signal(keeper.STOP, _give_up))
@@ -181,7 +185,13 @@ class _Start(NamedTuple):
     on_child: object
 
 
-def _become_keeper(perfd: int, start: _Start, channel: socket.socket, failures: int) -> NoReturn:
+def _become_keeper(
+    perfd: int,
+    start: _Start,
+    channel: socket.socket,
+    failures: int,
+    give_notice: Callable[[int], None],
+) -> NoReturn:
     status = OWN_FAILURE
     try:
         gc.disable()  # What perfd has dropped is for perfd to finalize.
@@ -193,7 +203,7 @@ def _become_keeper(perfd: int, start: _Start, channel: socket.socket, failures: 
         channel.close()
         keeper.trace(program, failures)
         os.eventfd_write(is_traced, 1)
-        status = keeper.Keeper(program, failures, start.trapped).keep()
+        status = keeper.Keeper(program, failures, start.trapped, give_notice).keep()
     finally:
         os._exit(status)
 

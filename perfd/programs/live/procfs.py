@@ -58,6 +58,19 @@ def cpu_ns(tid: int) -> int:
     return int(read(f"{tid}/schedstat").split()[0])
 
 
+def sleeps(tid: int) -> tuple[int, bool]:
+    """How often it has given up its CPU to wait, and whether it waits now."""
+    text = read(f"{tid}/status")
+    count = text.rpartition(b"\nvoluntary_ctxt_switches:")[2].split()[0]
+    return int(count), b"\nState:\tR" not in text
+
+
+def faults(tid: int) -> tuple[int, int]:
+    """Its minor and its major ones."""
+    words = read(f"{tid}/task/{tid}/stat").rpartition(b")")[2].split()
+    return int(words[7]), int(words[9])
+
+
 def signals(tid: int) -> Signals:
     try:
         found = fields(f"{tid}/status")
@@ -77,6 +90,10 @@ def link(tid: int, fd: int) -> str | None:
         return os.readlink(f"/proc/{tid}/fd/{fd}")  # noqa: PTH115
     except OSError:
         return None
+
+
+def flags(tid: int, fd: int) -> int:
+    return int(fields(f"{tid}/fdinfo/{fd}")[b"flags"], 8)
 
 
 def open_files(pid: int) -> Iterator[str | None]:

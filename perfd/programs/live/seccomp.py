@@ -53,7 +53,7 @@ class When(NamedTuple):
 class Trap:
     """A thread that is stopped in a call. What fails here raises the `OSError` that it is due."""
 
-    __slots__ = ("_id", "_listener", "arguments", "is_opaque", "name", "tid")
+    __slots__ = ("_id", "_listener", "arguments", "gifts", "is_opaque", "name", "tid")
 
     def __init__(self, listener: int, id_: int, tid: int, name: str, arguments: list[int]) -> None:
         self._listener = listener
@@ -64,6 +64,8 @@ class Trap:
         self.arguments = arguments
         #: We tried its memory, and lack the right to it.
         self.is_opaque = False
+        #: How many descriptors it was given. It wakes to take each.
+        self.gifts = 0
 
     def integer(self, index: int) -> int:
         """An argument that C calls `int`, such as a descriptor or a pid."""
@@ -89,6 +91,7 @@ class Trap:
 
     def give(self, fd: int, *, close_on_exec: bool, replacing: int | None = None) -> int:
         """Copy our descriptor to the thread's lowest free number, and return that number."""
+        self.gifts += 1
         how = 0 if replacing is None else _ADDFD_SETFD
         flags = os.O_CLOEXEC if close_on_exec else 0
         request = bytearray(struct.pack("QIIII", self._id, how, fd, replacing or 0, flags))

@@ -17,6 +17,7 @@ from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.host import INSTEAD, CannotRun, host_architecture
 from perfd.programs.live.launch import Launched, launch
+from perfd.programs.live.own import OwnEvents
 from perfd.programs.live.paths import Paths
 from perfd.programs.live.seccomp import Handler, Trap
 from perfd.programs.pace import Mark
@@ -74,17 +75,19 @@ def supervise(
         closing(EventFiles(calls.munmap)) as files,
         closing(Family(calls, link)) as family,
         closing(_clock_for(link, family, timekeeper)) as clock,
+        closing(OwnEvents(link, calls.threads, files, clock)) as own,
     ):
+        calls.observer = own
         devices = Devices(calls, machine.processor)
-        served = Served(calls, link, family, files, devices)
+        served = Served(calls, link, family, files, devices, own)
         paths = Paths(machine, disk, host_architecture(), served.affinity, devices, link.notes)
         table = {**served.calls(), **paths.calls(), **clock.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
-        with launch(command, machine.environment, trapped) as program:
+        with launch(command, machine.environment, trapped, own.notices.give) as program:
             family.begin(program.keeper)
             clock.begin(program.keeper)
-            loop = _Loop(calls, link, family, files, clock, handlers)
+            loop = _Loop(calls, link, family, files, clock, own, handlers)
             loop.run(program, timekeeper)
             if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.
                 link.call("machine.info")
@@ -113,6 +116,7 @@ class _Loop:
         family: Family,
         files: EventFiles,
         clock: WallClock,
+        own: OwnEvents,
         handlers: Mapping[str, Handler],
     ) -> None:
         self._calls = calls
@@ -121,6 +125,7 @@ class _Loop:
         self._files = files
         self._handlers = handlers
         self._clock = clock
+        self._own = own
         self._has_started = self._is_stopping = False
         #: When each signal to stop came from outside.
         self.interrupts_ns: list[int] = []
@@ -130,19 +135,25 @@ class _Loop:
         # In this order, whatever closed or ended before a call was made is seen along with it.
         for fd in (listener.fd, program.ended, self._family.endings, self._files.closings):
             poll.register(fd, select.POLLIN)
+        own, notice = self._own, (self._own.notices.fd, select.POLLIN)
+        poll.register(*notice)
         only_a_call = [(listener.fd, select.POLLIN)]
         while True:
             while clock.due:
                 clock.finish(trap := clock.due.popleft(), self._serve(trap))
             if link.time_ns >= clock.turn_ns:
                 self._beat(program, timekeeper)
-            ready = poll.poll(clock.patience_ns() / MILLISECOND)
+            ready = poll.poll(min(clock.patience_ns(), own.patience_ns()) / MILLISECOND)
+            if notice in ready:
+                ready.remove(notice)
+                own.notices.take(own.attend)
             if len(self.interrupts_ns) < len(program.interrupts_ns):
                 clock.stir()
                 self.interrupts_ns.append(link.time_ns)
                 link.time_ns += 1  # What the signal causes comes after it.
             if not ready:
                 clock.look()
+                own.copy()
                 continue
             if ready != only_a_call:
                 clock.stir()
@@ -167,6 +178,7 @@ class _Loop:
             os.kill(program.keeper, keeper.STOP)
             link.time_ns += 1
         self._family.look_at_work()
+        self._own.look()
         if link.is_shared:
             link.catch_up()
             link.call("clock.advance", ns=0)
@@ -189,7 +201,10 @@ class _Loop:
                     self._link.calling(process.caller)
             if self._files.mapping:
                 self._files.finish_mapping(trap, process.threads)
-            return self._handlers[trap.name](trap)
+            self._own.before(trap, caller := process.caller)
+            result = self._handlers[trap.name](trap)
+            self._own.after(trap, caller)
+            return result
         except PerfdError as refusal:
             return -(refusal.errno or errno.EINVAL)
         except (ConnectionError, TimeoutError):  # These are the daemon's.
@@ -210,6 +225,7 @@ class _Loop:
         """Linux closes a task's files before it detaches its events."""
         family = self._family
         ended = family.ended()
+        self._own.copy()
         for held in self._files.released(lambda: family.pids):
             closer = family.likely_closer(held.pid)
             by_a_call = closer is not None and family.process_of(closer.pid) not in ended

@@ -51,8 +51,11 @@ def or_the_hosts(handler: Handler) -> Handler:
 class Times:
     def __init__(self, link: Link) -> None:
         self._link = link
-        starts = {clock: time.clock_gettime_ns(clock) for clock in set(_STARTS_FROM.values())}
         #: What each clock said at the machine's time 0.
+        self.origins: dict[int, int] = {}
+
+    def start(self) -> None:
+        starts = {clock: time.clock_gettime_ns(clock) for clock in set(_STARTS_FROM.values())}
         self.origins = {clock: starts[host] for clock, host in _STARTS_FROM.items()}
 
     def calls(self) -> dict[str, tuple[Handler, When | None]]:

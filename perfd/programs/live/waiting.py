@@ -41,7 +41,7 @@ def _none_is_ready(tid: int, wanted: Iterable[tuple[int, int]]) -> bool:
 
 def _read(call: Trap) -> bool:
     fd = call.integer(0)
-    flags = int(procfs.fields(f"{call.tid}/fdinfo/{fd}")[b"flags"], 8)
+    flags = procfs.flags(call.tid, fd)
     mode = os.stat(f"/proc/{call.tid}/fd/{fd}").st_mode  # noqa: PTH116
     if stat.S_ISREG(mode) and not _MAY_STREAM.match(procfs.link(call.tid, fd) or ""):
         return False
@@ -53,7 +53,7 @@ def _read(call: Trap) -> bool:
 def _is_blocked(argument: int, events: int, call: Trap) -> bool:
     """Whether that descriptor has no room, or nothing to give, and waits for it."""
     fd = call.integer(argument)
-    flags = int(procfs.fields(f"{call.tid}/fdinfo/{fd}")[b"flags"], 8)
+    flags = procfs.flags(call.tid, fd)
     wrong_mode = os.O_RDONLY if events == select.POLLOUT else os.O_WRONLY
     if flags & os.O_NONBLOCK or flags & os.O_ACCMODE == wrong_mode:
         return False

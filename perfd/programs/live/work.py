@@ -106,9 +106,7 @@ class Work:
 def _usage(thread: Thread) -> _Usage | None:
     """None if it has gone."""
     try:
-        cpu_ns = procfs.cpu_ns(thread.pid or 0)
-        status = procfs.read(f"{thread.pid}/status")
+        tid = thread.pid or 0
+        return _Usage(procfs.cpu_ns(tid), procfs.sleeps(tid)[0], thread.visits)
     except OSError:
         return None
-    sleeps = status.rpartition(b"\nvoluntary_ctxt_switches:")[2].split()[0]
-    return _Usage(cpu_ns, int(sleeps), thread.visits)

@@ -25,7 +25,9 @@ _COMMON_FIELDS = (
 
 
 class MachineFiles:
-    def __init__(self, client: Blocking, isolated: Collection[int] = ()) -> None:
+    def __init__(
+        self, client: Blocking, isolated: Collection[int] = (), paranoid: int | None = None
+    ) -> None:
         self._facts = facts = client.call("machine.sysfs")
         info = client.call("machine.info")
         self.topology = topology = Topology(info["cpus"], facts)
@@ -44,6 +46,8 @@ class MachineFiles:
         }
         sysctls = (name for name, row in FILES.items() if row.path.startswith("/proc/"))
         settings = Overlay({name: DriverFile(name, text=now.get(name)) for name in sysctls})
+        if paranoid is not None:
+            settings["perf_event_paranoid"] = paranoid
         sensors = Folder(
             platform=lambda: _platform(of_drivers("/sys/devices/platform")()),
             virtual=Overlay(powercap=of_drivers("/sys/devices/virtual/powercap")),

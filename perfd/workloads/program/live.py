@@ -37,7 +37,11 @@ class _Timekeeper:
 
 
 def run_program(
-    command: Sequence[str], recorder: Recorder, setting: Setting, duration_s: float | None
+    command: Sequence[str],
+    recorder: Recorder,
+    setting: Setting,
+    duration_s: float | None,
+    paranoid: int | None = None,
 ) -> Run:
     run, is_shared = recorder.run, setting.description is None
     prefix = f"{PROGRAMS_PREFIX}{os.getpid()}-{os.urandom(2).hex()} " * is_shared
@@ -45,9 +49,9 @@ def run_program(
     link.isolated = frozenset(setting.isolated)
     link.targets = frozenset(setting.places_for_targets)
     link.guarded = link.isolated.difference(setting.targets)
-    calls = SystemCalls(link, setting.home, is_host=setting.source == "host")
+    calls = SystemCalls(link, setting.home, is_host=setting.source == "host", paranoid=paranoid)
     timekeeper = _Timekeeper(recorder, link, duration_s)
-    files = MachineFiles(recorder.machine, setting.isolated)
+    files = MachineFiles(recorder.machine, setting.isolated, paranoid)
     run.status, interrupted_ns = supervise(command, calls, link, files, timekeeper)
     if run.stopped_ns is None and interrupted_ns is not None:
         run.stopped_ns = min(interrupted_ns, run.end_ns)

@@ -282,8 +282,9 @@ def moves_among_the_modelled_cpus():
 
 @among(MODELLED)
 def counts_a_process_outside_the_program():
-    fd = event(1)
-    assert 0 < enabled_ns(fd) < enabled_ns(fd)
+    fd = event(os.getppid())  # The keeper, which works at each fork.
+    child()[1]()
+    assert enabled_ns(fd) > 0
 
 
 def use_what_is_not_served():
@@ -348,7 +349,8 @@ def sample_until_the_end():
 
 
 def set_a_breakpoint():
-    assert fails(errno.ENOENT, lambda: event(-1, 9, what=(5, 0)))
+    attr = struct.pack("II44xI2Q", 5, 72, 2, 0x1000, 8)
+    syscall(PERF_EVENT_OPEN, attr, -1, 9, -1, 0)
 
 
 def fall_back_to_a_clock():

@@ -82,7 +82,7 @@ def test_the_time_between_the_last_call_and_the_exit_is_counted(attempt):
 @pytest.mark.parametrize(
     ("step", "saying"),
     [
-        ("set_a_breakpoint", "breakpoints were refused"),
+        ("set_a_breakpoint", "a breakpoint's hits"),
         ("crash", "status 137"),
         ("look_for_a_tracepoint", "It looked up a tracepoint"),
         ("look_for_a_subsystem", "It looked up a tracepoint"),

@@ -1,0 +1,64 @@
+"""Writing to a program's ring, as `perf_event_open(2)` describes it."""
+
+from mmap import mmap
+
+from perfd.programs.abi import PAGE_SIZE
+from perfd.programs.live import records
+from perfd.programs.process import OpenEvent, Ring
+
+#: Slices are copied whole. `pack_into` would let the reader see zeros first.
+HEAD, TAIL = slice(1024, 1032), slice(1032, 1040)
+
+
+class Buffer:
+    """A ring that was first mapped read-only has no tail, and overwrites its oldest records."""
+
+    def __init__(self, ring: Ring, *, overwrites: bool) -> None:
+        self._ring, self._overwrites = ring, overwrites
+        self._size = ring.pages * PAGE_SIZE
+        self._watermark = min(ring.watermark, self._size) or self._size // 2
+        #: Each of the program's mappings is a file of its own.
+        self._copies: list[mmap] = []
+        #: The bytes written in all, and the bytes and samples towards the next wakeup.
+        self._written = self._unannounced = self._samples = 0
+        self._lost = 0
+
+    def add(self, memory: mmap) -> None:
+        if self._written and (others := self._open_copies()):
+            memory[:] = others[0][:]
+        self._copies.append(memory)
+
+    def lose(self, event: OpenEvent, count: int) -> None:
+        self._lost += count
+        event.lost += count
+
+    def write(self, record: bytes, event: OpenEvent, origin: records.Origin) -> bool:
+        """Returns whether that wakes its reader."""
+        attr, copies = event.attr, self._open_copies()
+        step = -1 if attr.write_backward else 1
+        data = (records.lost(self._lost, event, origin) if self._lost else b"") + record
+        tails = (step * int.from_bytes(each[TAIL], "little", signed=True) for each in copies)
+        unread = 0 if self._overwrites else self._written - max(tails, default=0)
+        if self._ring.is_paused or not record or max(unread, 0) + len(data) >= self._size:
+            self.lose(event, 1)
+            return False
+        start = (-self._written - len(data) if attr.write_backward else self._written) % self._size
+        first, second = data[: self._size - start], data[self._size - start :]
+        self._written, self._lost = self._written + len(data), 0
+        for memory in copies:
+            memory[PAGE_SIZE + start : PAGE_SIZE + start + len(first)] = first
+            memory[PAGE_SIZE : PAGE_SIZE + len(second)] = second
+            memory[HEAD] = (step * self._written).to_bytes(8, "little", signed=True)
+
+        self._unannounced += len(data)
+        if wakes := self._unannounced > self._watermark:
+            self._unannounced %= self._watermark
+        if attr.wakeup_events and not attr.watermark and records.kind_of(record) == records.SAMPLE:
+            self._samples = (self._samples + 1) % attr.wakeup_events
+            if not self._samples:
+                wakes, self._unannounced = True, 0
+        return wakes
+
+    def _open_copies(self) -> list[mmap]:
+        self._copies = [each for each in self._copies if not each.closed]
+        return self._copies

@@ -1,0 +1,211 @@
+"""The counts of a task's events, from what the host's /proc says that its threads really did.
+
+In the model a counted task runs all the time, so that no cost depends on the host. Here its times
+become the CPU time that it used. The model gives each event's rate, and its share of a counter.
+Host events could count too, but some hosts deny them, and a user's see no context switches.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from perfd.model.hardware.clock import MILLISECOND
+from perfd.model.hardware.generic import TRACEPOINT_IDS
+from perfd.programs.abi import EventAttr, Software, Type
+from perfd.programs.live import procfs
+from perfd.programs.process import OpenEvent, Thread
+
+_SOURCES: dict[tuple[int, int], tuple[str, ...]] = {
+    (Type.SOFTWARE, Software.PAGE_FAULTS): ("minor", "major"),
+    (Type.SOFTWARE, Software.PAGE_FAULTS_MIN): ("minor",),
+    (Type.SOFTWARE, Software.PAGE_FAULTS_MAJ): ("major",),
+    (Type.SOFTWARE, Software.CONTEXT_SWITCHES): ("sleeps",),
+    (Type.TRACEPOINT, TRACEPOINT_IDS.start): ("sleeps",),
+}
+
+
+def _sources(attr: EventAttr) -> tuple[str, ...] | None:
+    """The figures of a thread that an event sums, or None if it is no count of occurrences."""
+    if attr.type == Type.BREAKPOINT:
+        return ()
+    if (sources := _SOURCES.get((attr.type, attr.config))) is None:
+        return None
+    return () if (attr.exclude_kernel if "sleeps" in sources else attr.exclude_user) else sources
+
+
+@dataclass(eq=False)
+class Meter:
+    event: OpenEvent
+    #: What it counts in a millisecond on a counter.
+    rate: int
+    sources: tuple[str, ...] | None
+    #: Whether it is enabled, as last set, and in each thread that has it.
+    is_on: bool
+    on: dict[Thread, bool] = field(default_factory=dict)
+    occurrences: int = 0
+    enabled_ns: int = 0
+    #: Its time on a counter, in all and since its last reset.
+    running_ns: int = 0
+    counted_ns: int = 0
+    #: Its enabled time whose share is not known yet, in all and since its last reset.
+    unshared_ns: int = 0
+    uncounted_ns: int = 0
+    #: The model's running and enabled times at the last read, and their growth before it.
+    modelled: tuple[int, int] = (0, 0)
+    share: tuple[int, int] = (1, 1)
+
+    def take_share(self, running_ns: int, enabled_ns: int) -> None:
+        """These are the model's times. While they stand still, the last share holds."""
+        if enabled_ns > self.modelled[1]:
+            whole = enabled_ns - self.modelled[1]
+            self.share = min(max(running_ns - self.modelled[0], 0), whole), whole
+            self.modelled = running_ns, enabled_ns
+
+    def value(self, modelled: int = 0) -> int:
+        """Also settles `running_ns`. What has no rate, such as a migration, is the model's."""
+        part, whole = self.share
+        self.running_ns += self.unshared_ns * part // whole
+        self.counted_ns += self.uncounted_ns * part // whole
+        self.unshared_ns = self.uncounted_ns = 0
+        if self.sources is not None:
+            return self.occurrences
+        return self.counted_ns * self.rate // MILLISECOND % 2**64 if self.rate else modelled
+
+    def reset(self) -> None:
+        self.occurrences = self.counted_ns = self.uncounted_ns = 0
+
+
+@dataclass
+class _Account:
+    #: An exec changes a thread's pid a little after `Thread.pid` says so.
+    tid: int
+    meters: dict[Meter, None] = field(default_factory=dict)
+    #: The figures that its meters need, as last read.
+    figures: dict[str, int] = field(default_factory=dict)
+    #: Sleeps that perfd caused, and that have yet to be taken off.
+    excused: int = 0
+    traps: int = 0
+
+
+class Meters:
+    def __init__(self) -> None:
+        self.of: dict[OpenEvent, Meter] = {}
+        self.accounts: dict[Thread, _Account] = {}
+
+    def add(self, event: OpenEvent, rate: int) -> None:
+        thread, attr = event.target, event.attr
+        assert thread is not None
+        self.look([thread])
+        meter = self.of[event] = Meter(event, rate, _sources(attr), not attr.disabled)
+        meter.on[thread] = meter.is_on
+        meter.share = int(event.cpu in (None, thread.cpu)), 1
+        account = self.accounts.setdefault(thread, _Account(thread.pid or 0))
+        account.meters[meter] = None
+        if not account.figures.keys() >= {"ns", *(meter.sources or ())}:
+            wanted = {*account.figures, *(meter.sources or ())}
+            account.figures = _figures(thread, account, wanted) | account.figures
+
+    def remove(self, event: OpenEvent) -> None:
+        meter = self.of[event]
+        if event.siblings:
+            self.look(meter.on)
+        for thread in list(meter.on):
+            self._detach(meter, thread)
+        del self.of[event]
+
+    def counts(self, event: OpenEvent, thread: Thread | None = None) -> bool:
+        """Whether it and its leader are enabled: in that thread, or else as last set."""
+        meters = (self.of.get(each) for each in (event, event.leader) if each)
+        return all(m.on.get(thread, m.is_on) if thread else m.is_on for m in meters if m)
+
+    def switch(self, event: OpenEvent, *, on: bool) -> None:
+        """What was done before must have been looked at."""
+        meter = self.of[event]
+        meter.is_on, meter.on = on, dict.fromkeys(meter.on, on)
+
+    def inherit(self, parent: Thread, child: Thread, *, is_thread: bool) -> None:
+        if parent not in self.accounts:
+            return
+        account = _Account(child.pid or 0, excused=1)  # It starts stopped, for its tracer.
+        for meter in self.accounts[parent].meters:
+            attr = meter.event.attr
+            if attr.inherit and (is_thread or not attr.inherit_thread):
+                meter.on[child], account.meters[meter] = meter.on[parent], None
+        if account.meters:
+            account.figures = dict.fromkeys(self.accounts[parent].figures, 0)
+            self.accounts[child] = account
+
+    def exec(self, thread: Thread) -> None:
+        self.look([thread])
+        for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
+            if meter.event.attr.remove_on_exec:
+                self._detach(meter, thread)
+            elif meter.event.attr.enable_on_exec:
+                meter.is_on = meter.on[thread] = True
+
+    def exit(self, thread: Thread) -> None:
+        self.look([thread])
+        for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
+            self._detach(meter, thread)
+
+    def trapped(self, thread: Thread) -> bool:
+        """Returns whether a sleep was excused. One that perfd has preempted has not slept."""
+        if (account := self.accounts.get(thread)) is None:
+            return False
+        account.traps += 1
+        if "sleeps" not in account.figures:
+            return False
+        try:
+            sleeps, is_asleep = procfs.sleeps(account.tid)
+        except OSError:
+            return False
+        account.excused += is_asleep
+        self._credit(thread, account, {"sleeps": sleeps})
+        return is_asleep
+
+    def excuse(self, thread: Thread, sleeps: int) -> None:
+        """So many more of its sleeps are perfd's doing, or fewer."""
+        if (account := self.accounts.get(thread)) and "sleeps" in account.figures:
+            account.excused += sleeps
+
+    def look(self, threads: Iterable[Thread]) -> None:
+        """Enter what they have done since the last look."""
+        for thread in threads:
+            if account := self.accounts.get(thread):
+                self._credit(thread, account, _figures(thread, account, set(account.figures)))
+
+    def _credit(self, thread: Thread, account: _Account, figures: dict[str, int]) -> None:
+        grown = {name: n - account.figures.get(name, n) for name, n in figures.items()}
+        account.figures |= figures
+        if "sleeps" in grown:
+            sleeps = grown["sleeps"] - account.excused
+            grown["sleeps"], account.excused = max(sleeps, 0), int(sleeps < 0)
+        span_ns = max(grown.get("ns", 0), 0)
+        for meter in account.meters if any(grown.values()) else ():
+            if self.counts(meter.event, thread):
+                meter.enabled_ns += span_ns
+                meter.unshared_ns += span_ns
+                meter.uncounted_ns += span_ns
+                if meter.sources and meter.event.cpu in (None, thread.cpu):
+                    meter.occurrences += sum(max(grown.get(each, 0), 0) for each in meter.sources)
+
+    def _detach(self, meter: Meter, thread: Thread) -> None:
+        del meter.on[thread], self.accounts[thread].meters[meter]
+        if not self.accounts[thread].meters:
+            del self.accounts[thread]
+
+
+def _figures(thread: Thread, account: _Account, wanted: set[str]) -> dict[str, int]:
+    """Nothing, if it has gone."""
+    for tid in dict.fromkeys((account.tid, thread.pid or 0)):
+        try:
+            # The host's figure lags while a thread runs, and yet a call always takes some time.
+            figures = {"ns": procfs.cpu_ns(tid) + account.traps}
+            if "sleeps" in wanted:
+                figures["sleeps"] = procfs.sleeps(tid)[0]
+            if "minor" in wanted or "major" in wanted:
+                figures["minor"], figures["major"] = procfs.faults(tid)
+        except OSError:
+            continue
+        account.tid = tid
+        return figures
+    return {}

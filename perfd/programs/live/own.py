@@ -1,0 +1,274 @@
+"""A task's own counts and samples. Nothing here makes a call that costs the machine anything.
+
+Counts come from `meters`, and records from `probes`. The program could have been given a probe's
+descriptor, but then its ids, CPUs, times and periods would be the host's, and a ring for each of
+the machine's CPUs would pass the limit on locked memory. So each record is rewritten and copied.
+Signals do come straight from the host, since a breakpoint's must come before the next instruction.
+"""
+
+import ctypes
+from collections.abc import Mapping
+from mmap import mmap
+from time import CLOCK_MONOTONIC, monotonic_ns
+from typing import Any
+
+from perfd.model.hardware.clock import MILLISECOND, SECOND
+from perfd.programs import abi
+from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
+from perfd.programs.link import Link
+from perfd.programs.live import records
+from perfd.programs.live.buffers import Buffer
+from perfd.programs.live.clock import WallClock
+from perfd.programs.live.files import EventFiles
+from perfd.programs.live.meters import Meters
+from perfd.programs.live.notices import Notices
+from perfd.programs.live.probes import Probe, Probes, happens_on_the_host, has_side_band
+from perfd.programs.live.seccomp import Trap
+from perfd.programs.live.wakeups import POLLS, Wakeups
+from perfd.programs.observer import Observer
+from perfd.programs.process import OpenEvent, Ring, Thread
+from perfd.programs.syscalls import pack_reading
+
+#: How long a record may wait in the host's ring, unless the program makes a call.
+_COPY_NS = 2 * MILLISECOND
+#: After these, a thread stops for its tracer.
+_TRACED = ("execve", "execveat", "clone", "clone3")
+_SILENT = (Software.DUMMY, Software.BPF_OUTPUT)
+_OF_A_CPU = "An event on a CPU or a cgroup gets no samples or records. Its interrupts are counted."
+_UNSAMPLED = "No samples come of switches, migrations, tracepoints, traces, or the kernel's work."
+_REFUSED = "No samples, records, signals or breakpoints' hits came: the host refused an event ({})."
+
+
+class OwnEvents(Observer):
+    def __init__(
+        self, link: Link, threads: Mapping[int | None, Thread], files: EventFiles, clock: WallClock
+    ) -> None:
+        self._link, self._threads, self._clock = link, threads, clock
+        self.notices = Notices()
+        self._meters, self._probes, self._wakeups = Meters(), Probes(), Wakeups(files)
+        self.probe_of: dict[OpenEvent, Probe] = {}
+        #: Those that events on single CPUs share, by what makes events alike.
+        self._shared: dict[tuple[Thread, bytes, Probe | None], list[Probe]] = {}
+        self._buffers: dict[Ring, Buffer] = {}
+        #: The host's time and the machine's at the last copy, and the last time in a record.
+        self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
+        self._was_excused = False
+
+    def close(self) -> None:
+        self._probes.close()
+        self.notices.close()
+
+    # What the supervisor tells it.
+
+    def patience_ns(self) -> int:
+        return _COPY_NS if self._probes.rings else SECOND
+
+    def before(self, trap: Trap, thread: Thread) -> None:
+        if self._buffers:
+            self._wakeups.returned(trap.tid)
+        self._was_excused = self._meters.trapped(thread)
+        self.copy()
+
+    def after(self, trap: Trap, thread: Thread) -> None:
+        if self._buffers and trap.name in POLLS:
+            self._wakeups.polls(trap)
+        if thread in self._meters.accounts:
+            # A wait that the clock holds is a sleep of the thread's own.
+            is_own = self._was_excused and self._clock.holds(trap.tid)
+            self._meters.excuse(thread, trap.gifts + (trap.name in _TRACED) - is_own)
+
+    def look(self) -> None:
+        """Nothing tells of the end of a thread that is not traced."""
+        self._meters.look(self._meters.accounts)
+        self.notices.want(is_wanted=bool(self._meters.of))
+
+    def attend(self, tid: int) -> None:
+        """To one of `notices`."""
+        if thread := self._threads.get(tid):
+            self._meters.excuse(thread, 1)
+            self._meters.look([thread])
+        self.copy()
+
+    def mapped(self, event: OpenEvent, memory: mmap, *, is_writable: bool) -> None:
+        assert event.ring is not None
+        self._buffers = {ring: each for ring, each in self._buffers.items() if ring.mapped_through}
+        buffer = Buffer(event.ring, overwrites=not is_writable)
+        self._buffers.setdefault(event.ring, buffer).add(memory)
+
+    # What `SystemCalls` tells it.
+
+    def opened(self, event: OpenEvent) -> None:
+        attr, note = event.attr, self._link.notes.add
+        samples = attr.sample_period and not (attr.type == Type.SOFTWARE and attr.config in _SILENT)
+        if event.target is None:
+            if samples or has_side_band(attr):
+                note("not_served", _OF_A_CPU)
+            return
+        rate = self._link.use(event, event.opener, "event.info", rate=True)["rate"]
+        self._meters.add(event, rate)
+        self.notices.want(is_wanted=True)
+        is_sampled = samples and (rate or happens_on_the_host(attr)) and not attr.exclude_user
+        if samples and not is_sampled:
+            note("not_served", _UNSAMPLED)
+        if is_sampled or has_side_band(attr) or attr.type == Type.BREAKPOINT:
+            try:
+                self._probe(event, event.target, rate)
+            except OSError as error:
+                note("no_samples", _REFUSED.format(error.strerror))
+
+    def reading(self, event: OpenEvent, modelled: Mapping[str, Any]) -> Mapping[str, Any]:
+        if event.target is None:
+            return modelled
+        members = event.group if "values" in modelled else [event]
+        for member in members:
+            self._take_hits(member)
+        first = self._meters.of[members[0]]
+        self._meters.look(first.on)
+        first.take_share(modelled["running"], modelled["enabled"])
+        return self._reading(members, modelled.get("values") or [modelled["value"]])
+
+    def controlled(self, event: OpenEvent, request: int, argument: int) -> None:
+        if event.target is None:
+            return
+        probe = self.probe_of.get(event)
+        if request == Ioctl.PERIOD:
+            if probe:
+                probe.set_period(argument)
+            return
+        self._meters.look(self._meters.of[event].on)
+        is_whole = request != Ioctl.REFRESH and argument & abi.PERF_IOC_FLAG_GROUP
+        for member in event.group if is_whole else [event]:
+            self._take_hits(member)
+            if request == Ioctl.RESET:
+                self._meters.of[member].reset()
+            else:
+                self._meters.switch(member, on=request != Ioctl.DISABLE)
+        if request == Ioctl.REFRESH and probe:
+            probe.limit += (more := ctypes.c_int(argument).value)
+            probe.ioctl(Ioctl.REFRESH, more)
+        if request != Ioctl.RESET:
+            self._switch_probes(event)
+
+    def modified(self, event: OpenEvent, wanted: EventAttr) -> None:
+        if probe := self.probe_of.get(event):
+            probe.move(wanted)
+
+    def closing(self, event: OpenEvent) -> None:
+        if event.target is None:
+            return
+        self._meters.remove(event)
+        if (probe := self.probe_of.pop(event, None)) is not None:
+            del probe.events[event.cpu]
+            if not probe.events:
+                probe.closing.close()
+                kept = ((key, [p for p in like if p.events]) for key, like in self._shared.items())
+                self._shared = {key: like for key, like in kept if like}
+        if event.siblings:
+            self._switch_probes(event)
+
+    def cloned(self, parent: Thread, child: Thread, *, is_thread: bool) -> None:
+        self._meters.inherit(parent, child, is_thread=is_thread)
+
+    def moving(self, thread: Thread) -> None:
+        self._meters.look([thread])
+        for event in self.probe_of:
+            if event.cpu == thread.cpu:
+                self._take_hits(event)
+
+    def execing(self, thread: Thread) -> None:
+        self._meters.exec(thread)
+
+    def exiting(self, thread: Thread) -> None:
+        self._meters.exit(thread)
+        self._wakeups.returned(thread.pid or 0)
+
+    # Probes and their records.
+
+    def copy(self) -> None:
+        """Bring the program's rings up to date."""
+        if not self._probes.rings:
+            return
+        taken = [record for ring in self._probes.rings.values() for record in ring.take()]
+        (host_ns, machine_ns), self._copied = self._copied, (monotonic_ns(), self._link.time_ns)
+        if not taken:
+            return
+        pace = (self._copied[1] - machine_ns) / max(self._copied[0] - host_ns, 1)
+        woken = set()
+        for (time_ns, task, id_), record in sorted((records.origin_of(r), r) for r in taken):
+            # Readers sort by time, so no two records have the same.
+            time_ns = machine_ns + int(max(time_ns - host_ns, 0) * pace)
+            self._stamp_ns = max(time_ns, self._stamp_ns + 1)
+            if (probe := self._probes.by_id.get(id_)) and (ring := self._pass(record, probe, task)):
+                woken.add(ring)
+        if woken:
+            self._wakeups.wake(woken)
+
+    def _pass(self, record: bytes, probe: Probe, task: int) -> Ring | None:
+        """Write it to the ring of the event for its thread's CPU. Returns that, if it wakes."""
+        thread, kind = self._threads.get(task >> 32), records.kind_of(record)
+        cpu = (thread or probe.target).cpu
+        event = probe.events.get(None) or probe.events.get(cpu)
+        if event is None or not self._meters.counts(event, thread):
+            return None
+        if kind == records.SAMPLE and probe.limit > 0:
+            probe.limit -= 1
+            if not probe.limit:
+                self._meters.look(self._meters.of[event].on)
+                self._meters.switch(event, on=False)
+                self._switch_probes(event)
+        ring, attr = event.ring, event.attr
+        if ring is None or not ring.mapped_through or (buffer := self._buffers.get(ring)) is None:
+            return None
+        time_ns = self._clock.origin_ns(CLOCK_MONOTONIC if attr.clock is None else attr.clock)
+        origin = records.Origin(time_ns + self._stamp_ns, task, cpu)
+        if kind == records.SAMPLE:
+            reading = self._packed(event) if attr.sample_type & Sample.READ else b""
+            record = records.sample(record, event, origin, probe.period, reading)
+        elif kind in records.SIDE_BAND:
+            record = records.side_band(record, event, origin)
+        else:
+            buffer.lose(event, records.number_lost(record) if kind == records.LOST else 0)
+            return None
+        return ring if buffer.write(record, event, origin) else None
+
+    def _packed(self, event: OpenEvent) -> bytes:
+        members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]
+        self._meters.look(self._meters.of[event].on)
+        for member in members:
+            self._take_hits(member)
+        return pack_reading(event, members, self._reading(members, [0] * len(members)))
+
+    def _reading(self, members: list[OpenEvent], modelled: list[int]) -> dict[str, Any]:
+        first, values = self._meters.of[members[0]], []
+        for member, value in zip(members, modelled, strict=True):
+            (meter := self._meters.of[member]).share = first.share
+            values.append(meter.value(value))
+        times = {"enabled": first.enabled_ns, "running": first.running_ns}
+        return {"value": values[0], "values": values, **times}
+
+    def _probe(self, event: OpenEvent, target: Thread, rate: int) -> None:
+        key = target, bytes(event.attr), event.leader and self.probe_of.get(event.leader)
+        like = [] if event.cpu is None else self._shared.get(key, [])
+        if probe := next((each for each in like if event.cpu not in each.events), None):
+            if self._meters.counts(event):
+                probe.ioctl(Ioctl.ENABLE)
+        else:
+            needed = [self._meters.of[each] for each in (event, event.leader) if each]
+            is_on = self._meters.counts(event)
+            at_exec = not is_on and all(m.is_on or m.event.attr.enable_on_exec for m in needed)
+            self._probes.start(probe := Probe(event, rate, is_on=is_on, is_on_at_exec=at_exec))
+            if event.cpu is not None:
+                self._shared[key] = [*like, probe]
+        probe.events[event.cpu], self.probe_of[event] = event, probe
+
+    def _switch_probes(self, event: OpenEvent) -> None:
+        """Each of its group's is on if any event that it serves is."""
+        for probe in filter(None, map(self.probe_of.get, event.group)):
+            is_on = any(map(self._meters.counts, probe.events.values()))
+            probe.ioctl(Ioctl.ENABLE if is_on else Ioctl.DISABLE)
+
+    def _take_hits(self, event: OpenEvent) -> None:
+        if event.attr.type == Type.BREAKPOINT and (probe := self.probe_of.get(event)):
+            hits = probe.take_hits()
+            if there := probe.events.get(None) or probe.events.get(probe.target.cpu):
+                self._meters.of[there].occurrences += hits

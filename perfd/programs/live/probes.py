@@ -1,0 +1,219 @@
+"""The host's events that sample a task for its modelled ones, and the rings that they write to.
+
+A hardware event's probe is the host's `task-clock`, with the period converted. Probes see only user
+mode, which any user may sample, and which has none of perfd's traps.
+"""
+
+import ctypes
+import fcntl
+import mmap
+import os
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from perfd.model.hardware.clock import MICROSECOND, MILLISECOND, SECOND
+from perfd.model.hardware.cpulist import parse_cpu_list
+from perfd.programs import abi
+from perfd.programs.abi import PAGE_SIZE, EventAttr, Ioctl, Sample, Software, Type
+from perfd.programs.live import libc, records
+from perfd.programs.live.buffers import HEAD, TAIL
+from perfd.programs.live.host import host_architecture
+from perfd.programs.process import OpenEvent, Thread
+
+#: The host's timer fires no more often than this.
+_PERIOD_MIN_NS, _PERIOD_MAX_NS = 10 * MICROSECOND, 2**62
+_LARGE_RING_PAGES, _SMALL_RING_PAGES = 128, 16
+_REQUESTS = {command: request for request, command in abi.IOCTLS.items()}
+_FAULTS = (Software.PAGE_FAULTS, Software.PAGE_FAULTS_MIN, Software.PAGE_FAULTS_MAJ)
+_SIDE_BAND = ("mmap", "mmap_data", "mmap2", "comm", "task")
+_COPIED = (
+    *_SIDE_BAND,
+    *("comm_exec", "build_id", "inherit", "inherit_thread", "remove_on_exec", "exclude_user"),
+    *("sigtrap", "sig_data", "exclude_callchain_user", "sample_max_stack", "sample_stack_user"),
+    *("sample_regs_user", "sample_regs_intr"),
+)
+_OF_A_BREAKPOINT = ("bp_type", "config1", "config2")
+
+
+def happens_on_the_host(attr: EventAttr) -> bool:
+    return attr.type == Type.BREAKPOINT or (attr.type == Type.SOFTWARE and attr.config in _FAULTS)
+
+
+def has_side_band(attr: EventAttr) -> bool:
+    return any(getattr(attr, name) for name in _SIDE_BAND)
+
+
+def _base(**fields: int) -> EventAttr:
+    own = {"type": Type.SOFTWARE, "config": Software.DUMMY, "size": ctypes.sizeof(EventAttr)}
+    own |= {"exclude_kernel": 1, "exclude_hv": 1, "exclude_callchain_kernel": 1}
+    return EventAttr(**own | fields, use_clockid=1, clockid=time.CLOCK_MONOTONIC)
+
+
+def _open(attr: EventAttr, tid: int, cpu: int) -> int:
+    number = host_architecture().numbers["perf_event_open"]
+    return libc.call("syscall", number, bytes(attr), tid, cpu, -1, abi.PERF_FLAG_FD_CLOEXEC)
+
+
+class HostRing:
+    """It is as large as the limit on locked memory allows, up to `pages`."""
+
+    def __init__(self, tid: int, cpu: int, pages: int) -> None:
+        self.fd, self.users, self._tail = _open(_base(disabled=1), tid, cpu), 0, 0
+        while pages:
+            with suppress(OSError):
+                self._memory = mmap.mmap(self.fd, (1 + pages) * PAGE_SIZE)
+                self._size = pages * PAGE_SIZE
+                return
+            pages //= 2
+        os.close(self.fd)
+        raise OSError(0, "its limit on locked memory is reached")
+
+    def close(self) -> None:
+        self._memory.close()
+        os.close(self.fd)
+
+    def take(self) -> Iterator[bytes]:
+        head = int.from_bytes(self._memory[HEAD], "little")
+        if not (length := head - self._tail):
+            return
+        start = PAGE_SIZE + self._tail % self._size
+        data = self._memory[start : start + length]
+        data += self._memory[PAGE_SIZE : PAGE_SIZE + length - len(data)]
+        self._tail, self._memory[TAIL] = head, head.to_bytes(8, "little")
+        at = 0
+        while at < length:
+            size = records.HEADER.unpack_from(data, at)[2]
+            yield data[at : at + size]
+            at += size
+
+
+class Probe:
+    """It serves one event, or the like events that a task has on each of the machine's CPUs."""
+
+    def __init__(self, event: OpenEvent, rate: int, *, is_on: bool, is_on_at_exec: bool) -> None:
+        assert event.target is not None
+        self.target, self._rate, asked = event.target, rate, event.attr
+        #: By the CPU that each is for.
+        self.events: dict[int | None, OpenEvent] = {}
+        self.fds: list[int] = []
+        self.closing = ExitStack()
+        #: How many more samples it takes before it stops, or 0 for no limit.
+        self.limit = 0
+        #: What a sample stands for, unless the host says.
+        self.period = 0
+        self._hits, self._is_by_frequency = 0, bool(asked.freq)
+        self.attr = attr = _base(
+            **{name: getattr(asked, name) for name in _COPIED},
+            disabled=not is_on,
+            enable_on_exec=is_on_at_exec,
+            sample_id_all=1,
+            sample_type=records.asked_of_the_host(asked.sample_type),
+        )
+        if happens_on_the_host(asked):
+            for name in ("type", "config", "freq", "sample_period", *_OF_A_BREAKPOINT):
+                setattr(attr, name, getattr(asked, name))
+        elif asked.sample_period and rate:
+            attr.config = Software.TASK_CLOCK
+            attr.sample_period = self._convert(asked.sample_period)
+
+    def _convert(self, period: int) -> int:
+        """Returns the timer's period, and sets `period` to match."""
+        wanted_ns = (
+            SECOND // period if self._is_by_frequency else period * MILLISECOND // self._rate
+        )
+        period_ns = min(max(wanted_ns, _PERIOD_MIN_NS), _PERIOD_MAX_NS)
+        is_as_asked = period_ns <= wanted_ns and not self._is_by_frequency
+        self.period = period if is_as_asked else max(period_ns * self._rate // MILLISECOND, 1)
+        return period_ns
+
+    def ioctl(self, command: Ioctl, argument: int | bytes = 0) -> None:
+        for fd in self.fds:
+            with suppress(OSError):  # Its task may have gone.
+                libc.call("ioctl", fd, _REQUESTS[command], argument)
+
+    def set_period(self, period: int) -> None:
+        self.ioctl(Ioctl.PERIOD, struct.pack("Q", self._convert(period) if self.period else period))
+
+    def move(self, wanted: EventAttr) -> None:
+        """A breakpoint is left disabled."""
+        for name in (*_OF_A_BREAKPOINT, "sig_data"):
+            setattr(self.attr, name, getattr(wanted, name))
+        self.attr.disabled = 1
+        self.ioctl(Ioctl.MODIFY_ATTRIBUTES, bytes(self.attr))
+
+    def take_hits(self) -> int:
+        """What it has counted since this was last asked."""
+        before = self._hits
+        self._hits = sum(int.from_bytes(os.read(fd, 8), "little") for fd in self.fds)
+        return self._hits - before
+
+    def fcntl(self, command: int, argument: int | bytes) -> None:
+        """Say who gets its signals, or which."""
+        for fd in self.fds:
+            with suppress(OSError):  # The program's own call is refused likewise.
+                fcntl.fcntl(fd, command, argument)
+
+    def signal_as(self, number: int | None) -> None:
+        """Have the host signal each overflow as that descriptor's, or stop it.
+
+        `si_fd` is the number by which `O_ASYNC` was set. A child can use any, and we cannot.
+        """
+        self.fcntl(fcntl.F_SETFL, 0)
+        if number is None:
+            return
+        if not (child := os.fork()):
+            try:
+                for fd in [fcntl.fcntl(each, fcntl.F_DUPFD, number + 1) for each in self.fds]:
+                    fcntl.fcntl(os.dup2(fd, number), fcntl.F_SETFL, os.O_ASYNC)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+
+
+class Probes:
+    """Those that are open. They share a ring for each thread or, if inherited, each host CPU."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[int, Probe] = {}
+        self.rings: dict[Thread | int, HostRing] = {}
+
+    def start(self, probe: Probe) -> None:
+        """Raises the host's refusal."""
+        attr, tid, cpus = probe.attr, probe.target.pid or 0, [-1]
+        writes = attr.sample_period or has_side_band(attr)
+        if writes and attr.inherit:
+            cpus = list(parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text().strip()))
+        with ExitStack() as closing:
+            for cpu in cpus:
+                closing.callback(os.close, fd := _open(attr, tid, cpu))
+                (id_,) = struct.unpack("Q", fcntl.ioctl(fd, _REQUESTS[Ioctl.ID], bytes(8)))
+                self.by_id[id_] = probe
+                closing.callback(self.by_id.pop, id_)
+                probe.fds.append(fd)
+                if writes:
+                    ring = self._join(key := probe.target if cpu == -1 else cpu, attr)
+                    closing.callback(self._leave, key)
+                    fcntl.ioctl(fd, _REQUESTS[Ioctl.SET_OUTPUT], ring.fd)
+            probe.closing = closing.pop_all()
+
+    def close(self) -> None:
+        for probe in set(self.by_id.values()):
+            probe.closing.close()
+
+    def _join(self, key: Thread | int, attr: EventAttr) -> HostRing:
+        if key not in self.rings:
+            is_large = isinstance(key, int) or attr.sample_type & Sample.STACK_USER
+            tid, cpu = (0, key) if isinstance(key, int) else (key.pid or 0, -1)
+            self.rings[key] = HostRing(
+                tid, cpu, _LARGE_RING_PAGES if is_large else _SMALL_RING_PAGES
+            )
+        self.rings[key].users += 1
+        return self.rings[key]
+
+    def _leave(self, key: Thread | int) -> None:
+        self.rings[key].users -= 1
+        if not self.rings[key].users:
+            self.rings.pop(key).close()

@@ -1,0 +1,64 @@
+"""A ring's wakeup makes its descriptors readable, until one poll has reported that.
+
+The host runs the polls, on pipes that stay readable. So a wakeup is taken back at the next call of
+a thread whose poll must have seen it.
+"""
+
+import re
+import struct
+from collections.abc import Iterable
+from contextlib import suppress
+
+from perfd.programs.live import procfs
+from perfd.programs.live.files import EventFiles
+from perfd.programs.live.seccomp import Trap
+from perfd.programs.process import Ring
+
+POLLS = ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2")
+
+
+class Wakeups:
+    def __init__(self, files: EventFiles) -> None:
+        self._files = files
+        #: By thread: its poll that may still wait, or else the wakeups that ended it.
+        self._polling: dict[int, Trap] = {}
+        self._seen: dict[int, set[Ring]] = {}
+
+    def returned(self, tid: int) -> None:
+        """The thread's last call is over."""
+        self._polling.pop(tid, None)
+        for ring in self._seen.pop(tid, ()):
+            self._files.set_ready(ring, is_ready=False)
+
+    def polls(self, trap: Trap) -> None:
+        self._polling[trap.tid] = trap
+        if self._files.ready:
+            self._see(trap, self._files.ready)
+
+    def wake(self, rings: set[Ring]) -> None:
+        for seen in self._seen.values():
+            seen -= rings
+        for trap in list(self._polling.values()):
+            if procfs.state(trap.tid) != "R":
+                self._see(trap, rings)
+        for ring in rings:
+            self._files.set_ready(ring, is_ready=True)
+
+    def _see(self, trap: Trap, rings: set[Ring]) -> None:
+        with suppress(OSError):  # The poll fails too.
+            polled = (self._files.find(trap.tid, fd) for fd in _descriptors(trap))
+            if seen := rings.intersection(held.event.ring for held in polled if held):
+                self._seen[trap.tid] = seen
+                del self._polling[trap.tid]
+
+
+def _descriptors(trap: Trap) -> Iterable[int]:
+    if "epoll" in trap.name:
+        listed = procfs.read(f"{trap.tid}/fdinfo/{trap.integer(0)}")
+        return map(int, re.findall(rb"tfd: *(\d+)", listed))
+    if "select" in trap.name:
+        count = trap.arguments[0] & 0xFFFFF
+        bits = int.from_bytes(trap.read(trap.arguments[1], -(-count // 8)), "little")
+        return (fd for fd in range(min(count, bits.bit_length())) if bits >> fd & 1)
+    entries = trap.read(trap.arguments[0], 8 * (trap.arguments[1] & 0xFFFFF))
+    return (fd for (fd,) in struct.iter_unpack("i4x", entries))

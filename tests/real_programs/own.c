@@ -1,0 +1,160 @@
+/* `own NAME` runs one function. Each that checks something uses only what any user may. */
+#define _GNU_SOURCE
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/hw_breakpoint.h>
+#include <linux/perf_event.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define PAGE 4096
+#define MS 1000000L
+#define USER .size = sizeof(struct perf_event_attr), .exclude_kernel = 1, .exclude_hv = 1
+#define WATCH USER, .type = PERF_TYPE_BREAKPOINT, .bp_type = HW_BREAKPOINT_W, .bp_len = 8, \
+    .bp_addr = (uintptr_t)&watched
+#define OPEN(...) open_on(0, -1, (struct perf_event_attr){__VA_ARGS__})
+typedef volatile struct perf_event_mmap_page *ring;
+
+static volatile long watched, sink, signals, hangups, signalled_fd;
+
+static int open_on(int pid, int cpu, struct perf_event_attr attr) {
+    return syscall(SYS_perf_event_open, &attr, pid, cpu, -1, 0);
+}
+static uint64_t word(int fd, int index) {
+    uint64_t words[4];
+    assert(read(fd, words, sizeof words) > 8 * index);
+    return words[index];
+}
+static long now(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec * 1000 * MS + time.tv_nsec;
+}
+static ring map(int fd, int prot) { return mmap(0, 2 * PAGE, prot, MAP_SHARED, fd, 0); }
+static uint64_t *at(ring page, uint64_t offset) { return (void *)page + PAGE + offset % PAGE; }
+static void hit(int times) { while (times--) watched++; }
+static int polled(int fd) { return poll(&(struct pollfd){fd, POLLIN}, 1, 0); }
+static inline __attribute__((always_inline)) void work(long ns) {
+    for (long end = now(CLOCK_THREAD_CPUTIME_ID) + ns; now(CLOCK_THREAD_CPUTIME_ID) < end;)
+        for (int i = 0; i < 50000; i++) sink++;
+}
+
+__attribute__((noinline)) void three_quarters(void) { work(150 * MS); }
+__attribute__((noinline)) void one_quarter(void) { work(50 * MS); }
+static void split(void) { for (int i = 0; i < 5; i++) three_quarters(), one_quarter(); }
+static void busy(void) { work(1000 * MS); }
+
+static void counts(void) {
+    int cycles = OPEN(USER, .inherit = 1, .read_format = 3);
+    int faults = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS);
+    int switches = OPEN(.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CONTEXT_SWITCHES);
+    char *memory = mmap(0, 400 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (int i = 0; i < 400; i++) memory[i * PAGE] = 1;
+    printf("%lu ", word(faults, 0));
+    for (int i = 0; i < 1000; i++) word(faults, 0);
+    printf("%lu ", word(switches, 0));
+    ioctl(switches, PERF_EVENT_IOC_RESET, 0);
+    for (int i = 0; i < 300; i++) usleep(500);
+    printf("%lu ", word(switches, 0));
+    uint64_t before = word(cycles, 1);
+    if (!fork()) work(100 * MS), raise(SIGTERM);
+    wait(0);
+    ioctl(cycles, PERF_EVENT_IOC_DISABLE, 0);
+    work(10 * MS);
+    printf("%lu %lu %lu %lu\n", before, word(cycles, 0), word(cycles, 1), word(cycles, 2));
+}
+
+static void fields(void) {
+    cpu_set_t cpus = {{1L << 41}};
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    long start = now(CLOCK_MONOTONIC);
+    int fd = open_on(0, 41, (struct perf_event_attr){USER, .sample_period = 2000000,
+        .use_clockid = 1, .clockid = CLOCK_MONOTONIC, .sample_type = PERF_SAMPLE_TIME |
+        PERF_SAMPLE_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD});
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    while (!page->data_head) work(MS);
+    uint64_t id, *sample = at(page, 8);
+    ioctl(fd, PERF_EVENT_IOC_ID, &id);
+    assert(start <= sample[0] && sample[0] <= now(CLOCK_MONOTONIC));
+    assert(sample[1] == id && sample[2] == 41 && sample[3] == 2000000);
+}
+
+static void breakpoints(void) {
+    int fd = OPEN(WATCH);
+    hit(7);
+    assert(word(fd, 0) == 7);
+    for (int i = 0; i < 3; i++) assert(OPEN(WATCH) >= 0);
+    assert(OPEN(WATCH) == -1 && errno == ENOSPC);
+}
+
+static void rings(void) {
+    int fd = OPEN(WATCH, .sample_period = 1, .wakeup_events = 3, .sample_type = PERF_SAMPLE_ADDR,
+                  .read_format = PERF_FORMAT_LOST);
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    hit(2);
+    assert(!polled(fd) && page->data_head == 32 && *at(page, 8) == (uintptr_t)&watched);
+    hit(1);
+    assert(polled(fd) && !polled(fd));
+
+    ioctl(fd, PERF_EVENT_IOC_PAUSE_OUTPUT, 1);
+    hit(5);
+    ioctl(fd, PERF_EVENT_IOC_PAUSE_OUTPUT, 0);
+    hit(1);
+    assert(word(fd, 1) == 5 && (uint32_t)*at(page, 48) == PERF_RECORD_LOST && *at(page, 64) == 5);
+    hit(300); /* 250 fit. */
+    assert(word(fd, 1) == 55);
+
+    ioctl(fd, PERF_EVENT_IOC_DISABLE, 0);
+    uint64_t head = page->data_tail = page->data_head;
+    int other = OPEN(WATCH, .sample_period = 2);
+    assert(!ioctl(other, PERF_EVENT_IOC_SET_OUTPUT, fd));
+    hit(4);
+    assert(word(other, 0) == 4 && page->data_head == head + 24 + 2 * 8);
+
+    int backward = OPEN(WATCH, .sample_period = 1, .write_backward = 1);
+    page = map(backward, PROT_READ);
+    hit(600);
+    assert(word(backward, 0) == 600 && page->data_head == -600 * 8);
+}
+
+static ring signalled;
+static void on_signal(int number, siginfo_t *info, void *context) {
+    signals++, hangups += info->si_code == POLL_HUP, signalled_fd = info->si_fd;
+    assert(signalled->data_head == 8 * signals);
+}
+static void overflows(void) {
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO}, 0);
+    int fd = OPEN(WATCH, .sample_period = 10, .disabled = 1);
+    signalled = map(fd, PROT_READ | PROT_WRITE);
+    fcntl(fd, F_SETFL, O_ASYNC);
+    fcntl(fd, F_SETSIG, SIGRTMIN);
+    fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()});
+    ioctl(fd, PERF_EVENT_IOC_REFRESH, 3);
+    hit(100);
+    assert(signals == 3 && hangups == 1 && signalled_fd == fd && word(fd, 0) == 30);
+    assert(fcntl(fd, F_GETFL) & O_ASYNC);
+}
+
+static void rights(void) {
+    struct perf_event_attr user = {USER}, kernel = {0};
+    int fds[] = {open_on(0, -1, user), open_on(0, -1, kernel), open_on(-1, 1, user)};
+    for (int i = 0; i < 3; i++) putchar(fds[i] >= 0 ? 'y' : errno == EACCES ? 'n' : '?');
+}
+
+int main(int count, char **arguments) {
+#define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
+    RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
+    RUN(rights)
+    return 2;
+}

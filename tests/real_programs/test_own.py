@@ -1,0 +1,122 @@
+"""A task's counts, samples and signals are its own."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.programs.logs import codes
+from tests.support import missing, need_events, tool
+
+#: Runs perfd as on a host that denies it perf events.
+DENIED = """
+import runpy
+from perfd.programs.live import probes
+def deny(*arguments):
+    raise PermissionError(13, "Permission denied")
+probes._open = deny
+runpy.run_module("perfd", run_name="__main__")
+"""
+
+
+def build(user, name, *flags):
+    source, program = Path(__file__).with_name(f"{name}.c"), user.folder / name
+    options = ("-O1", "-fno-omit-frame-pointer", "-o", program)
+    subprocess.run([tool("gcc"), *options, source, *flags], check=True)
+    return program
+
+
+@pytest.fixture
+def own(user):
+    return build(user, "own")
+
+
+@pytest.fixture
+def may_sample():
+    need_events()
+    if int(Path("/proc/sys/kernel/perf_event_paranoid").read_text()) > 2:
+        missing("the right of users to open perf events")
+
+
+def test_perf_report_finds_where_the_time_went(user, own, may_sample):
+    perf = tool("perf")
+    user.exec("skylake-x", perf, "record", "-e", "cycles:u", own, "split")
+
+    report = user.run(perf, "report", "--stdio", "--sort", "comm,symbol").stdout
+
+    shares = {name: float(n) for n, name in re.findall(r"([\d.]+)% +own +\[.\] (\w+)", report)}
+    # Of 4,000 samples, 5 points are 7 standard deviations.
+    assert shares["three_quarters"] == pytest.approx(75, abs=5)
+    assert shares["one_quarter"] == pytest.approx(25, abs=5)
+
+
+def test_a_child_s_samples_have_call_chains_and_its_life_is_recorded(user, own, may_sample):
+    perf = tool("perf")
+    user.exec("skylake-x", perf, "record", "-g", "-F", "200", "sh", "-c", f"{own} busy; true")
+
+    script = user.run(perf, "script", "--show-task-events", "-F", "comm,ip,sym").stdout
+
+    assert re.search(r"main\n.* __libc_start|main\n.* \[unknown\]", script)
+    assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
+
+
+def test_a_sleep_retires_little(user, own):
+    def instructions(*command):
+        ran = user.exec("skylake-x", tool("perf"), "stat", "-x;", "-e", "instructions", *command)
+        return int(re.search(r"(\d+);;instructions", ran.stderr)[1])
+
+    busy = instructions(own, "busy")
+
+    assert busy > 2.9e9 and 0 < instructions("sleep", "1") < busy / 50
+
+
+def test_counts_follow_the_threads_and_not_the_traps(user, own):
+    printed = map(int, user.exec("skylake-x", own, "counts").stdout.split())
+    faults, of_traps, of_sleeps, before_ns, cycles, enabled_ns, running_ns = printed
+
+    assert 400 <= faults < 450
+    assert of_traps < 250 and 200 < of_sleeps < 450
+    assert enabled_ns == running_ns == cycles / 2
+    assert enabled_ns - before_ns >= 100e6, "all of a child that a signal ended"
+
+
+def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample):
+    user.exec("skylake-x", own, "fields")
+
+
+@pytest.mark.parametrize("check", ["breakpoints", "rings", "overflows"])
+def test_it_is_as_on_the_real_kernel(user, own, may_sample, check):
+    user.run(own, check)
+    user.exec("skylake-x", own, check)
+
+
+def test_papi_s_overflow_handler_is_called(user, may_sample):
+    if not Path("/usr/include/papi.h").exists():
+        missing("libpapi-dev")
+
+    user.exec("skylake-x", build(user, "papi_overflow", "-lpapi"))
+
+
+def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(user, may_sample):
+    def answer(*perfd):
+        flags = ("--machine", "kvm-guest", "--isolated", "8-31", "--budget", "500", "--json", "out")
+        record = (tool("perf"), "record", "-F", "1000", "sleep", "0.5")
+        user.run(*perfd, "exec", *flags, "--", *record, status=1)
+        return json.loads((user.folder / "out").read_text())
+
+    allowed, denied = answer("perfd"), answer(user.python, "-c", DENIED)
+
+    assert set(codes(denied)) - set(codes(allowed)) == {"no_samples"}
+    assert denied["budget"]["verdict"] == allowed["budget"]["verdict"]
+    assert denied["calls"] == allowed["calls"]
+
+
+@pytest.mark.parametrize(("level", "opens"), [(0, "yyy"), (1, "yyn"), (2, "ynn"), (3, "nnn")])
+def test_an_unprivileged_view(user, own, level, opens):
+    script = f"cat /proc/sys/kernel/perf_event_paranoid; {own} rights"
+
+    ran = user.exec("skylake-x", "sh", "-c", script, flags=("--paranoid", level))
+
+    assert ran.stdout.split() == [str(level), opens]
