@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs.logs import codes
 from tests.support import missing, need_events, tool
 
 #: Runs perfd as on a host that denies it perf events.
@@ -42,9 +41,9 @@ def may_sample():
 
 def test_perf_report_finds_where_the_time_went(user, own, may_sample):
     perf = tool("perf")
-    user.exec("skylake-x", perf, "record", "-e", "cycles:u", own, "split")
+    user.exec("skylake-x", perf, "record", "-o", "data", "-e", "cycles:u", own, "split")
 
-    report = user.run(perf, "report", "--stdio", "--sort", "comm,symbol").stdout
+    report = user.run(perf, "report", "-i", "data", "--stdio", "--sort", "comm,symbol").stdout
 
     shares = {name: float(n) for n, name in re.findall(r"([\d.]+)% +own +\[.\] (\w+)", report)}
     # Of 4,000 samples, 5 points are 7 standard deviations.
@@ -54,9 +53,23 @@ def test_perf_report_finds_where_the_time_went(user, own, may_sample):
 
 def test_a_child_s_samples_have_call_chains_and_its_life_is_recorded(user, own, may_sample):
     perf = tool("perf")
-    user.exec("skylake-x", perf, "record", "-g", "-F", "200", "sh", "-c", f"{own} busy; true")
+    user.exec(
+        "skylake-x",
+        perf,
+        "record",
+        "-o",
+        "data",
+        "-g",
+        "-F",
+        "200",
+        "sh",
+        "-c",
+        f"{own} busy; true",
+    )
 
-    script = user.run(perf, "script", "--show-task-events", "-F", "comm,ip,sym").stdout
+    script = user.run(
+        perf, "script", "-i", "data", "--show-task-events", "-F", "comm,ip,sym"
+    ).stdout
 
     assert re.search(r"main\n.* __libc_start|main\n.* \[unknown\]", script)
     assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
@@ -102,14 +115,15 @@ def test_papi_s_overflow_handler_is_called(user, may_sample):
 def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(user, may_sample):
     def answer(*perfd):
         flags = ("--machine", "kvm-guest", "--isolated", "8-31", "--budget", "500", "--json", "out")
-        record = (tool("perf"), "record", "-F", "1000", "sleep", "0.5")
+        record = (tool("perf"), "record", "-o", "data", "-F", "1000", "sleep", "0.5")
         user.run(*perfd, "exec", *flags, "--", *record, status=1)
         return json.loads((user.folder / "out").read_text())
 
     allowed, denied = answer("perfd"), answer(user.python, "-c", DENIED)
 
-    assert set(codes(denied)) - set(codes(allowed)) == {"no_samples"}
-    assert denied["budget"]["verdict"] == allowed["budget"]["verdict"]
+    codes = [{note["code"] for note in each["notes"]} for each in (denied, allowed)]
+    assert codes[0] - codes[1] == {"no_samples"}
+    assert denied["gate"]["verdict"] == allowed["gate"]["verdict"]
     assert denied["calls"] == allowed["calls"]
 
 

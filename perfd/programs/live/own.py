@@ -45,7 +45,7 @@ class OwnEvents(Observer):
     ) -> None:
         self._link, self._threads, self._clock = link, threads, clock
         self.notices = Notices()
-        self._meters, self._probes, self._wakeups = Meters(), Probes(), Wakeups(files)
+        self._meters, self._probes, self._wakeups = Meters(), Probes(), Wakeups(files, clock)
         self.probe_of: dict[OpenEvent, Probe] = {}
         #: Those that events on single CPUs share, by what makes events alike.
         self._shared: dict[tuple[Thread, bytes, Probe | None], list[Probe]] = {}
@@ -63,9 +63,12 @@ class OwnEvents(Observer):
     def patience_ns(self) -> int:
         return _COPY_NS if self._probes.rings else SECOND
 
-    def before(self, trap: Trap, thread: Thread) -> None:
+    def received(self, trap: Trap) -> None:
         if self._buffers:
             self._wakeups.returned(trap.tid)
+
+    def before(self, thread: Thread) -> None:
+        """It is about to be served."""
         self._was_excused = self._meters.trapped(thread)
         self.copy()
 

@@ -166,8 +166,10 @@ class _Loop:
                     poll.unregister(listener.fd)
                 if found.get(listener.fd) != select.POLLIN:
                     continue
-            if (call := listener.receive()) is not None and clock.admit(call):
-                clock.finish(call, self._serve(call))
+            if (call := listener.receive()) is not None:
+                own.received(call)
+                if clock.admit(call):
+                    clock.finish(call, self._serve(call))
 
     def _beat(self, program: Launched, timekeeper: Timekeeper) -> None:
         link, clock = self._link, self._clock
@@ -201,7 +203,7 @@ class _Loop:
                     self._link.calling(process.caller)
             if self._files.mapping:
                 self._files.finish_mapping(trap, process.threads)
-            self._own.before(trap, caller := process.caller)
+            self._own.before(caller := process.caller)
             result = self._handlers[trap.name](trap)
             self._own.after(trap, caller)
             return result

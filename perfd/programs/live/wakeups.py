@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from perfd.programs.live import procfs
+from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.seccomp import Trap
 from perfd.programs.process import Ring
@@ -18,8 +19,8 @@ POLLS = ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "ep
 
 
 class Wakeups:
-    def __init__(self, files: EventFiles) -> None:
-        self._files = files
+    def __init__(self, files: EventFiles, clock: WallClock) -> None:
+        self._files, self._clock = files, clock
         #: By thread: its poll that may still wait, or else the wakeups that ended it.
         self._polling: dict[int, Trap] = {}
         self._seen: dict[int, set[Ring]] = {}
@@ -39,10 +40,15 @@ class Wakeups:
         for seen in self._seen.values():
             seen -= rings
         for trap in list(self._polling.values()):
-            if procfs.state(trap.tid) != "R":
+            if self._still_waits(trap.tid):
                 self._see(trap, rings)
         for ring in rings:
             self._files.set_ready(ring, is_ready=True)
+
+    def _still_waits(self, tid: int) -> bool:
+        """Not if it may sleep in a call that we have yet to receive. One wakeup too many is
+        better than one too few."""
+        return self._clock.holds(tid) or (procfs.state(tid) == "S" and not self._clock.poll.poll(0))
 
     def _see(self, trap: Trap, rings: set[Ring]) -> None:
         with suppress(OSError):  # The poll fails too.
