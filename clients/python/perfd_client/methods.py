@@ -147,6 +147,7 @@ class Methods:
         irqs_off: bool | None = None,
         count: bool | None = None,
         times: bool | None = None,
+        rate: bool | None = None,
         caller: int | None = None,
     ) -> shapes.EventInfo:
         """Look at an event's state, without disturbing anything."""

@@ -134,6 +134,7 @@ class EventInfo(TypedDict):
     count: NotRequired[int | None]
     enabled: NotRequired[int | None]
     running: NotRequired[int | None]
+    rate: NotRequired[int | None]
     explanation: NotRequired[Explanation | None]
 
 
