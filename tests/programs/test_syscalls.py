@@ -80,7 +80,7 @@ def test_an_attr_of_another_size_opens_or_is_told_the_kernel_s(process, size, la
         ({"type": Type.HARDWARE, "precise_ip": 1}, "EINVAL"),
         ({"type": 6, "exclude_hv": 1}, "EINVAL"),
         ({"type": 7, "config": 2, **OWN}, "EINVAL"),
-        ({"type": Type.BREAKPOINT}, "ENOENT"),
+        ({"type": Type.BREAKPOINT}, "EINVAL"),
         ({"aux_sample_size": 4096}, "EINVAL"),
     ],
 )
@@ -170,7 +170,6 @@ def test_a_ring_s_first_page_offers_no_rdpmc(process):
     index, capabilities = struct.unpack_from("12xI24xQ", page)
     assert (len(page), index, capabilities) == (4096, 0, 0b10)
     assert struct.unpack_from("4Q", page, 1024) == (0, 0, 4096, 8 * 4096)
-    assert [note.code for note in process.link.notes] == ["not_served"]
 
 
 def test_a_ring_keeps_its_size_and_is_shared_only_on_its_cpu(process):

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -146,6 +147,14 @@ static void overflows(void) {
     assert(fcntl(fd, F_GETFL) & O_ASYNC);
 }
 
+static void traced(void) {
+    int status;
+    if (!fork()) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) || raise(SIGUSR1));
+    int child = wait(&status);
+    assert(WIFSTOPPED(status) && WSTOPSIG(status) == SIGUSR1 && !ptrace(PTRACE_CONT, child, 0, 0));
+    assert(wait(&status) == child && !status);
+}
+
 static void rights(void) {
     struct perf_event_attr user = {USER}, kernel = {0};
     int fds[] = {open_on(0, -1, user), open_on(0, -1, kernel), open_on(-1, 1, user)};
@@ -155,6 +164,6 @@ static void rights(void) {
 int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
-    RUN(rights)
+    RUN(traced) RUN(rights)
     return 2;
 }

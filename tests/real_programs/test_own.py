@@ -99,7 +99,7 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
     user.exec("skylake-x", own, "fields")
 
 
-@pytest.mark.parametrize("check", ["breakpoints", "rings", "overflows"])
+@pytest.mark.parametrize("check", ["breakpoints", "rings", "overflows", "traced"])
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, check):
     user.run(own, check)
     user.exec("skylake-x", own, check)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from perfd.programs import abi
 from perfd.programs.link import Link
-from perfd.programs.live import libc, procfs
+from perfd.programs.live import libc, procfs, tracer
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
@@ -25,7 +25,7 @@ from perfd_client.wire import PerfdError
 
 _INT = 0xFFFFFFFF
 _CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
-_F_SETOWN_EX = 15
+_F_SETOWN_EX, _PTRACE_TRACEME = 15, 0
 _AT_FDCWD = -100
 
 #: Calls that are trapped only with certain arguments.
@@ -38,6 +38,7 @@ _CONDITIONS = {
     "ioctl": When(1, 0xFF00, (abi.Ioctl.ENABLE,)),
     # The second flag marks the loading of a library.
     "mmap": When(3, _MAP_ANONYMOUS | _MAP_DENYWRITE, (0,)),
+    "ptrace": When(0, _INT, (_PTRACE_TRACEME,)),
     "prctl": When(0, _INT, (abi.PR_TASK_PERF_EVENTS_DISABLE, abi.PR_TASK_PERF_EVENTS_ENABLE)),
 }
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
@@ -51,6 +52,10 @@ _ABSENT = {
 _SIGNALS = (
     "Its overflows' signals come as often as the host can sample, if at all, so its handler may"
     " cost more than was seen. To count that, use perfd replay."
+)
+_TRACED_BY_ANOTHER = (
+    "A process asked its parent to trace it, so perfd could not keep its clock or see it crash. Run"
+    " it without a debugger."
 )
 _AT_A_LIMIT = (
     "The host's limit on open files or inotify watches made an open fail. Raise `ulimit -Hn` or"
@@ -134,6 +139,7 @@ class Served:
             "fcntl": self._fcntl,
             "mmap": self._mmap,
             "prctl": self._prctl,
+            "ptrace": self._trace_me,
             "sched_getaffinity": self._sched_getaffinity,
             "sched_setaffinity": self._sched_setaffinity,
             "getcpu": self._getcpu,
@@ -286,6 +292,10 @@ class Served:
     def _prctl(self, trap: Trap) -> int:
         self._calls.prctl(self._thread(trap), trap.integer(0))
         return 0
+
+    def _trace_me(self, trap: Trap) -> int | None:
+        self._link.notes.add("unserved", _TRACED_BY_ANOTHER)
+        return tracer.make_way(trap, self._family.current.pid, self._family.keeper)
 
     def _sched_getaffinity(self, trap: Trap) -> int:
         size = trap.arguments[1] & _INT

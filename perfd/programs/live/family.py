@@ -49,7 +49,7 @@ class Family:
         #: The processes that have ended after using perf, and how many the program has had.
         self.perf_users: set[int] = set()
         self.process_count = 0
-        self._keeper = self._seen_pid = 0
+        self.keeper = self._seen_pid = 0
         #: Readable when a process has ended.
         self.endings = select.epoll()
         self._by_pidfd: dict[int, Process] = {}
@@ -58,7 +58,7 @@ class Family:
 
     def begin(self, keeper: int) -> None:
         """`keeper` is the parent of the first process, and of orphans."""
-        self._keeper = self._seen_pid = keeper
+        self.keeper = self._seen_pid = keeper
 
     def close(self) -> None:
         self.endings.close()
@@ -165,7 +165,7 @@ class Family:
 
     def _is_ours(self, status: procfs.Status) -> bool:
         relative = self._by_pid.get(status.pid) or self._by_pid.get(status.parent)
-        return status.parent == self._keeper or not (relative is None or relative.is_outsider)
+        return status.parent == self.keeper or not (relative is None or relative.is_outsider)
 
     def _adopt(
         self, tid: int, status: procfs.Status, *, is_ours: bool, orphaned_by: Process | None = None
@@ -179,7 +179,7 @@ class Family:
                 pidfd = os.pidfd_open(status.pid)
             except (ProcessLookupError, FileNotFoundError):
                 return False
-            above = orphaned_by if status.parent == self._keeper else None
+            above = orphaned_by if status.parent == self.keeper else None
             above = above or self._by_pid.get(status.parent)
             parent, flags = self._alive(above, above.caller) if above else None, 0
             thread = self._calls.add_thread(tid)

@@ -142,6 +142,8 @@ class Keeper:
                     os.write(self._failures, FAILURE.pack(VDSO_KEPT, 0))
         elif not event:
             with suppress(OSError):  # It was killed meanwhile.
+                if tracer.let_go(tid, number):
+                    return
                 tracer.mend_call(tid, number, self._trapped)
         tracer.resume(tid, number, event)
 

@@ -13,9 +13,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from perfd.programs.live import libc, procfs, waiting
+from perfd.programs.live.host import host_architecture
 from perfd.programs.live.seccomp import Trap, When
 
-_POKEUSER, _CONT, _GETREGS, _SEIZE, _LISTEN = 6, 7, 12, 0x4206, 0x4208
+_POKEUSER, _CONT, _GETREGS, _DETACH, _SEIZE, _LISTEN = 6, 7, 12, 17, 0x4206, 0x4208
 _TRACE_FORK_VFORK_CLONE_EXEC = 2 | 4 | 8 | 16
 EVENT_EXEC, _EVENT_STOP = 4, 128
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -49,6 +50,26 @@ def hide_vdso(pid: int) -> None:
             start = stack + os.pread(memory.fileno(), arguments - stack, stack).rindex(vector)
             entry = start + 2 * _WORD.size * keys.index(_AT_SYSINFO_EHDR)
             os.pwrite(memory.fileno(), _WORD.pack(_AT_IGNORE), entry)
+
+
+def make_way(trap: Trap, pid: int, keeper: int) -> int | None:
+    """perfd's answer to `PTRACE_TRACEME`: stop, so that the keeper can let go, and ask again."""
+    if not _CAN_RESTART or int(procfs.fields(f"{trap.tid}/status")[b"TracerPid"]) != keeper:
+        return None
+    libc.call("syscall", host_architecture().numbers["tgkill"], pid, trap.tid, signal.SIGSTOP)
+    return _ERESTARTNOINTR
+
+
+def let_go(tid: int, number: int) -> bool:
+    """Detach from a thread if `make_way` has stopped it, and say whether it had."""
+    if not _CAN_RESTART or number != signal.SIGSTOP:
+        return False
+    registers = (ctypes.c_long * _REGISTERS)()
+    libc.call("ptrace", _GETREGS, tid, 0, registers)
+    if registers[_NUMBER] != host_architecture().numbers["ptrace"] or registers[_ARGUMENTS[0]]:
+        return False
+    libc.call("ptrace", _DETACH, tid, 0, 0)
+    return True
 
 
 def mend_call(tid: int, number: int, trapped: Trapped) -> None:

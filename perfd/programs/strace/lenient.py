@@ -109,9 +109,7 @@ class LenientLink(Link):
         for group in (leader, None) if leader in self._open else (None,):
             if (refusal := self._open_nearest(event, {**arguments, "group": group})) is None:
                 self._open.add(event.name)
-                for code, said in unserved(
-                    event.attr, self._substitutes.named.get(event.attr.type)
-                ):
+                for code, said in unserved(event, self._substitutes.named.get(event.attr.type)):
                     if code != "not_served":  # The log's program did get its samples and records.
                         self.notes.add(code, said)
                 if group != leader:
