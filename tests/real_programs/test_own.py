@@ -90,7 +90,7 @@ def test_counts_follow_the_threads_and_not_the_traps(user, own):
     faults, of_traps, of_sleeps, before_ns, cycles, enabled_ns, running_ns = printed
 
     assert 400 <= faults < 450
-    assert of_traps < 250 and 200 < of_sleeps < 450
+    assert of_traps < 500 and 300 <= of_sleeps < 600
     assert enabled_ns == running_ns == cycles / 2
     assert enabled_ns - before_ns >= 100e6, "all of a child that a signal ended"
 

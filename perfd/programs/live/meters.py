@@ -163,9 +163,13 @@ class Meters:
         return is_asleep
 
     def excuse(self, thread: Thread, sleeps: int) -> None:
-        """So many more of its sleeps are perfd's doing, or fewer."""
+        """So many more of its sleeps are perfd's doing."""
         if (account := self.accounts.get(thread)) and "sleeps" in account.figures:
             account.excused += sleeps
+
+    def slept(self, thread: Thread) -> None:
+        """A sleep that is surely its own, and that the host's figure is not asked about."""
+        self._spread(thread, self.accounts[thread], {"sleeps": 1})
 
     def look(self, threads: Iterable[Thread]) -> None:
         """Enter what they have done since the last look."""
@@ -179,6 +183,9 @@ class Meters:
         if "sleeps" in grown:
             sleeps = grown["sleeps"] - account.excused
             grown["sleeps"], account.excused = max(sleeps, 0), int(sleeps < 0)
+        self._spread(thread, account, grown)
+
+    def _spread(self, thread: Thread, account: _Account, grown: dict[str, int]) -> None:
         span_ns = max(grown.get("ns", 0), 0)
         for meter in account.meters if any(grown.values()) else ():
             if self.counts(meter.event, thread):

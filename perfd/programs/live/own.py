@@ -76,9 +76,10 @@ class OwnEvents(Observer):
         if self._buffers and trap.name in POLLS:
             self._wakeups.polls(trap)
         if thread in self._meters.accounts:
-            # A wait that the clock holds is a sleep of the thread's own.
-            is_own = self._was_excused and self._clock.holds(trap.tid)
-            self._meters.excuse(thread, trap.gifts + (trap.name in _TRACED) - is_own)
+            self._meters.excuse(thread, trap.gifts + (trap.name in _TRACED))
+            if self._clock.holds(trap.tid):
+                self._meters.excuse(thread, not self._was_excused)
+                self._meters.slept(thread)
 
     def look(self) -> None:
         """Nothing tells of the end of a thread that is not traced."""
@@ -250,7 +251,7 @@ class OwnEvents(Observer):
         return {"value": values[0], "values": values, **times}
 
     def _probe(self, event: OpenEvent, target: Thread, rate: int) -> None:
-        key = target, bytes(event.attr), event.leader and self.probe_of.get(event.leader)
+        key = target, bytes(event.attr), self.probe_of.get(event.leader or event)
         like = [] if event.cpu is None else self._shared.get(key, [])
         if probe := next((each for each in like if event.cpu not in each.events), None):
             if self._meters.counts(event):
