@@ -9,6 +9,7 @@ Signals do come straight from the host, since a breakpoint's must come before th
 import ctypes
 from collections.abc import Mapping
 from mmap import mmap
+from pathlib import Path
 from time import CLOCK_MONOTONIC, monotonic_ns
 from typing import Any
 
@@ -36,6 +37,7 @@ _TRACED = ("execve", "execveat", "clone", "clone3")
 _SILENT = (Software.DUMMY, Software.BPF_OUTPUT)
 _OF_A_CPU = "An event on a CPU or a cgroup gets no samples or records. Its interrupts are counted."
 _UNSAMPLED = "No samples come of switches, migrations, tracepoints, traces, or the kernel's work."
+_UNMEASURED = "This host has no /proc/PID/schedstat, so a task's counts and times stay 0."
 _REFUSED = "No samples, records, signals or breakpoints' hits came: the host refused an event ({})."
 
 
@@ -53,6 +55,7 @@ class OwnEvents(Observer):
         #: The host's time and the machine's at the last copy, and the last time in a record.
         self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
         self._was_excused = False
+        self._is_measured = Path("/proc/self/schedstat").exists()
 
     def close(self) -> None:
         self._probes.close()
@@ -110,6 +113,8 @@ class OwnEvents(Observer):
             return
         rate = self._link.use(event, event.opener, "event.info", rate=True)["rate"]
         self._meters.add(event, rate)
+        if not self._is_measured:
+            note("caution", _UNMEASURED)
         self.notices.want(is_wanted=True)
         is_sampled = samples and (rate or happens_on_the_host(attr)) and not attr.exclude_user
         if samples and not is_sampled:
