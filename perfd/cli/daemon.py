@@ -133,15 +133,25 @@ def top(connect: str | None, use: str | None, interval: float, count: int | None
 
 @click.command(cls=Command)
 @click.argument("file", type=click.File("rb"))
+@click.option(
+    "--change",
+    "changes",
+    multiple=True,
+    metavar="FILE.py",
+    help="A change that the daemon took from a file, named as it was there. May be repeated.",
+)
 @trace_option
 @json_option
-def journal(file: BinaryIO, trace: str | None, as_json: bool) -> None:
+def journal(file: BinaryIO, changes: tuple[str, ...], trace: str | None, as_json: bool) -> None:
     """Replay a journal from `perfd serve --journal`, and check that every reply is the same."""
+    from perfd.formats.changes import load_changes
     from perfd.formats.journal import replay_journal
     from perfd.report import journal as report
     from perfd.report.perfetto import tracing
     from perfd.report.progress import progress
 
+    for path in changes:
+        load_changes(path)
     name = getattr(file, "name", "-")
     check_input("-" if name == "<stdin>" else name)
     with tracing(trace, name) as on_span, progress("records", None) as advance:

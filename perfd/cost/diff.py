@@ -84,6 +84,8 @@ class Pair(NamedTuple):
     figures: Mapping[str, tuple[Counts, Counts]]
     #: Only those that differ.
     facts: dict[str, tuple[object, object]]
+    #: The whole run's figures, where those above are only of its steady state.
+    whole: Mapping[str, tuple[Counts, Counts]] = {}
 
 
 class Difference(NamedTuple):
@@ -243,9 +245,13 @@ class _Judge(NamedTuple):
         kept = [figure for figure in {**after, **before} if _keeps(before, after, figure)]
         figures = {figure: (before[figure], after[figure]) for figure in kept}
         facts = _differing_facts(old, new)
-        return Pair(
+        pair = Pair(
             name, verdict, basis, total, worse_cpu, obstacles, doubts, accepted, figures, facts
         )
+        if basis != "steady" or not (old.whole and new.whole):
+            return pair
+        before, after = _figures(old, "total"), _figures(new, "total")
+        return pair._replace(whole={key: (before[key], after[key]) for key in {**before, **after}})
 
     def _basis(self, old: Result, new: Result) -> Basis:
         if old.steady and new.steady:

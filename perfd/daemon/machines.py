@@ -16,7 +16,7 @@ from perfd.api.machines import Memory
 from perfd.daemon.logs import sink_of
 from perfd.daemon.running import RunningMachine
 from perfd.daemon.turns import PASSES_SAT_OUT, TimeSlice
-from perfd.errors import Refusal, no_such, quoted
+from perfd.errors import ChangeFailed, Refusal, no_such, quoted
 from perfd.formats.journal import JournalWriter
 from perfd.model.machine.build import count_cpus
 from perfd.model.machine.description import Description
@@ -96,11 +96,17 @@ class Machines:
         if sum(self.sizes.values()) + count_cpus(description) > ALL_CPUS_MAX:
             raise Refusal("ENOSPC", f"the limit is {ALL_CPUS_MAX} CPUs over all machines")
         machine, log = self._build(description), self._log.bind(machine=name)
+
+        def failed(bug: Exception) -> None:
+            # A user's change is no bug of perfd's, and its callers are told of it.
+            say = log.warning if isinstance(bug, ChangeFailed) else log.error
+            say("machine_failed", exc_info=bug)
+
         running = RunningMachine(
             machine,
             self._nursery,
             self.time_slice,
-            lambda bug: log.error("machine_failed", exc_info=bug),
+            failed,
             self._open_journal(name, machine, log),
             self._admit_events,
         )

@@ -33,7 +33,7 @@ def _run(path: str) -> dict[str, Any]:
     return {k: each for k, each in found if getattr(each, "__module__", None) == module.__name__}
 
 
-def _load_changes(path: str) -> None:
+def load_changes(path: str) -> None:
     found = {name: each for name, each in _run(path).items() if plugins.is_change(each)}
     bases = {base for each in found.values() for base in each.__mro__[1:]}
     if not (found := {name: each for name, each in found.items() if each not in bases}):
@@ -64,7 +64,7 @@ def parse_changes(texts: Iterable[str]) -> dict[str, str]:
         name, equals, form = (part.strip() for part in text.partition("="))
         form = form.replace("-", "_") if equals else "corrected"
         if name.endswith(".py"):
-            _load_changes(name)
+            load_changes(name)
         elif fault := fault_in_name(name := name.replace("-", "_")):
             raise BadInput(fault)
         if name in CHANGES and not equals:

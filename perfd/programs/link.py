@@ -267,7 +267,7 @@ class Link:
             **{name: True for name in (*_SWITCHES, *EXCLUSIONS) if getattr(attr, name)},
         }
 
-    def use(self, event: OpenEvent, thread: Thread, method: str, **more: int) -> Mapping[str, Any]:
+    def use(self, event: OpenEvent, thread: Thread, method: str, **more: Any) -> Mapping[str, Any]:
         return self._client.call(method, name=event.name, caller=thread.cpu, **more)
 
     def use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:

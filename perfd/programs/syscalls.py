@@ -15,6 +15,7 @@ from itertools import count
 from mmap import PROT_WRITE
 from typing import Any, Literal, TypeVar
 
+from perfd.model.hardware.cpulist import CPUS_MAX
 from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.programs import abi, opening, rings
 from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
@@ -386,9 +387,12 @@ class SystemCalls:
     @_supports("prctl")
     def prctl(self, thread: Thread, option: int) -> None:
         """`PR_TASK_PERF_EVENTS_ENABLE` or `_DISABLE`, for the events that the thread opened."""
-        enables = option == abi.PR_TASK_PERF_EVENTS_ENABLE
-        for event in thread.opened:
-            self.control(thread, event, Ioctl.ENABLE if enables else Ioctl.DISABLE)
+        method = "event.enable" if option == abi.PR_TASK_PERF_EVENTS_ENABLE else "event.disable"
+        events = [event for event in thread.opened if not event.removed]
+        for start in range(0, len(events), CPUS_MAX):
+            first, *others = events[start : start + CPUS_MAX]
+            self._link.calling(thread)
+            self._link.use(first, thread, method, also=[event.name for event in others])
 
     def _use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:
         refuse("ENXIO", {"the CPU is offline": cpu not in self._link.online})

@@ -1,7 +1,7 @@
 """The difference between two results, as a document and as JSON."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perfd.cost.causes import cause_name
@@ -78,15 +78,29 @@ def _total(sides: tuple[Counts, Counts]) -> Shift:
     return Shift(*(sum(side.values()) for side in sides))
 
 
-def _avoided(pair: Pair) -> dict[str, dict[str, float]]:
+def _avoided(figures: Mapping[str, tuple[Counts, Counts]]) -> dict[str, dict[str, float]]:
     """Cause → figure → how many fewer the second run has."""
     saved: defaultdict[str, dict[str, float]] = defaultdict(lambda: dict.fromkeys(_AVOIDED, 0.0))
     for figure in _AVOIDED:
-        for sign, side in zip((1, -1), pair.figures.get(figure, ()), strict=False):
+        for sign, side in zip((1, -1), figures.get(figure, ()), strict=False):
             for (_, cause), count in side.items():
                 saved[cause][figure] += sign * count
     rows = {cause: {k: round(n, 6) for k, n in row.items()} for cause, row in sorted(saved.items())}
     return {cause: row for cause, row in rows.items() if any(row.values())}
+
+
+def _avoided_at_ends(pair: Pair) -> dict[str, dict[str, float]]:
+    """For the causes that differ only in start-up or shutdown, as enabling does."""
+    steady = _avoided(pair.figures)
+    return {cause: row for cause, row in _avoided(pair.whole).items() if cause not in steady}
+
+
+def _avoided_table(report: Report, of: str, saved: Mapping[str, Mapping[str, float]]) -> Table:
+    rows = [
+        (cause_name(cause), *(n / 1000 if key in _TIMES else n for key, n in row.items()))
+        for cause, row in saved.items()
+    ]
+    return Table(f"Avoided{of}", ["cause", *map(_figure, _AVOIDED)], rows * report.shows_avoided)
 
 
 def _differs(pair: Pair, difference: Difference) -> bool:
@@ -141,6 +155,7 @@ def _sentences(report: Report) -> Iterator[str]:
             yield within if is_small else "That is no better, since it collects less."
     if difference.verdict == "same" and not any(p.disturbances.direction() for p in pairs):
         others = report.steps or any(_differs(p, difference) for p in (*pairs, *difference.others))
+        others = others or (report.shows_avoided and any(map(_avoided_at_ends, pairs)))
         yield "Other things differ." if others else "No figure differs."
 
 
@@ -171,12 +186,8 @@ def _tables(report: Report, pair: Pair) -> tuple[list[Table], list[Table]]:
         for row in rows
         if row.figure not in _IMPLIED and row.shift.direction()
     ]
-    avoided = [
-        (cause_name(cause), *(n / 1000 if key in _TIMES else n for key, n in row.items()))
-        for cause, row in _avoided(pair).items()
-    ]
     return [
-        Table(f"Avoided{of}", ["cause", *map(_figure, _AVOIDED)], avoided * report.shows_avoided),
+        _avoided_table(report, of, _avoided(pair.figures)),
         Table(f"Disturbances by cause and CPU{of}", ["cause", "CPUs", *shifts], causes),
         Table(f"On all CPUs{of}", ["", *shifts], totals),
     ], [
@@ -215,6 +226,9 @@ def as_document(report: Report) -> Document:
         chief, rest = _tables(report, pair)
         (lead if pair is differing[0] else detail).extend(chief)
         detail += rest
+    for pair in difference.pairs:
+        of = " in start-up and shutdown" + f": {pair.name}" * (len(difference.pairs) > 1)
+        lead.append(_avoided_table(report, of, _avoided_at_ends(pair)))
     unshown = [(pair.name,) for pair in differing[_PAIRS_IN_FULL_MAX:]]
     detail.append(Table("These differ too; --json has them all", [""], unshown))
     said = {note.text for pair in difference.pairs for note in (*pair.doubts, *pair.accepted)}
@@ -255,7 +269,8 @@ def _pair_json(pair: Pair, difference: Difference, *, judged: bool) -> dict[str,
         "totals": [
             {"figure": name, **_total(both)._asdict()} for name, both in pair.figures.items()
         ],
-        "avoided": _avoided(pair),
+        "avoided": _avoided(pair.figures),
+        "avoided_at_ends": _avoided_at_ends(pair),
         "rows": [
             {"figure": row.figure, "cause": row.cause, "cpus": row.cpus, **row.shift._asdict()}
             for row in _rows(pair, difference)

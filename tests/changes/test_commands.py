@@ -7,9 +7,12 @@ import sys
 
 import pytest
 
+from perfd.changes import check_change
+from perfd.daemon.process import daemon_process
 from perfd.testing import embedded_daemon
-from perfd_client import PerfdError
+from perfd_client import Client, PerfdError
 from tests.changes.conftest import FILES, PAGE
+from tests.programs.logs import CLOCK, opened, read
 from tests.support import perfd, perfd_json
 
 VERSUS, LOAD, EXPLORE = (
@@ -24,9 +27,9 @@ def totals(result):
     }
 
 
-def avoided(result):
-    reads = result["parts"][0]["avoided"]["event.read"]
-    return [reads[figure] for figure in ("xcalls", "ipis", "wakeups")]
+def avoided(result, cause="event.read"):
+    saved = result["parts"][0]["avoided"][cause]
+    return [saved[figure] for figure in ("xcalls", "ipis", "wakeups")]
 
 
 @pytest.fixture
@@ -64,6 +67,45 @@ def test_a_scenario_is_the_mix_of_a_load():
 
     assert result["parts"][0]["avoided"]["event.read"]["ipis"] > 0
     assert result["codes"] == ["stale"]
+
+
+def test_one_call_to_many_cpus_halves_the_ipis_and_waits_once():
+    exec(FILES["many_enable.py"], names := {})
+    check_change(names["ManyEnable"])
+
+    result = perfd_json("versus", "many_enable.py", "run", "start.yaml")
+
+    assert totals(result)["ipis"] == (8, 4)
+    assert avoided(result, "event.enable") == [4, 4, 4]
+    assert result["parts"][0]["avoided"]["event.enable"]["calling_ns"] == 8100
+    assert (result["verdict"], result["codes"]) == ("better", [])
+
+
+@pytest.mark.parametrize(("route", "status"), [("MANY", 0), ("NO_WAIT", 1)])
+def test_only_an_enable_that_waits_is_in_force_on_return(folder, route, status):
+    (folder / "own.py").write_text(FILES["many_enable.py"].replace("MANY", route))
+    result = perfd("explore", "start.yaml", "--change", "own.py", "--invariant", "own.py")
+    assert result.exit_code == status
+
+
+def test_each_connection_of_a_load_names_its_own_events_in_also():
+    mix = ("--scenario", "start.yaml", "-c", 2, "-n", 1)
+    result = perfd_json("versus", "many_enable.py", "load", *mix)
+
+    assert (avoided(result, "event.enable"), result["verdict"]) == ([8, 8, 8], "better")
+
+
+def test_a_prctl_is_one_request_and_its_saving_in_start_up_is_shown(folder):
+    attr = f"{CLOCK}, disabled=1"
+    opens = [opened(3 + number, cpu, attr=attr) for number, cpu in enumerate((1, 2, 1, 2, 1))]
+    lines = [f"1700000000.0 {line}" for line in (*opens, "prctl(PR_TASK_PERF_EVENTS_ENABLE) = 0")]
+    lines += [f"170000000{second}.0 {read(3)}" for second in range(1, 6)]
+    (folder / "log").write_text("\n".join(lines) + "\n")
+
+    (part,) = perfd_json("versus", "many_enable.py", "replay", "log", "--machine", "zen3")["parts"]
+
+    saved = part["avoided_at_ends"]["event.enable"]
+    assert (part["avoided"], saved["xcalls"], saved["ipis"]) == ({}, 3, 3)
 
 
 def test_the_built_in_load_avoids_the_calls_that_the_ledger_says():
@@ -169,3 +211,29 @@ def test_a_bad_file_is_named(folder, source, saying):
 
     assert result.exit_code == 2
     assert "bad.py" in result.stderr and saying in " ".join(result.stderr.split())
+
+
+def test_a_change_that_raises_in_a_run_leaves_no_log(folder, capfd):
+    (folder / "bad.py").write_text(RAISES)
+
+    result = perfd("run", "poll.yaml", "--change", "bad.py")
+
+    assert result.exit_code == 1 and "bad.py" in result.stderr
+    assert "machine_failed" not in result.stderr + capfd.readouterr().err
+
+
+def test_a_journal_is_replayed_with_the_file_that_its_daemon_had(folder):
+    own = ("--change", "lazy_read.py")
+    (folder / "kept").mkdir()
+    with (
+        daemon_process("--journal", "kept", "--machine", "zen3", *own) as daemon,
+        Client(daemon.address) as client,
+    ):
+        client.machine_use("default")
+        client.event_open("e", "cpu-clock", cpu=3)
+        client.clock_advance(100)
+        assert client.event_read("e")["stale_ns"] == 100
+    (journal,) = (folder / "kept").iterdir()
+
+    assert perfd("journal", journal).exit_code == 2
+    assert perfd("journal", journal, *own).exit_code == 0

@@ -1,8 +1,11 @@
 """Each route that a change can choose, and the calling context."""
 
+import random
+
 import pytest
 
 from perfd.api import METHODS
+from perfd.api.races import lane_call
 from perfd.changes import Change, Route, check_change
 from perfd.errors import ChangeFailed
 from perfd.model.machine.changes import built_in, plugins
@@ -113,6 +116,29 @@ def test_an_inherited_event_is_read_with_one_call_that_waits_for_its_last_cpu():
     sim.serve(2)
 
     assert (reading.result.value, reading.xcalls) == (20, [2, 3])
+
+
+@pytest.mark.parametrize("whole_groups", [False, True])
+def test_a_call_to_many_cpus_lets_no_other_split_a_family(whole_groups):
+    def counts(seed):
+        sim = Sim(changes=loaded(always(Route.MANY, whole_groups=whole_groups)))
+        sim.busy("parent", 2)
+        sim.event_open("e", "{hw/a/,hw/a/}", task="parent", inherit=True)
+        sim.busy("child", 3, parent="parent")
+        sim.event_disable("e", group=True)
+        lanes = [
+            [lane_call("event.enable", {"name": "e", "group": True, "caller": 0})],
+            [lane_call("event.disable", {"name": "e", "group": True, "caller": 1})],
+            [lane_call("task.create", {"name": "late", "parent": "parent"})],
+        ]
+        race = sim.interleave(lanes)
+        for _ in race.run(random.Random(seed).choice):
+            race.collect()
+        sim.task_run("late", 4)
+        sim.clock_advance(10)
+        return tuple(sim.event_read_group("e")["values"])
+
+    assert set(map(counts, range(40))) == {(0, 0), (30, 30)}
 
 
 def test_a_name_in_also_that_is_not_open_changes_nothing():

@@ -67,17 +67,22 @@ class Part:
 
     def _renamed(self, step: Step) -> dict[str, Any]:
         arguments = dict(step.arguments)
-        for key in _NAMING:
-            name = arguments.get(key)
-            # A group's members are NAME/1 and so on.
-            if isinstance(name, str) and not self._own.isdisjoint((name, name.rpartition("/")[0])):
-                arguments[key] = self._prefix + name
+        for key in arguments.keys() & _NAMING:
+            arguments[key] = self._own_name(arguments[key])
+        if isinstance(arguments.get("also"), list):
+            arguments["also"] = list(map(self._own_name, arguments["also"]))
         if step.lanes:
             arguments["lanes"] = [
                 [{"method": each.method, "arguments": self._renamed(each)} for each in lane]
                 for lane in step.lanes
             ]
         return arguments
+
+    def _own_name(self, name: object) -> object:
+        # A group's members are NAME/1 and so on.
+        if isinstance(name, str) and not self._own.isdisjoint((name, name.rpartition("/")[0])):
+            return self._prefix + name
+        return name
 
     def _note(self, step: Step, outcome: Reply | PerfdError) -> None:
         if isinstance(outcome, PerfdError):

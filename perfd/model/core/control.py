@@ -83,7 +83,10 @@ def _reset_group(op: Operation, _: Action, members: list[Event], gathered: Gathe
 
 
 def ioctl(op: Operation, events: Iterable[Event], action: Action, whole_group: bool) -> Steps[None]:
-    """Enable, disable or reset events or their groups, and all of their inherited copies."""
+    """Enable, disable or reset events or their groups, and all of their inherited copies.
+
+    A family's call to many CPUs is made under its locks, or a fork or a disable could split it.
+    """
     apply = _reset if action == "reset" else _switch
     gathered: Gathered = []
     for number, event in enumerate(events):
@@ -107,6 +110,7 @@ def ioctl(op: Operation, events: Iterable[Event], action: Action, whole_group: b
                     for child in member.children:
                         yield from apply(op, action, child, gathered)
                         yield MAY_PAUSE
+                    yield from reach_all(op, gathered)
         if number:
             yield MAY_PAUSE
     if gathered:
@@ -128,6 +132,8 @@ def _whole_groups(
             yield from apply(op, action, group, gathered)
             if len(groups) > 1:
                 yield MAY_PAUSE
+        if members[0].child_mutex is not None:
+            yield from reach_all(op, gathered)
 
 
 def enable_local(cpu: CpuContext, event: Event) -> None:

@@ -170,8 +170,10 @@ def _routed(
 
 
 def reach_all(op: Operation, gathered: Gathered) -> Steps[None]:
-    """One call to all of their CPUs, and another for the events that moved meanwhile."""
+    """One call to all of their CPUs, and another for the events that moved meanwhile. It
+    empties the list."""
     left = dict(enumerate(gathered))
+    gathered.clear()
 
     def arrive(number: int, cpu: CpuContext) -> None:
         if _arrives(*left[number], cpu):

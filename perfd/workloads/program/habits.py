@@ -17,7 +17,7 @@ from perfd.notes import Note
 from perfd.programs.link import TARGETS_PREFIX
 from perfd.workloads.program.events import Opened, OpenEvents
 from perfd.workloads.program.phases import steady_state
-from perfd.workloads.program.tape import READS, Run
+from perfd.workloads.program.tape import READS, Run, one_by_one
 from perfd_client import Client, PerfdError
 
 READ_LATER = "Let it run through three readings, and scrape it meanwhile if it waits for that."
@@ -80,7 +80,7 @@ def habits_of(run: Run, setting: Setting) -> Habits:
                 rhythms[what] = Rhythm(ns, ns)
             rhythms[what].add(ns, ns, 0)
 
-    for ns, method, arguments, was_refused in run.calls:
+    for ns, method, arguments, was_refused in one_by_one(run.calls):
         if is_steady and ns >= stop_ns:
             habits.events, is_steady = events.in_use(), False
         if method in READS:

@@ -10,7 +10,7 @@ from typing import Any
 from perfd.cost.history import PAUSE_NS
 from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.workloads.program.events import OpenEvents
-from perfd.workloads.program.tape import READS, Run
+from perfd.workloads.program.tape import READS, Run, one_by_one
 
 STEADY_MIN_NS = 100 * MILLISECOND
 #: Opening or closing that goes on for longer is steady.
@@ -44,7 +44,8 @@ def steady_state(run: Run) -> tuple[int, int] | None:
 def _steps(run: Run, events: OpenEvents) -> Iterator[tuple[int, str, dict[str, Any]]]:
     """Its perf calls and moves until it ends or is stopped. `events` hears of each afterwards."""
     last_ns = run.end_ns if run.stopped_ns is None else run.stopped_ns
-    for ns, method, arguments, was_refused in chain(run.calls, [(last_ns + 1, "", {}, False)]):
+    calls = chain(one_by_one(run.calls), [(last_ns + 1, "", {}, False)])
+    for ns, method, arguments, was_refused in calls:
         if ns > last_ns:
             yield last_ns, _ENDS, {}
             return

@@ -17,7 +17,7 @@ from perfd.notes import Note
 from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
 from perfd.workloads.program.habits import READ_LATER, Habits, Turns, place_of, pmu_of, spelling
-from perfd.workloads.program.tape import READS, Run
+from perfd.workloads.program.tape import READS, Run, one_by_one
 from perfd.workloads.tracing import hand_on
 from perfd_client import PerfdError
 from perfd_client.shapes import LedgerView
@@ -63,6 +63,9 @@ class _Player:
             except PerfdError as refusal:
                 if method == "event.open" and not was_refused:
                     self.refused[str(refusal)] = None
+                elif "also" in arguments:  # One of them did not open here.
+                    singly = one_by_one([(ns, method, arguments, was_refused)])
+                    machine.pipeline([(method, each) for _, _, each, _ in singly])
         self._next = call
         self._wait_until(then_ns)
 

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -50,6 +50,17 @@ class Tape(Generic[_Item]):
         yield from self._latest
 
 
+def one_by_one(calls: Iterable[Call]) -> Iterator[Call]:
+    """With a call on several events, which is what a `prctl` makes, as a call on each."""
+    for call in calls:
+        if "also" not in call[2]:
+            yield call
+            continue
+        ns, method, arguments, was_refused = call
+        for name in (arguments["name"], *arguments["also"]):
+            yield ns, method, {"name": name, "caller": arguments["caller"]}, was_refused
+
+
 @dataclass
 class Run:
     """What a program did. Its front end adds the notes, and its status."""
@@ -90,7 +101,7 @@ class Recorder:
             raise
         run.calls.append((run.end_ns, method, arguments, False))
         if not method.startswith(("task.", "cgroup.", "vcpu.")):
-            run.counts[method] += 1
+            run.counts[method] += 1 + len(arguments.get("also", ()))
             self._called_ns = run.end_ns
             self._spent_ns += getattr(self.machine, "elapsed_ns", _ON_A_DAEMON_NS)
         elif method == "task.visit":
