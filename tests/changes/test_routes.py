@@ -7,8 +7,13 @@ import pytest
 from perfd.api import METHODS
 from perfd.api.races import lane_call
 from perfd.changes import Change, Route, check_change
+from perfd.cost.result import by_cause
+from perfd.cost.setting import Options, load_setting
 from perfd.errors import ChangeFailed
 from perfd.model.machine.changes import built_in, plugins
+from perfd.workloads.program.habits import habits_of
+from perfd.workloads.program.play import play
+from perfd.workloads.program.tape import Run
 from tests.api.test_random_calls import interleave
 from tests.support import Sim, refused
 
@@ -139,6 +144,16 @@ def test_a_call_to_many_cpus_lets_no_other_split_a_family(whole_groups):
         return tuple(sim.event_read_group("e")["values"])
 
     assert set(map(counts, range(40))) == {(0, 0), (30, 30)}
+
+
+def test_a_prctl_still_reaches_the_events_that_open_where_it_is_played():
+    run, setting = Run("program"), load_setting("zen3", Options())
+    for name, event in (("a", "no-such-event"), ("b", "cpu-clock")):
+        opening = {"name": name, "event": event, "cpu": 3, "disabled": True, "caller": 0}
+        run.calls.append((0, "event.open", opening, False))
+    run.calls.append((0, "event.enable", {"name": "a", "also": ["b"], "caller": 0}, False))
+
+    assert by_cause(play(run, habits_of(run, setting), setting).whole)["event.enable"] == 1
 
 
 def test_a_name_in_also_that_is_not_open_changes_nothing():
