@@ -85,6 +85,23 @@ def test_a_sleep_retires_little(user, own):
     assert busy > 2.9e9 and 0 < instructions("sleep", "1") < busy / 50
 
 
+def test_a_thread_that_is_ahead_of_the_clock_is_counted_by_the_clock(user):
+    script = "while :; do :; done & perf stat -x, -e task-clock -p $! sleep 0.3; kill $!"
+    tool("perf")
+
+    ran = user.exec("skylake-x", "sh", "-c", script)
+
+    assert float(re.search(r"([\d.]+),msec", ran.stderr)[1]) > 150
+
+
+def test_a_thread_that_is_ahead_of_the_clock_is_sampled(user, may_sample):
+    record = f"{tool('perf')} record -o data -F 1000 -p $! sleep 0.3"
+
+    ran = user.exec("skylake-x", "sh", "-c", f"while :; do :; done & {record}; kill $!")
+
+    assert int(re.search(r"(\d+) samples", ran.stderr)[1]) > 100
+
+
 def test_counts_follow_the_threads_and_not_the_traps(user, own):
     printed = map(int, user.exec("skylake-x", own, "counts").stdout.split())
     faults, of_traps, of_sleeps, before_ns, cycles, enabled_ns, running_ns = printed

@@ -104,6 +104,13 @@ class WallClock:
         """Whether the thread's call is a wait, which is left unanswered."""
         return False
 
+    def lead_ns(self, tid: int) -> int:
+        """How far the thread's work has taken it ahead of the clock."""
+        return 0
+
+    def forget_lead(self, tid: int) -> None:
+        """Take the thread to be where the clock is."""
+
     def patience_ns(self) -> int:
         """For how long the supervisor may sleep."""
         return max(self.turn_ns - self._link.time_ns, 0)
@@ -189,6 +196,14 @@ class KeptClock(WallClock):
 
     def holds(self, tid: int) -> bool:
         return self._waits.holds(tid)
+
+    def lead_ns(self, tid: int) -> int:
+        runner = self._runners.get(tid)
+        return max(runner.reached_ns - self._link.time_ns, 0) if runner else 0
+
+    def forget_lead(self, tid: int) -> None:
+        if runner := self._runners.get(tid):
+            runner.reached_ns = min(runner.reached_ns, self._link.time_ns)
 
     def patience_ns(self) -> int:
         return self._patience_ns

@@ -5,7 +5,7 @@ become the CPU time that it used. The model gives each event's rate, and its sha
 Host events could count too, but some hosts deny them, and a user's see no context switches.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from perfd.model.hardware.clock import MILLISECOND
@@ -87,7 +87,10 @@ class _Account:
 
 
 class Meters:
-    def __init__(self) -> None:
+    """`lead_ns` says how much of a thread's work the machine's clock has yet to come to."""
+
+    def __init__(self, lead_ns: Callable[[int], int]) -> None:
+        self._lead_ns = lead_ns
         self.of: dict[OpenEvent, Meter] = {}
         self.accounts: dict[Thread, _Account] = {}
 
@@ -102,7 +105,9 @@ class Meters:
         account.meters[meter] = None
         if not account.figures.keys() >= {"ns", *(meter.sources or ())}:
             wanted = {*account.figures, *(meter.sources or ())}
-            account.figures = _figures(thread, account, wanted) | account.figures
+            account.figures = (
+                _figures(thread, account, wanted, self._lead_ns(account.tid)) | account.figures
+            )
 
     def remove(self, event: OpenEvent) -> None:
         meter = self.of[event]
@@ -143,7 +148,7 @@ class Meters:
                 meter.is_on = meter.on[thread] = True
 
     def exit(self, thread: Thread) -> None:
-        self.look([thread])
+        self.look([thread], is_last=True)
         for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
             self._detach(meter, thread)
 
@@ -171,11 +176,13 @@ class Meters:
         """A sleep that is surely its own, and that the host's figure is not asked about."""
         self._spread(thread, self.accounts[thread], {"sleeps": 1})
 
-    def look(self, threads: Iterable[Thread]) -> None:
-        """Enter what they have done since the last look."""
+    def look(self, threads: Iterable[Thread], *, is_last: bool = False) -> None:
+        """Enter what they have done since the last look. The last takes in any lead."""
         for thread in threads:
             if account := self.accounts.get(thread):
-                self._credit(thread, account, _figures(thread, account, set(account.figures)))
+                lead_ns = 0 if is_last else self._lead_ns(account.tid)
+                figures = _figures(thread, account, set(account.figures), lead_ns)
+                self._credit(thread, account, figures)
 
     def _credit(self, thread: Thread, account: _Account, figures: dict[str, int]) -> None:
         grown = {name: n - account.figures.get(name, n) for name, n in figures.items()}
@@ -186,7 +193,7 @@ class Meters:
         self._spread(thread, account, grown)
 
     def _spread(self, thread: Thread, account: _Account, grown: dict[str, int]) -> None:
-        span_ns = max(grown.get("ns", 0), 0)
+        span_ns = grown.get("ns", 0)
         for meter in account.meters if any(grown.values()) else ():
             if self.counts(meter.event, thread):
                 meter.enabled_ns += span_ns
@@ -201,12 +208,13 @@ class Meters:
             del self.accounts[thread]
 
 
-def _figures(thread: Thread, account: _Account, wanted: set[str]) -> dict[str, int]:
+def _figures(thread: Thread, account: _Account, wanted: set[str], lead_ns: int) -> dict[str, int]:
     """Nothing, if it has gone."""
     for tid in dict.fromkeys((account.tid, thread.pid or 0)):
         try:
             # The host's figure lags while a thread runs, and yet a call always takes some time.
-            figures = {"ns": procfs.cpu_ns(tid) + account.traps}
+            used_ns = procfs.cpu_ns(tid) + account.traps - lead_ns
+            figures = {"ns": max(used_ns, account.figures.get("ns", 0))}
             if "sleeps" in wanted:
                 figures["sleeps"] = procfs.sleeps(tid)[0]
             if "minor" in wanted or "major" in wanted:

@@ -47,7 +47,11 @@ class OwnEvents(Observer):
     ) -> None:
         self._link, self._threads, self._clock = link, threads, clock
         self.notices = Notices()
-        self._meters, self._probes, self._wakeups = Meters(), Probes(), Wakeups(files, clock)
+        self._meters, self._probes, self._wakeups = (
+            Meters(clock.lead_ns),
+            Probes(),
+            Wakeups(files, clock),
+        )
         self.probe_of: dict[OpenEvent, Probe] = {}
         #: Those that events on single CPUs share, by what makes events alike.
         self._shared: dict[tuple[Thread, bytes, Probe | None], list[Probe]] = {}
@@ -93,7 +97,7 @@ class OwnEvents(Observer):
         """To one of `notices`."""
         if thread := self._threads.get(tid):
             self._meters.excuse(thread, 1)
-            self._meters.look([thread])
+            self._meters.look([thread], is_last=True)
         self.copy()
 
     def mapped(self, event: OpenEvent, memory: mmap, *, is_writable: bool) -> None:
@@ -112,6 +116,8 @@ class OwnEvents(Observer):
                 note("not_served", _OF_A_CPU)
             return
         rate = self._link.use(event, event.opener, "event.info", rate=True)["rate"]
+        if samples and not attr.disabled:
+            self._clock.forget_lead(event.target.pid or 0)
         self._meters.add(event, rate)
         if not self._is_measured:
             note("caution", _UNMEASURED)
@@ -144,7 +150,12 @@ class OwnEvents(Observer):
             if probe:
                 probe.set_period(argument)
             return
-        self._meters.look(self._meters.of[event].on)
+        threads = self._meters.of[event].on
+        if event.attr.sample_period and request in (Ioctl.ENABLE, Ioctl.REFRESH):
+            # Work that is done already cannot be sampled. This must not depend on having a probe.
+            for thread in threads:
+                self._clock.forget_lead(thread.pid or 0)
+        self._meters.look(threads)
         is_whole = request != Ioctl.REFRESH and argument & abi.PERF_IOC_FLAG_GROUP
         for member in event.group if is_whole else [event]:
             self._take_hits(member)
