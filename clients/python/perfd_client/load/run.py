@@ -44,16 +44,14 @@ class Stopwatch:
         # Staggered, so that the connections do not all send at once.
         self._slot = number / plan.connections
         self.start_ns: int | None = None
-        self.can_explain = True
         self.latencies_ns = array("q")
         #: How many of the sampled calls had each modelled latency.
         self.modelled_ns: Counter[int] = Counter()
         self._chance = Random(f"{plan.seed}/{number}/explain").random
 
-    def samples(self, method: str) -> bool:
+    def should_explain(self, method: str) -> bool:
         return (
             self._chance() * EXPLAINED_ONE_IN < 1
-            and self.can_explain
             and self.start_ns is not None
             and method.startswith("event.")
             and method != "event.list"
@@ -87,9 +85,9 @@ class _TimedClient(AsyncClient):
         due_ns = self.stopwatch.next_due_ns()
         if (early_ns := due_ns - time.monotonic_ns()) > 0:
             await trio.sleep(early_ns / 1e9)
-        samples = self.stopwatch.samples
+        should_explain = self.stopwatch.should_explain
         outcomes = await super().pipeline(
-            (method, {**given, "explain": True} if samples(method) else given)
+            (method, {**given, "explain": True} if should_explain(method) else given)
             for method, given in calls
         )
         self.stopwatch.answered(due_ns, len(outcomes))
@@ -153,10 +151,6 @@ async def play_share(
             client.stopwatch = Stopwatch(plan, number)
             watches.append(client.stopwatch)
             await client.machine_use(machine)
-            if number == numbers[0]:
-                # A daemon of 0.1.0, which lists no changes, models no latency.
-                can_explain = "changes" in await client.machine_info()
-            client.stopwatch.can_explain = can_explain
             if plan.steps is None:
                 plays.append(await _set_up(client, plan, number))
             else:

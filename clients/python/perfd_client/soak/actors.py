@@ -7,9 +7,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from perfd_client.mix import Part, Step
-from perfd_client.soak.stage import CGROUPS, Actor, Stage, unless_offline
+from perfd_client.soak.stage import CGROUPS, Actor, Stage, tolerating, unless_offline
 from perfd_client.vpmu import Msr, Vpmu, msrs
-from perfd_client.wire import PerfdError
 
 _SLOTS = 10
 #: Each is opened where the machine lists the name on its right.
@@ -260,13 +259,9 @@ class Migrator(Actor):
             self._living.remove(child)
             return
         self.client.task_run(parent, self.steady_cpu())
-        try:
+        # Another task may take the parent's CPU first.
+        with tolerating("EINVAL"):
             self.client.task_create(child, parent=parent)
-        except PerfdError as error:
-            # Another task took the parent's CPU first.
-            if error.code != "EINVAL":
-                raise
-        else:
             self._living.append(child)
             self._named.add(child)
 
@@ -283,11 +278,7 @@ class Hotplugger(Actor):
             self._offline.remove(cpu)
         # One stays, or the package's counters would move to a steady CPU for good.
         elif len(self._offline) < len(self.stage.unpluggable) - 1:
-            try:
+            with tolerating("EBUSY"):
                 self.client.cpu_offline(cpu)
-            except PerfdError as error:
-                if error.code != "EBUSY":
-                    raise
-            else:
                 self._offline.add(cpu)
                 self.stage.tally.fault("CPU unplugged")

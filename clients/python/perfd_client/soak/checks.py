@@ -1,10 +1,9 @@
 """The rules that a soak holds the daemon to. Actors bring the facts; this file judges them.
 
-A leak is told from noise by its slope. An allowance hides any leak that is slow enough.
-So a run is cut into fifths, the first is left for
-warming up, and each of the others is taken at its lowest. Bursts do not move those floors, and a
-cache that fills moves only one step between them. A leak raises every step, and the longer the run,
-the slower the leak that clears the noise.
+A leak is told from noise by its slope, since an allowance hides any leak that is slow enough. So a
+run is cut into fifths, the first is left for warming up, and each of the others is taken at its
+lowest. Bursts do not move those floors, and a cache that fills moves only one step between them. A
+leak raises every step, and the longer the run, the slower the leak that clears the noise.
 """
 
 from collections.abc import Mapping, Sequence

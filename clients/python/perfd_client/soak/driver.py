@@ -32,13 +32,13 @@ from perfd_client.soak.actors import (
 )
 from perfd_client.soak.checks import CheckFailed, Checks, Trend
 from perfd_client.soak.faults import Killer, Programs, Saboteur, Staller
-from perfd_client.soak.stage import Actor, Stage, Subject, draw_machine, eventually
+from perfd_client.soak.stage import Actor, Stage, Subject, draw_machine, eventually, tolerating
 from perfd_client.soak.tally import TalliedClient, Tally, XCalls
 from perfd_client.wire import PerfdError
 
 
-class Census:
-    """Without a `pid` the daemon may have other clients, so only the machine is counted."""
+class Resources:
+    """Counts what could leak. A daemon with no `pid` is shared, so only its machine is counted."""
 
     def __init__(self, client: Client, pid: int | None, patience_seconds: float) -> None:
         self._client = client
@@ -49,12 +49,9 @@ class Census:
         found: list[Memory] = []
 
         def measured() -> bool:
-            try:
+            with tolerating("EBUSY"):
                 if memory := self._client.daemon_info(memory=True)["memory"]:
                     found.append(memory)
-            except PerfdError as error:
-                if error.code != "EBUSY":
-                    raise
             return bool(found)
 
         if not eventually(measured, self._patience_seconds):
@@ -72,7 +69,7 @@ class Census:
             "descriptors": len(os.listdir(f"/proc/{self._pid}/fd")),  # noqa: PTH208
         }
 
-    def take(self) -> dict[str, int]:
+    def count(self) -> dict[str, int]:
         """Connections come first: once a dead one has gone, it can open nothing more."""
         counts = self.of_daemon()
         machine = self._client.machine_info()
@@ -83,7 +80,7 @@ class Census:
         found: dict[str, int] = {}
 
         def settled() -> bool:
-            found.update(self.take())
+            found.update(self.count())
             return expected.items() <= found.items()
 
         eventually(settled, self._patience_seconds)
@@ -101,11 +98,11 @@ class Epoch:
         stage: Stage,
         mix: Sequence[Step] | None,
         random: Random,
-        census: Census,
+        resources: Resources,
         stack: ExitStack,
     ) -> None:
         self._stage = stage
-        self._census = census
+        self._resources = resources
         self._is_predictable = mix is None
         self._actors: list[Actor] = []
 
@@ -140,7 +137,7 @@ class Epoch:
         # A stuck actor ends only once its connection is closed, which comes after this.
         stack.callback(self._threads.shutdown, wait=False)
         self._ledger = XCalls()
-        self._at_rest = census.take()
+        self._at_rest = resources.count()
 
     def play_round(self, seconds: float) -> None:
         over = threading.Event()
@@ -185,7 +182,7 @@ class Epoch:
         if not self._is_predictable:
             # A CPU's task starts at its first call, and an exited task keeps its name.
             expected = {kind: count for kind, count in expected.items() if "tasks" not in kind}
-        self._stage.checks.leaks(self._census.settle(expected), expected)
+        self._stage.checks.leaks(self._resources.settle(expected), expected)
 
     def _check_counts(self) -> None:
         stage, rate = self._stage, self._stage.rates["a"]
@@ -292,12 +289,12 @@ class Driver:
 
     def _run_epochs(self) -> None:
         with self._connect() as client:
-            census = Census(client, self._subject.pid, self._plan.patience_seconds)
+            resources = Resources(client, self._subject.pid, self._plan.patience_seconds)
             if self._subject.pid is not None:
                 # Whoever waited for the daemon to start may not have been seen to leave yet.
-                census.settle({"connections": 1})
-            idle = census.of_daemon()
-            self.start = self._footprint(census, idle)
+                resources.settle({"connections": 1})
+            idle = resources.of_daemon()
+            self.start = self._footprint(resources, idle)
             while not (self.epochs and self._over(self._plan.seconds)):
                 self.epochs += 1
                 self._machine = f"soak-{self._run_name}{self.epochs}"
@@ -309,8 +306,8 @@ class Driver:
                         client.pipeline([("machine.destroy", {"name": self._machine})])
                 if self._subject.pid is not None:
                     client.machine_destroy(self._machine)
-                    self._checks.leaks(census.settle(idle), idle)
-                self.end = self._footprint(census, census.of_daemon())
+                    self._checks.leaks(resources.settle(idle), idle)
+                self.end = self._footprint(resources, resources.of_daemon())
                 self.idle_blocks.add(self.end.blocks, self.tally.requests)
                 self._checks.memory(self.idle_blocks, "blocks")
                 self._checks.log(self._subject.logged_errors())
@@ -331,13 +328,13 @@ class Driver:
             stage = Stage(
                 machine, described, random, owner, self.tally, subject, plan.patience_seconds
             )
-            census, blocks = Census(owner, subject.pid, plan.patience_seconds), Trend()
-            epoch = Epoch(stage, plan.mix, random, census, stack)
+            resources, blocks = Resources(owner, subject.pid, plan.patience_seconds), Trend()
+            epoch = Epoch(stage, plan.mix, random, resources, stack)
             while True:
                 epoch.play_round(min(plan.round_seconds, end - self.seconds))
                 epoch.checkpoint()
                 self.tally.rounds += 1
-                self._check_memory(census, blocks, len(stage.cpus))
+                self._check_memory(resources, blocks, len(stage.cpus))
                 self._checks.log(subject.logged_errors())
                 if self._over(end):
                     break
@@ -346,8 +343,8 @@ class Driver:
                 slope, slope if self.blocks_slope is None else self.blocks_slope
             )
 
-    def _check_memory(self, census: Census, blocks: Trend, cpus: int) -> None:
-        memory = census.memory()
+    def _check_memory(self, resources: Resources, blocks: Trend, cpus: int) -> None:
+        memory = resources.memory()
         self.peak_rss_bytes = max(self.peak_rss_bytes, memory["rss_bytes"])
         self.rss.add(memory["rss_bytes"], self.tally.requests)
         blocks.add(memory["blocks"], self.tally.requests)
@@ -357,8 +354,8 @@ class Driver:
     def _connect(self) -> TalliedClient:
         return TalliedClient(self._subject.address, self.tally, self._plan.patience_seconds)
 
-    def _footprint(self, census: Census, counts: dict[str, int]) -> Footprint:
-        memory = census.memory()
+    def _footprint(self, resources: Resources, counts: dict[str, int]) -> Footprint:
+        memory = resources.memory()
         descriptors, tasks = (counts.get(kind, 0) for kind in ("descriptors", "daemon tasks"))
         return Footprint(memory["rss_bytes"], descriptors, tasks, memory["blocks"])
 

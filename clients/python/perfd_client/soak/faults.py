@@ -17,7 +17,7 @@ from typing import IO, Any, Self
 import msgpack
 
 from perfd_client.blocking import Client, open_socket
-from perfd_client.soak.stage import Actor, Stage, eventually
+from perfd_client.soak.stage import Actor, Stage, eventually, tolerating
 from perfd_client.soak.tally import Tally
 from perfd_client.wire import RECEIVE_BYTES, Call, PerfdError
 
@@ -157,13 +157,10 @@ class Saboteur(Actor):
         """The daemon may not have noticed yet that the last holder is dead."""
 
         def held() -> bool:
-            try:
+            with tolerating("EBUSY"):
                 client.call("cpu.hold", cpu=cpu)
-            except PerfdError as error:
-                if error.code != "EBUSY":
-                    raise
-                return False
-            return True
+                return True
+            return False
 
         if not eventually(held, self.stage.patience_seconds):
             raise TimeoutError(f"a dead client still holds CPU {cpu}")

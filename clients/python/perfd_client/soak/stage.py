@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -107,7 +108,7 @@ class Stage:
         cpus = [each for each in info["cpus"] if each["online"]]
         self.cpus: list[int] = [each["cpu"] for each in cpus]
         self.events = {event for pmu in info["pmus"] for event in pmu["events"]}
-        self.can_pause = info.get("changes", {}).get("pause") != "absent"
+        self.can_pause = info["changes"]["pause"] != "absent"
         # A package's first CPUs take turns as its reader, so shared counters keep migrating.
         last_package = [each["cpu"] for each in cpus[1:] if each["package"] == cpus[-1]["package"]]
         self.unpluggable: list[int] = last_package[:_UNPLUGGABLE_CPUS]
@@ -161,10 +162,6 @@ class Stage:
         owner.call("machine.create", name=self.name, **self.description | {"pmus": declared})
 
 
-# On a hybrid processor, no PMU owns an offline CPU.
-_OFFLINE = ("EINVAL", "ENODEV", "ENOENT")
-
-
 class Actor:
     def __init__(self, stage: Stage, name: str, random: Random) -> None:
         self.stage = stage
@@ -195,10 +192,14 @@ class Actor:
 
 
 @contextmanager
-def unless_offline() -> Iterator[None]:
-    """Hotplug may take a CPU at any moment. Every other refusal is still a failure."""
+def tolerating(*codes: str, saying: str = "") -> Iterator[None]:
+    """Leave the block at a refusal with one of these codes. Any other is still a failure."""
     try:
         yield
     except PerfdError as error:
-        if error.code not in _OFFLINE or "is offline" not in error.message:
+        if error.code not in codes or saying not in error.message:
             raise
+
+
+#: Hotplug may take a CPU at any moment. On a hybrid processor, no PMU owns an offline CPU.
+unless_offline = partial(tolerating, "EINVAL", "ENODEV", "ENOENT", saying="is offline")
