@@ -190,7 +190,7 @@ class EventInfo(Struct, omit_defaults=True):
     explanation: Explained = None
 
 
-_NEVER_WAIT = ("event.read_local", "event.enable_local", "event.disable_local", "event.info")
+NEVER_WAIT = ("event.read_local", "event.enable_local", "event.disable_local", "event.info")
 _WITH_IRQS_OFF = {
     "event.read": "event.read_local",
     "event.read_group": "event.read_local on each member",
@@ -202,7 +202,7 @@ _WITH_IRQS_OFF = {
 
 
 def _refuse_if_it_may_wait(method: str) -> None:
-    if method not in _NEVER_WAIT:
+    if method not in NEVER_WAIT:
         legal = _WITH_IRQS_OFF.get(method)
         instead = f"use {legal}" if legal else "it has no _local form, so call it once they are on"
         problem = f"{method} may take a mutex or make a cross-call, and interrupts are off"

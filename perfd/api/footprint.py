@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, cast
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from perfd.api.events import EVENT_STRING_LENGTH_MAX, EventArguments, IoctlArguments, OpenArguments
+from perfd.api.events import (
+    EVENT_STRING_LENGTH_MAX,
+    NEVER_WAIT,
+    EventArguments,
+    IoctlArguments,
+    OpenArguments,
+)
 from perfd.api.request import Request
 from perfd.api.tasks import TaskCreateArguments
 from perfd.errors import Refusal
@@ -26,8 +32,6 @@ CHARACTERS_PER_ITEM = 4
 
 #: `events_made` is 0 for any other method.
 MAKE_EVENTS = frozenset(("event.open", "task.create", "machine.parallel"))
-
-_NO_CROSS_CALL = ("event.info", "event.read_local", "event.enable_local", "event.disable_local")
 
 
 def _events_named(machine: Machine, text: str) -> int:
@@ -60,7 +64,7 @@ def events_made(machine: Machine, method: str, args: Struct) -> int:
 
 
 def items_expected(machine: Machine, method: str, args: Struct) -> int:
-    """For a call in a block, on the machine as it stands."""
+    """Estimate how many items a call in a block will take, on the machine as it stands."""
     if not isinstance(args, EventArguments):
         return ITEMS_PER_EVENT * events_made(machine, method, args)
     names = [args.name, *(getattr(args, "also", None) or ())]
@@ -69,7 +73,7 @@ def items_expected(machine: Machine, method: str, args: Struct) -> int:
 
 def _items_for(machine: Machine, method: str, args: EventArguments, name: str) -> int:
     event = machine.events.items.get(name)
-    if event is None or event.closed or method in _NO_CROSS_CALL:
+    if event is None or event.closed or method in NEVER_WAIT:
         return 0
     members = 1 + len(event.leader.siblings)
     # Only a copy whose task is running takes a cross-call.

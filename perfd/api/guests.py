@@ -280,7 +280,7 @@ def _signal(task: Task, counter: GuestCounter) -> str:
 
 
 def _mediated_pmi(cpu: CpuContext) -> None:
-    """It goes to the host, which passes it on."""
+    """Count a mediated guest's PMI. It goes to the host, which passes it on."""
     run_in_host(cpu, catch_up)
     cpu.system.ledger.overflow_interrupts(cpu, "overflow", 1, 0)
 

@@ -1,9 +1,15 @@
-import sys
-
 import click
 
-from perfd.cli.common import CHECK_FAILED, change_option, json_option, print_json, trace_option
+from perfd.api.interleaving import parse_order
+from perfd.cli.common import change_option, exit_unless, json_option, print_json, trace_option
 from perfd.cli.help import Command
+from perfd.errors import BadInput
+from perfd.formats.changes import load_invariants, with_changes
+from perfd.formats.scenario.load import load_scenarios
+from perfd.report import explore as report
+from perfd.report.perfetto import trace_writer
+from perfd.report.progress import progress
+from perfd.studies import explore as search
 
 
 @click.command(cls=Command, context_settings={"show_default": True})
@@ -45,14 +51,6 @@ def explore(
     FILE may be an example's name, such as harvest: see `perfd list examples`. --trace draws
     the shortest order that fails, or else the one with the most cross-calls.
     """
-    from perfd.api.interleaving import parse_order
-    from perfd.errors import BadInput
-    from perfd.formats.changes import load_invariants, with_changes
-    from perfd.formats.scenario.load import load_scenarios
-    from perfd.report import explore as report
-    from perfd.report.perfetto import trace_writer
-    from perfd.report.progress import progress
-    from perfd.studies import explore as search
 
     loaded = [with_changes(each, changes) for each in load_scenarios(file, races_first=True)]
     scenarios = dict(enumerate(loaded, start=1))
@@ -79,5 +77,4 @@ def explore(
                 search.replay_order(scenarios[number], drawn.order, tracer.record, invariants)
     if as_json:
         print_json({"scenarios": findings})
-    if any(each["failing"] for each in findings):
-        sys.exit(CHECK_FAILED)
+    exit_unless(not any(each["failing"] for each in findings))

@@ -1,25 +1,30 @@
 """The commands that drive a daemon hard: for its speed, and with faults."""
 
 import math
-import sys
+import threading
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from perfd.cli.common import (
-    CHECK_FAILED,
     F,
     connect_option,
+    exit_unless,
     json_option,
     kernel_options,
     machine_option,
     print_json,
 )
 from perfd.cli.help import Command
-
-if TYPE_CHECKING:
-    from perfd_client.load.plan import Plan
+from perfd.cli.streams import on_stop_signal, unwinding_on_signal
+from perfd.model.hardware.clock import SECOND, parse_duration
+from perfd.report.machine import say_assumptions
+from perfd.report.progress import progress
+from perfd.studies.mix import fit_load, load_own
+from perfd_client.load.plan import Plan, parse_mix
 
 # Every request's latency is kept until the end.
 OPERATIONS_MAX = 50_000_000
@@ -88,14 +93,10 @@ def load(
     The load runs twice, the second time with the capabilities off. It fails unless that makes
     exactly as many more cross-calls as the first run claimed to avoid. A scenario runs once.
     """
-    from contextlib import ExitStack
-    from dataclasses import asdict, replace
 
-    from perfd.cli.streams import unwinding_on_signal
     from perfd.daemon.process import daemon_process
     from perfd.daemon.service import allow_descriptors
     from perfd.report.load import show_load
-    from perfd.report.machine import say_assumptions
     from perfd_client.load.run import compare
 
     plan, said = plan_of(connections, operations, seed, mix, machine, kernel, scenario, rate)
@@ -111,8 +112,7 @@ def load(
         print_json({**result, "avoided_confirmed": comparison.avoided_confirmed})
     else:
         show_load(comparison)
-    if comparison.avoided_confirmed is False:
-        sys.exit(CHECK_FAILED)
+    exit_unless(comparison.avoided_confirmed is not False)
 
 
 def plan_of(
@@ -124,10 +124,8 @@ def plan_of(
     kernel: dict[str, Any],
     scenario: str | None,
     rate: float | None,
-) -> tuple["Plan", list[str]]:
-    """From the options of `load`, with what had to be assumed."""
-    from perfd.studies.mix import fit_load, load_own
-    from perfd_client.load.plan import Plan, parse_mix
+) -> tuple[Plan, list[str]]:
+    """Turn the options of `load` into a plan, and say what had to be assumed."""
 
     source = click.get_current_context().get_parameter_source("mix")
     if (is_mix_given := source is not click.core.ParameterSource.DEFAULT) and scenario is not None:
@@ -187,24 +185,16 @@ def soak(
 
     A failure keeps its journal and the daemon's log. Ctrl-C stops at the next checkpoint.
     """
-    import math
-    import threading
-    from dataclasses import asdict
 
-    from perfd.cli.streams import on_stop_signal
-    from perfd.model.hardware.clock import SECOND, parse_duration
-    from perfd.report.machine import say_assumptions
-    from perfd.report.progress import progress
     from perfd.report.soak import replay_command, show_soak
-    from perfd.studies.mix import load_own
     from perfd.studies.soak import run_soak
-    from perfd_client.soak.driver import Plan
+    from perfd_client.soak.driver import Plan as SoakPlan
 
     seconds = parse_duration(duration, option="--duration") / SECOND
     epoch_seconds = parse_duration(epoch, option="--epoch") / SECOND
     own = load_own(machine, scenario, kernel)
     say_assumptions(own.assumptions)
-    plan = Plan(seed, seconds, epoch_seconds, machine=own.machine, mix=own.steps)
+    plan = SoakPlan(seed, seconds, epoch_seconds, machine=own.machine, mix=own.steps)
     stop = threading.Event()
     with on_stop_signal(lambda *_: stop.set()), progress("soaking", math.ceil(seconds)) as advance:
         result = run_soak(plan, connect=connect, out=out, stop=stop, advance=advance)
@@ -212,5 +202,4 @@ def soak(
         print_json({**asdict(result), "replay": replay_command(result)})
     else:
         show_soak(result)
-    if result.failure:
-        sys.exit(CHECK_FAILED)
+    exit_unless(result.failure is None)

@@ -2,8 +2,18 @@ from typing import Any
 
 import click
 
+from perfd.api.client import LocalClient
+from perfd.api.counters import assumptions_of
 from perfd.cli.common import activity_options, kernel_options, machine_option
 from perfd.cli.help import Command
+from perfd.cost.caveats import about_machine, machine_in_words
+from perfd.cost.setting import assign_activity
+from perfd.errors import BadInput, quoted
+from perfd.formats.machine import load_machine
+from perfd.model.hardware.clock import MILLISECOND, parse_duration
+from perfd.report import stat as report
+from perfd.report.terminal import show_caveats
+from perfd.studies.stat.counting import PerfStat, plan_counters, plan_schedule
 
 
 @click.command(cls=Command, context_settings={"allow_interspersed_args": False})
@@ -50,16 +60,6 @@ def stat(
 
     Time is the machine's. Unless told otherwise, a run lasts 1 s, or 5 intervals with -I.
     """
-    from perfd.api.client import LocalClient
-    from perfd.api.counters import assumptions_of
-    from perfd.cost.caveats import about_machine, machine_in_words
-    from perfd.cost.setting import assign_activity
-    from perfd.errors import BadInput
-    from perfd.formats.machine import load_machine
-    from perfd.model.hardware.clock import MILLISECOND
-    from perfd.report import stat as report
-    from perfd.report.terminal import show_caveats
-    from perfd.studies.stat.counting import PerfStat, plan_counters, plan_schedule
 
     if as_json and separator is not None:
         raise BadInput("give either -x or -j, not both")
@@ -98,8 +98,6 @@ def stat(
 
 
 def _span_ns(command: tuple[str, ...], duration: str | None) -> int | None:
-    from perfd.errors import BadInput, quoted
-    from perfd.model.hardware.clock import parse_duration
 
     if not command:
         return None if duration is None else parse_duration(duration, option="--duration")

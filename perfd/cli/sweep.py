@@ -1,18 +1,24 @@
-from __future__ import annotations
-
+import os
 import sys
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from importlib import import_module
+from typing import Any
 
 import click
 
-from perfd.cli.common import CHECK_FAILED, OutputPath, kernel_options, machine_option
+from perfd.cli.common import OutputPath, exit_unless, kernel_options, machine_option
 from perfd.cli.compare import AGENT_OPTION_NAMES, DEFAULT_MACHINE, compare, policy_option
 from perfd.cli.help import Command
 from perfd.errors import BadInput
-
-if TYPE_CHECKING:
-    from perfd.studies.sweep.points import Point
-    from perfd.studies.sweep.run import Runner
+from perfd.report.progress import progress
+from perfd.report.sweep import show_crossovers, show_sweep
+from perfd.report.terminal import paragraph, say
+from perfd.studies.sweep import grid
+from perfd.studies.sweep.curves import trace_curves
+from perfd.studies.sweep.points import Point
+from perfd.studies.sweep.pool import run_locally
+from perfd.studies.sweep.run import Runner, Sweep
+from perfd.studies.sweep.store import Store
 
 _FROM_COMPARE = (
     *("events", "span", "costs", "busy", "guest", "idle", "containers", "container"),
@@ -74,11 +80,6 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
     Repeat --machine, --agent, --interval and --policy to make the grid. The same command resumes
     an interrupted sweep. Most other options are those of `perfd compare`.
     """
-    from perfd.report.progress import progress
-    from perfd.report.sweep import show_crossovers, show_sweep
-    from perfd.studies.sweep.curves import trace_curves
-    from perfd.studies.sweep.run import Sweep
-    from perfd.studies.sweep.store import Store
 
     runner = _runner(given["scheduler"], given["jobs"])
     points = _points(given)
@@ -109,23 +110,19 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
             _notify("There is no chart, because no comparison gave figures.")
         if len(panels) > PANELS_MAX:
             _notify(f"The chart shows the first {PANELS_MAX} of {len(panels):,} panels.")
-    if any(row.failed for row in job.rows):
-        sys.exit(CHECK_FAILED)
+    exit_unless(not any(row.failed for row in job.rows))
 
 
 sweep.params += [each for each in compare.params if each.name in _FROM_COMPARE]
 
 
 def _notify(message: str) -> None:
-    from perfd.report.terminal import say
 
     say(message, stderr=True)
 
 
 def _points(given: dict[str, Any]) -> list[Point]:
-    """Says first what was assumed about each machine."""
-    from perfd.report.terminal import paragraph
-    from perfd.studies.sweep import grid
+    """Build the grid, and print what was assumed about each machine."""
 
     if given["seeds"] is not None and not given["explore"]:
         raise BadInput("--seeds is for --explore FILE; a soak takes --soak-seeds")
@@ -150,10 +147,6 @@ def _points(given: dict[str, Any]) -> list[Point]:
 
 
 def _runner(scheduler: str | None, jobs: int | None) -> Runner:
-    import os
-    from functools import partial
-
-    from perfd.studies.sweep.pool import run_locally
 
     if scheduler is None:
         usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
@@ -175,7 +168,6 @@ def _check_chart(path: str, points: list[Point]) -> None:
 
 
 def _require(package: str, option: str, extra: str) -> None:
-    from importlib import import_module
 
     try:
         import_module(package)

@@ -1,8 +1,6 @@
-import sys
-
 import click
 
-from perfd.cli.common import CHECK_FAILED, OutputPath, json_option, print_json
+from perfd.cli.common import OutputPath, exit_unless, json_option, print_json
 from perfd.cli.help import Command
 
 
@@ -47,5 +45,4 @@ def verify(
         from perfd.studies.verify.profile import save_profile
 
         save_profile(write_profile, result)
-    if not result.explained:
-        sys.exit(CHECK_FAILED)
+    exit_unless(result.explained)

@@ -9,10 +9,17 @@ from perfd_client.shapes import LedgerView
 
 #: (CPU, cause) → figure or estimate → how much.
 Added = dict[tuple[int, str], dict[str, int]]
+#: The same, by CPU, cause and figure or estimate.
+Cells = Counter[tuple[int, str, str]]
 
 
 def _rows(ledger: Any) -> Added:
     return {(e["cpu"], e["cause"]): e["figures"] | e["estimates"] for e in ledger["entries"]}
+
+
+def cells_of(ledger: LedgerView) -> Cells:
+    rows = _rows(ledger).items()
+    return Counter({(*row, name): n for row, amounts in rows for name, n in amounts.items()})
 
 
 def added(before: LedgerView, after: LedgerView) -> Added:

@@ -1,7 +1,6 @@
 """An agent: what it counts, how often it reads, and how."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -98,15 +97,11 @@ class Agent(Strict):
         )
 
     def every(self, interval: str | None) -> "Agent":
-        """With one interval for all of its samplers, if one is given."""
+        """Return this agent with one interval for all of its samplers, if one is given."""
         if not interval:
             return self
         samplers = self.samplers and [replace(each, interval=None) for each in self.samplers]
         return replace(self, interval=interval, samplers=samplers)
-
-
-def shipped_agents() -> dict[str, Path]:
-    return shipped("agent")
 
 
 def load_agent(source: str) -> Agent:
@@ -148,7 +143,7 @@ def choose_agent(
 ) -> Agent:
     """An agent from a file or from events alone, with what the command line overrides."""
     if source is None and not events:
-        raise BadInput(f"name an agent ({', '.join(shipped_agents())}), a file, or events with -e")
+        raise BadInput(f"name an agent ({', '.join(shipped('agent'))}), a file, or events with -e")
     agent = Agent() if source is None else load_agent(source)
     if events:
         agent = replace(agent, events=list(events), samplers=None, skip_missing=False)

@@ -21,7 +21,7 @@ T = TypeVar("T", "Scenario", "Guest")
 
 
 def _run(path: str) -> dict[str, Any]:
-    """What a file defines itself."""
+    """Run a Python file, and return what it defines, without what it imports."""
     source, module = read_text(path), ModuleType(f"perfd-file-{len(sys.modules)}")
     module.__file__ = path
     sys.modules[module.__name__] = module

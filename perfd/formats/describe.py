@@ -97,7 +97,7 @@ def _threads_by_core(places: list[Place]) -> Counter[object]:
 
 
 def _processor(survey: Survey) -> tuple[Processor, str, bool]:
-    """Also why it was chosen, and whether that was more than a guess."""
+    """Choose the processor. Say why, and whether that was more than a guess."""
     identity, places = survey.identity, survey.places
     packages = {place.package for place in places if place.online}
     looks_hybrid = bool(survey.efficient) or (
@@ -225,7 +225,7 @@ def _cpus(places: list[Place], assumptions: list[str]) -> list[CpuDescription]:
 
 
 def _watchdog(survey: Survey) -> bool | None:
-    """None leaves it to the processor."""
+    """Whether the NMI watchdog is on. None leaves that to the processor's default."""
     given = survey.kernel.nmi_watchdog
     return False if given is None and survey.identity.is_virtual else given
 

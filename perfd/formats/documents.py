@@ -11,7 +11,6 @@ import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -130,13 +129,9 @@ def write_documents(path: str, documents: Sequence[Any]) -> None:
     """Write values so that `parse_documents` reads them back: the name's suffix picks the form."""
     suffix = _suffix(path)
     if suffix in (".yaml", ".yml"):
-        from ruamel.yaml import YAML
+        from perfd.formats.yaml_documents import yaml_text
 
-        yaml, stream = YAML(typ="safe", pure=True), StringIO()
-        yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-        yaml.width = 200
-        yaml.dump_all(json.loads(json.dumps(documents)), stream)
-        text = stream.getvalue()
+        text = yaml_text(json.loads(json.dumps(documents)))
     elif suffix == ".json":
         text = json.dumps(documents[0] if len(documents) == 1 else documents) + "\n"
     else:

@@ -27,7 +27,7 @@ class Example(NamedTuple):
 
 
 def shipped(kind: Kind) -> dict[str, Path]:
-    """By name, which leaves out the number that orders a file."""
+    """The shipped files of one kind, by name. A name leaves out the number that orders a file."""
     paths = sorted((EXAMPLES / HOMES[kind][0]).glob("*.yaml"))
     return {path.stem.lstrip("0123456789-"): path for path in paths}
 

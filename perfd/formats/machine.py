@@ -85,10 +85,6 @@ def load_profile(source: str) -> Profile:
     )
 
 
-def load_description(source: str | None) -> Description:
-    return load_machine(source).description
-
-
 def relative_to(directory: Path, source: str) -> str:
     """A source that was written in a file in `directory`, as `load_machine` takes it."""
     if source in (*PRESETS, HOST, STDIN) or directory == Path():

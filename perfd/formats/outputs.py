@@ -28,7 +28,7 @@ _claimed: ContextVar[dict[Hashable, str]] = ContextVar("claimed")
 
 @contextmanager
 def claims() -> Iterator[None]:
-    """The life of one command."""
+    """Keep track of one command's output files, for as long as the block lasts."""
     token = _claimed.set({})
     try:
         yield

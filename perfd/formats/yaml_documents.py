@@ -1,6 +1,7 @@
-"""YAML 1.2, with the line of each map and key."""
+"""Reading YAML 1.2, with the line of each map and key, and writing it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from io import StringIO
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -61,3 +62,12 @@ def _expanded_size(node: Any, sizes: dict[int, int]) -> int:
             children = [part for pair in node.value for part in pair]
         sizes[id(node)] = 1 + sum(_expanded_size(child, sizes) for child in children)
     return sizes[id(node)]
+
+
+def yaml_text(documents: Iterable[Any]) -> str:
+    """Write plain data with its keys in order, and each innermost map on one line."""
+    yaml, stream = YAML(typ="safe", pure=True), StringIO()
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.width = 200
+    yaml.dump_all(documents, stream)
+    return stream.getvalue()

@@ -101,7 +101,7 @@ def _notes(answer: Answer) -> list[Note]:
 
 
 def _caveats(answer: Answer) -> list[Note]:
-    """With a budget, the gate has tried the kernel's other settings."""
+    """The notes to warn of, gravest first. A budget's gate has dealt with those of the kernel."""
     notes = [
         n for n in _notes(answer) if n.is_caveat and not (answer.ruling and n.code == "kernel")
     ]
@@ -119,7 +119,7 @@ def _judgement(cure: Cure) -> str:
 
 
 def detail_of(answer: Answer, tables: Sequence[Block], statements: Sequence[str]) -> list[Block]:
-    """A command's own tables go between the cures and the notes."""
+    """Build what `--verbose` adds: the cures, the command's own tables, and the notes."""
     blocks = paragraphs([*(answer.ruling.breaches if answer.ruling else ()), *_outside(answer)])
     if answer.cures:
         rows = [(c.action, *c.load, _judgement(c), c.gives_up) for c in answer.cures]
@@ -245,7 +245,7 @@ def lists_json(result: Result) -> dict[str, Any]:
 
 
 def machine_json(setting: Setting, guest_groups: Sequence[Group] = ()) -> dict[str, Any]:
-    """So that `perfd diff` can tell like from unlike."""
+    """Describe the setting, so that `perfd diff` can tell whether two runs are alike."""
 
     def in_order(groups: Sequence[Group]) -> str:
         return ",".join(sorted(each.text for each in groups)) or "none"

@@ -66,7 +66,7 @@ def _ranking(comparison: Comparison) -> Iterator[str]:
 
 
 def _lead(comparison: Comparison, title: str) -> list[Block]:
-    """The ranking is the news, unless there is a budget or the best policy saves little."""
+    """Build the opening. The ranking leads, unless there is a budget or the best saves little."""
     answer, setting = comparison.answer, comparison.question.setting
     ranking = paragraphs([" ".join(_ranking(comparison))])
     cost = shared.cost_sentences(answer, f"The {answer.result.name} policy's")

@@ -90,7 +90,7 @@ def _avoided(figures: Mapping[str, tuple[Counts, Counts]]) -> dict[str, dict[str
 
 
 def _avoided_at_ends(pair: Pair) -> dict[str, dict[str, float]]:
-    """For the causes that differ only in start-up or shutdown, as enabling does."""
+    """What is avoided of the causes that differ only in start-up or shutdown, such as enabling."""
     steady = _avoided(pair.figures)
     return {cause: row for cause, row in _avoided(pair.whole).items() if cause not in steady}
 
@@ -169,7 +169,7 @@ def _doubts(difference: Difference) -> list[str]:
 
 
 def _tables(report: Report, pair: Pair) -> tuple[list[Table], list[Table]]:
-    """The chief ones, and the rest."""
+    """Build one pair's tables: the chief ones, and those for `--verbose`."""
     difference, labels = report.difference, report.labels
     of = _UNITS[pair.basis] and f",{_UNITS[pair.basis]}"
     of += f": {pair.name}" * (len(difference.pairs) + len(difference.others) > 1)

@@ -13,8 +13,8 @@ def replay_command(
     result: Exploration,
     file: str,
     number: int | None,
-    changes: Mapping[str, str] | None = None,
-    invariant_files: Iterable[str] = (),
+    changes: Mapping[str, str] | None,
+    invariant_files: Iterable[str],
 ) -> str | None:
     if result.shortest is None:
         return None

@@ -52,7 +52,7 @@ def figure_name(figure: str) -> str:
 
 
 def disturbances(ledger: LedgerView, by: Literal["cpu", "cause"]) -> Counter[Any]:
-    """Of those that had any, the watchdog's included."""
+    """Count the disturbances of each CPU or cause that had any, the watchdog's included."""
     return +Counter({key: sums["disturbances"] for key, sums in summed(ledger, by).items()})
 
 

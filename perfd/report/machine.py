@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from io import StringIO
 from typing import Any
 
 import msgspec
@@ -84,19 +83,11 @@ def by_family(pmus: Sequence[Any]) -> list[tuple[str, Any]]:
 
 
 def machine_yaml(loaded: LoadedMachine) -> str:
-    from ruamel.yaml import YAML
+    from perfd.formats.yaml_documents import yaml_text  # It is slow to import.
 
-    yaml = YAML(typ="safe", pure=True)
-    yaml.width = 200
-    yaml.representer.sort_base_mapping_type_on_output = False
     data = {"version": loaded.description.version, **msgspec.to_builtins(loaded.description)}
-    stream = StringIO()
-    stream.writelines(f"# {printable(assumption)}\n" for assumption in loaded.assumptions)
-    # None puts each innermost map on one line: right for a CPU, but not for the whole file.
-    is_nested = any(isinstance(value, dict | list) for value in data.values())
-    yaml.default_flow_style = None if is_nested else False
-    yaml.dump(data, stream)
-    return stream.getvalue()
+    comments = "".join(f"# {printable(assumption)}\n" for assumption in loaded.assumptions)
+    return comments + yaml_text([data])
 
 
 def show_machine(loaded: LoadedMachine) -> None:

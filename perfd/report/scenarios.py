@@ -40,7 +40,7 @@ def show_result(result: ScenarioRun) -> None:
     say("")
 
 
-def as_json(results: Sequence[ScenarioRun], caveats: Sequence[str] = ()) -> dict[str, Any]:
+def as_json(results: Sequence[ScenarioRun], caveats: Sequence[str]) -> dict[str, Any]:
     failed = sum(bool(result.failed_steps) for result in results)
     return {
         "caveats": _with_stand_ins(caveats, results),
@@ -55,9 +55,9 @@ def _with_stand_ins(caveats: Sequence[str], results: Sequence[ScenarioRun]) -> l
 
 
 def as_page(
-    results: Sequence[ScenarioRun], caveats: Sequence[str] = (), machines: Iterable[str] = ()
+    results: Sequence[ScenarioRun], caveats: Sequence[str], machines: Iterable[str]
 ) -> Document:
-    """`machines` has each scenario's, in words."""
+    """Build the HTML report's document. `machines` has each scenario's machine, in words."""
     named = list(dict.fromkeys(machines))
     panels = [
         Panel(each.name, each.cpus, each.ledger, warnings=_warnings(each))

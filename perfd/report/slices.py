@@ -153,7 +153,7 @@ class Layout:
         second.arrows_in.append(arrow)
 
     def _place(self, cpu: int, new: Slice) -> None:
-        """On the first row that is free."""
+        """Put a slice on the CPU's first row that is free."""
         rows, (hold, _) = self._rows[cpu], self._holds.get(cpu, (None, None))
         for row in range(1, len(rows)):
             if (last := rows[row][-1]) is not hold and last.end_ns <= new.start_ns:

@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from perfd.cost.causes import cause_name
+from perfd.cost.ledgers import cells_of
 from perfd.model.hardware.ledger import FIGURES
-from perfd.report.ledger import as_counts
 from perfd.report.terminal import cell_text, console, printable, table
 from perfd_client import Client, PerfdError
 from perfd_client.shapes import CpuInfo, LedgerView, MachineInfo
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
 
 def difference(before: Sample, after: Sample) -> Frame:
     """Totals only grow, so one that fell means a `stats.reset`, and all that is there is new."""
-    old, new = _counts(before.ledger), _counts(after.ledger)
+    old, new = cells_of(before.ledger), cells_of(after.ledger)
     was_reset = any(new[key] < count for key, count in old.items())
     frame = Frame(
         after.info,
@@ -58,17 +58,6 @@ def difference(before: Sample, after: Sample) -> Frame:
         if figure == "disturbances":
             frame.causes[cpu][cause] += count
     return frame
-
-
-def _counts(ledger: LedgerView) -> Counter[tuple[int, str, str]]:
-    return Counter(
-        {
-            (entry["cpu"], entry["cause"], figure): count
-            for entry in ledger["entries"]
-            for figure, count in as_counts(entry["figures"]).items()
-            if count
-        }
-    )
 
 
 def watch(client: Client, use: str | None, interval_seconds: float) -> Iterator[tuple[str, Frame]]:
@@ -97,7 +86,7 @@ def watch(client: Client, use: str | None, interval_seconds: float) -> Iterator[
 
 
 def _fullest(client: Client) -> str:
-    """`default`, unless it has no events and another has."""
+    """Name the machine to watch: `default`, unless it has no events and another has."""
     events = {}
     for name in client.machine_list()["machines"]:
         client.machine_use(name)
@@ -143,11 +132,11 @@ def _state(cpu: CpuInfo) -> str:
 def _heading(machine: str, frame: Frame) -> list[Text]:
     info = frame.info
     states = Counter(map(_state, info["cpus"]))
-    census = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
+    by_state = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
     reset = "; the ledger was reset" if frame.was_reset else ""
     return [
         Text(
-            f"{printable(machine)}: CPUs {census}; events {info['events']:,}; "
+            f"{printable(machine)}: CPUs {by_state}; events {info['events']:,}; "
             f"tasks {info['tasks']:,}; clock {info['now'] / 1e9:,.3f} s",
             "bold",
             no_wrap=True,

@@ -112,7 +112,7 @@ def _mediation(guest: GuestRun) -> Iterator[str]:
 
 
 def _differences(guest: GuestRun) -> Iterator[str]:
-    """One that all policies share is said once, and one that is a failure not again."""
+    """Name the steps that went otherwise than the file says: each once, and no failure again."""
     said = {each for outcome in guest.policies.values() for each in outcome.failures}
     for policy in ("reuse", "mediated"):
         outcome = guest.policies[policy]

@@ -48,7 +48,7 @@ def run_policies(
     tracer: Tracer | None = None,
     on_progress: Callable[[Fraction], None] = lambda share: None,
 ) -> tuple[list[Outcome], dict[PolicyName, str]]:
-    """Also why the others do not apply. It is an error if one that is `needed` does not."""
+    """Run each policy that applies, and say why the others do not. Those `needed` must apply."""
     plans, skipped = {}, {}
     for policy in policies:
         try:
@@ -95,7 +95,7 @@ def compare(
     *,
     in_full: bool = False,
 ) -> Comparison:
-    """The budget is held against each of the `gated` policies."""
+    """Rank the outcomes, and hold the budget against each of the `gated` policies."""
     # An event that never runs is always cheapest, and is no answer.
     ranked = sorted(
         outcomes,
@@ -127,7 +127,7 @@ def compare(
 
 
 def collected_by(outcome: Outcome) -> Collected:
-    """Policies read at the same intervals, and rank by their starved events apart from this."""
+    """What policies are compared by: their counters, and the share of time that those count."""
     return Collected(*outcome.result.collected[:2])
 
 

@@ -122,7 +122,7 @@ _PROBES = 15
 
 
 def check_bound(player: Player, bound: int) -> None:
-    """Any bound will do for a scenario with few orders."""
+    """Refuse a bound that is over the limit, unless the scenario has fewer orders than that."""
     if bound > ORDERS_MAX and (orders := _estimate_orders(player)) > ORDERS_MAX:
         raise BadInput(
             f"this scenario has some 10^{math.log10(orders):.0f} orders or more,"

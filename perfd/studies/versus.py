@@ -24,7 +24,7 @@ Workload = Callable[[Changes, Listener], Side]
 def versus(
     workload: Workload, series: Sequence[str], forms: Sequence[str], others: Changes, **judging: Any
 ) -> tuple[Difference, list[Disagreement]]:
-    """`judging` is for `diff`. A workload that runs under only one form cannot be judged."""
+    """Run under both forms, and `diff` with `judging`. If only one runs, it cannot tell."""
     sides, transcripts = [], (Transcript(), Transcript())
     failures: list[str] = []
     for form, transcript in zip(forms, transcripts, strict=True):
@@ -49,7 +49,7 @@ def versus(
 
 
 def settings_of(source: str, options: Options) -> Callable[[Changes], Setting]:
-    """The machine is read once, since it may come from a pipe."""
+    """Return a function from changes to a setting. The machine, perhaps a pipe, is read once."""
     machine = load_machine(source, options.costs, options.kernel)
 
     def setting_with(changes: Changes) -> Setting:

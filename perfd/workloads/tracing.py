@@ -16,7 +16,7 @@ class Tracer(Protocol):
 
 
 def hand_on(notifications: Iterable[Notification], on_span: OnSpan) -> int:
-    """Returns how many the daemon dropped on the way."""
+    """Pass each span to `on_span`, and return how many the daemon dropped on the way."""
     missed = 0
     for topic, notice in notifications:
         if topic == "timeline":

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from perfd.formats.machine import load_description
+from perfd.formats.machine import load_machine
 from perfd.model.machine.changes import asked_forms
 from tests.support import ROOT, Sim, perfd, refused
 
@@ -29,7 +29,7 @@ def test_a_live_description_does_not_take_it():
 def test_a_description_keeps_its_meaning(tmp_path, text, forms):
     (tmp_path / "m.yaml").write_text(text)
 
-    assert asked_forms(load_description(str(tmp_path / "m.yaml"))) == forms
+    assert asked_forms(load_machine(str(tmp_path / "m.yaml")).description) == forms
 
 
 def test_a_scenario_may_have_it_in_a_step():

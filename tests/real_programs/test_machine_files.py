@@ -7,7 +7,7 @@ import pytest
 
 from perfd.api.client import LocalClient
 from perfd.formats.capture.files import HOW
-from perfd.formats.machine import load_description
+from perfd.formats.machine import load_machine
 from perfd.formats.survey import numbered
 from perfd.model.machine.presets import PRESETS
 from tests.support import eventually, perfd
@@ -46,7 +46,9 @@ def test_a_capture_of_the_machine_is_the_machine(user, preset):
     before, after = machine(description), machine(capture)
     for key in ("cpus", "dies", "clusters", "kernel", "idle", "costs"):
         assert after[key] == before[key], key
-    then, now = (LocalClient(load_description(str(each))) for each in (description, capture))
+    then, now = (
+        LocalClient(load_machine(str(each)).description) for each in (description, capture)
+    )
     assert now.machine_sysfs()["pmus"].keys() == then.machine_sysfs()["pmus"].keys()
     if preset != "kvm-guest":  # A capture does not tell what a hypervisor holds back.
         assert now.machine_sysfs() == then.machine_sysfs()

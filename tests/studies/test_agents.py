@@ -216,7 +216,7 @@ def test_closing_counts_the_hook_that_goes_a_second_later(small):
         ("perf-stat", "--idle", "all"),
     ],
 )
-def test_a_rehearsal_and_a_copied_machine_give_the_same_counts(setting, small, monkeypatch):
+def test_an_estimate_and_a_copied_machine_give_the_same_counts(setting, small, monkeypatch):
     def counts():
         return {
             (policy, phase, entry["cpu"], entry["cause"]): entry["figures"] | {"locks": "scaled"}

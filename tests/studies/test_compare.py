@@ -7,7 +7,8 @@ from typing import get_args
 
 import pytest
 
-from perfd.formats.agent import PolicyName, shipped_agents
+from perfd.formats.agent import PolicyName
+from perfd.formats.examples import shipped
 from perfd.workloads.agent.policies import POLICIES
 from tests.support import ROOT, perfd, perfd_json
 
@@ -94,7 +95,7 @@ def test_the_command_offers_every_policy():
     assert set(get_args(PolicyName)) == POLICIES.keys()
 
 
-@pytest.mark.parametrize("agent", shipped_agents())
+@pytest.mark.parametrize("agent", shipped("agent"))
 @pytest.mark.parametrize("suffix", ["yaml", "jsonl"])
 def test_an_emitted_scenario_gives_the_same_counts(agent, suffix, small, tmp_path):
     scenario = tmp_path / f"out.{suffix}"

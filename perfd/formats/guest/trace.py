@@ -90,7 +90,7 @@ def read_trace(
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
-    """Of a line that is too long, only the start."""
+    """Yield each line, or only the start of one that is too long."""
     while line := text.readline(LINE_LENGTH_MAX + 1):
         rest = line
         while rest and not rest.endswith("\n"):

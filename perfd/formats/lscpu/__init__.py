@@ -13,7 +13,7 @@ from perfd.model.hardware.cpulist import format_cpu_list
 
 
 def survey_lscpu(source: str, text: str) -> Survey | None:
-    """None if the text is not from lscpu."""
+    """Read lscpu's output in any of its forms. None if the text is not from lscpu."""
     try:
         output = read_json(source, text) or read_plain(text)
         return None if output is None else _survey(output)

@@ -90,7 +90,7 @@ def update(event: Event, cpu: CpuContext) -> None:
 
 
 def update_all(cpu: CpuContext) -> None:
-    """Before a rate changes."""
+    """Bring every counter of a CPU up to date. Call it before a rate changes."""
     cpu.watchdog_due_ns = 0
     for bookmark in cpu.bookmarks.values():
         bookmark.growth_per_turn.clear()
@@ -103,7 +103,7 @@ def update_all(cpu: CpuContext) -> None:
 
 
 def find_wraps(cpu: CpuContext) -> None:
-    """Before somebody looks at the interrupts that counters have raised."""
+    """Update the counters that can wrap, so that the ledger has their interrupts."""
     for pmu, events in cpu.counting.items():
         for event in events if pmu.period_max < overflow.UNLIMITED else ():
             update(event, cpu)

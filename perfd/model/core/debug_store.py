@@ -5,8 +5,8 @@ every CPU's TLB, and each CPU is then called to be told where its own are. So wi
 the first open and the last close interrupt each CPU about twice as often as there are CPUs.
 """
 
-from perfd.model.core.catch_up import catch_up
 from perfd.model.core.operation import Operation
+from perfd.model.core.patching import interrupt_others
 
 
 def count_user(op: Operation, change: int) -> None:
@@ -17,9 +17,4 @@ def count_user(op: Operation, change: int) -> None:
         return
     buffers = max((pmu.debug_buffers for pmu in system.core_pmus), default=0)
     if buffers and system.counts_every_interrupt:
-        rounds, waited_ns = buffers * len(system.cpus) + 1, 0
-        for cpu in system.cpus:
-            if cpu.online and cpu is not op.cpu:
-                catch_up(cpu)
-                waited_ns = max(waited_ns, system.ledger.ipis(op.cpu, cpu, "debug_store", rounds))
-        op.elapsed_ns += waited_ns
+        op.elapsed_ns += interrupt_others(op.cpu, "debug_store", buffers * len(system.cpus) + 1)

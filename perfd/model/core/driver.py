@@ -266,6 +266,6 @@ class Pmu:
         return ()
 
     def audit(self, cpu: CpuContext, present: Collection[Event]) -> Iterator[str]:
-        """What is wrong with its books for a CPU, given the events on its counters there."""
+        """What is wrong with its records of a CPU, given the events on its counters there."""
         if self.counters is not None and len(present) > self.counters:
             yield f"has {len(present)} events on {self.counters} counters"

@@ -27,7 +27,7 @@ def online(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:
 
 
 def offline(op: Operation, system: System, cpu: CpuContext) -> Steps[None]:
-    """`perf_event_exit_cpu_context`."""
+    """Migrate a CPU's shared events, and detach the rest (`perf_event_exit_cpu_context`)."""
     if cpu is system.boot_cpu:
         raise Refusal("EINVAL", f"cpu {cpu.number} is the boot CPU, and stays online")
     with (yield from system.hotplug_mutex.acquire(op)):

@@ -152,7 +152,7 @@ def _move_group(op: Operation, leader: Event, pmu: Pmu) -> Steps[None]:
 
 
 def close_event(op: Operation, event: Event) -> Steps[None]:
-    """`perf_event_release_kernel`."""
+    """Remove an event and its inherited copies, and free them (`perf_event_release_kernel`)."""
     with (yield from lock_context_of(op, event)):
         event.closed = True
         yield from remove(op, event, DEAD, ungroup=True)
@@ -174,7 +174,7 @@ def close_event(op: Operation, event: Event) -> Steps[None]:
 
 
 def account(op: Operation, event: Event, change: int, *, of_task: bool) -> None:
-    """`change` is 1 as a user's event is made, and -1 as it is freed."""
+    """Count a user's event in (1) or out (-1) of what patches code or forces ticks."""
     system = op.cpu.system
     if system.kernel.core_only:
         return
@@ -194,7 +194,7 @@ def account(op: Operation, event: Event, change: int, *, of_task: bool) -> None:
 
 
 def install(op: Operation, event: Event) -> Steps[None]:
-    """The caller holds the context's mutex."""
+    """Attach an event to its context, whose mutex the caller holds."""
     ctx = event.ctx
 
     def install_there(cpu: CpuContext) -> None:
@@ -217,7 +217,7 @@ def install(op: Operation, event: Event) -> Steps[None]:
 
 
 def remove(op: Operation, event: Event, state: State = OFF, *, ungroup: bool) -> Steps[None]:
-    """A context that is not live needs no cross-call."""
+    """Take an event out of its context. One that is not live needs no cross-call."""
 
     def remove_there(event: Event, cpu: CpuContext) -> None:
         before_change(event.ctx.home)

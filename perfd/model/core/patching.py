@@ -58,13 +58,15 @@ class StaticKeys:
 
 
 def _flip(patcher: CpuContext, patches: int = 1) -> int:
-    """Returns an estimate of how long it takes."""
-    system, waited_ns = patcher.system, 0
-    if rounds := patches * system.kernel.ipis_per_patch:
-        for cpu in system.cpus:
-            if cpu.online and cpu is not patcher:
-                catch_up(cpu)
-                waited_ns = max(
-                    waited_ns, system.ledger.ipis(patcher, cpu, "code_patching", rounds)
-                )
+    rounds = patches * patcher.system.kernel.ipis_per_patch
+    return interrupt_others(patcher, "code_patching", rounds)
+
+
+def interrupt_others(sender: CpuContext, cause: str, rounds: int) -> int:
+    """Send rounds of IPIs to every other online CPU, and estimate how long the sender waits."""
+    system, waited_ns = sender.system, 0
+    for cpu in system.cpus if rounds else ():
+        if cpu.online and cpu is not sender:
+            catch_up(cpu)
+            waited_ns = max(waited_ns, system.ledger.ipis(sender, cpu, cause, rounds))
     return waited_ns

@@ -19,7 +19,7 @@ def _settle(system: System) -> None:
 
 
 def set_mux_interval(pmu: Pmu, interval_ms: int) -> bool:
-    """Returns whether that is a change."""
+    """Set a PMU's interval of rotation, and say whether it changed."""
     if interval_ms == pmu.spec.mux_interval_ms:
         return False
     _settle(pmu.system)
@@ -34,7 +34,7 @@ def set_max_sample_rate(system: System, rate: int) -> None:
 
 
 def set_watchdog(op: Operation, system: System, *, is_on: bool) -> bool:
-    """Returns whether that is a change."""
+    """Start or stop the NMI watchdog on every CPU, and say whether that changed anything."""
     if is_on == system.kernel.nmi_watchdog:
         return False
     if is_on and system.mediated:

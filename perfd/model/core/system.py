@@ -142,7 +142,7 @@ class System:
                 entry.domains[pmu.shared_within].reader = entry
 
     def bring_up(self, cpu: CpuContext) -> None:
-        """A CPU has come online."""
+        """Start a newly online CPU's watchdog, and make it the reader of domains with none."""
         for domain in cpu.domains.values():
             domain.reader = domain.reader or cpu
         start_watchdog(cpu)
@@ -178,7 +178,7 @@ def start_watchdog(cpu: CpuContext) -> None:
 
 
 def forget_watchdog(cpu: CpuContext) -> None:
-    """Going offline has detached it."""
+    """Drop a CPU's watchdog event, which is already detached."""
     if cpu.watchdog is not None:
         cpu.ctx.disown(cpu.watchdog)
         cpu.watchdog = None

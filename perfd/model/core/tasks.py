@@ -84,7 +84,7 @@ def visit(op: Operation, task: Task, cpu: CpuContext, *, wakes_itself: bool = Fa
 
 
 def move(op: Operation, task: Task, cgroup: Cgroup) -> Steps[None]:
-    """`perf_cgroup_attach`."""
+    """Move a task to a cgroup (`perf_cgroup_attach`)."""
 
     def follow(cpu: CpuContext) -> None:
         before_change(cpu)

@@ -214,7 +214,7 @@ class Ledger:
         return taken_ns, waited_ns
 
     def effect(self, target: Cpu, signalled: bool) -> Effect:
-        """What `cross_call` counts."""
+        """Say what a cross-call would do to its target, and record nothing."""
         tally = Tally()
         if signalled:
             self._interrupt(copy(target), tally)

@@ -136,7 +136,7 @@ def config_of(text: str, formats: Mapping[str, Bits]) -> int:
 
 
 def fault_in_name(name: str) -> str | None:
-    """Of a PMU, or of one of its events or formats."""
+    """Say what is wrong, if anything, with the name of a PMU, an event or a format."""
     if _PLAIN_NAME.fullmatch(name):
         return None
     return f"the name {quoted(name)} may hold only letters, digits and _.-"

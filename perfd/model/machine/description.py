@@ -282,6 +282,6 @@ DEFAULT_PMUS = [
 
 
 def declared_pmus(description: Description) -> list[PmuDescription]:
-    """Of a description whose preset is filled in."""
+    """The PMUs that a description declares, or the default ones. Fill its preset in first."""
     sources = (description.pmus, description.drivers, description.processor, description.captured)
     return DEFAULT_PMUS if all(each is None for each in sources) else description.pmus or []

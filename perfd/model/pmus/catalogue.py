@@ -122,7 +122,7 @@ def if_captured() -> list[PmuSpec]:
 
 
 def ipis_per_patch(name: str | None, platform: str | None) -> int:
-    """POWER patches without any."""
+    """How many IPIs each CPU takes when code is patched. On POWER there are none."""
     if name is not None:
         return processor(name).ipis_per_patch
     return 3 if platform in (None, "intel", "amd") else 0

@@ -35,7 +35,7 @@ class EventNames:
         return None
 
     def code_on(self, name: str, pmu: Pmu) -> Code:
-        """For `pmu/name/`."""
+        """Find the code that `pmu/name/` means."""
         if listed := self.listed(name, pmu):
             return Code(pmu.events[listed])
         if raw := _RAW.fullmatch(name):
@@ -49,7 +49,7 @@ class EventNames:
         raise self._unknown(f"{pmu.name} event", name, [pmu])
 
     def codes(self, name: str) -> dict[Pmu, Code]:
-        """For a name by itself."""
+        """Find the PMUs that a name with no PMU means, and its code on each."""
         # A shared cache may have `cycles` too, but perf's generic names mean the cores'.
         only_cores = self.real and self.cores and name in SPELLINGS
         pmus = self.cores if only_cores else list(self.pmus.values())

@@ -34,7 +34,7 @@ def parse_events(text: str) -> list[list[EventSpec]]:
 
 
 def spelt(pmu: str, terms: tuple[Term, ...], modifiers: str) -> EventSpec:
-    """`pmu/terms/modifiers`."""
+    """Build the event that is written `pmu/terms/modifiers`."""
 
     def written(name: str, value: int | str | None) -> str:
         if isinstance(value, str):

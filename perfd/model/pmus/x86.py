@@ -145,7 +145,7 @@ class X86Pmu(CorePmu):
             return self._needs_of(events)
 
     def check_attr(self, event: Event) -> None:
-        """V1."""
+        """Refuse a precision or a branch stack that this PMU cannot give (V1)."""
         attr, most = event.attr, self.facts.precise_max
         if attr.precise > most:
             limit = f"at most {most} p modifiers" if most else "no precise events"
@@ -221,7 +221,7 @@ class X86Pmu(CorePmu):
         return True
 
     def pass_ended(self, present: Collection[Event]) -> None:
-        """P4."""
+        """Make each event's present counter its previous one (P4)."""
         for event, (counter, previous, register) in zip(present, seats_of(present), strict=True):
             if counter != previous:
                 event.placement = seat(counter, counter, register)

@@ -33,7 +33,7 @@ def _texts(groups: Sequence[Group]) -> list[str]:
 
 
 def _events_that_fit(question: Question) -> Iterator[Remedy]:
-    """Earlier events are taken to matter more."""
+    """Propose dropping the events that do not fit. Earlier ones are taken to matter more."""
     kept: list[Group] = []
     for group in question.groups:
         alike = [each for each in kept if each.anchor.pmu == group.anchor.pmu]
@@ -173,7 +173,7 @@ _BY_CAUSE: dict[str, Sequence[_Proposer]] = {
 
 
 def remedies(question: Question, cause: str | None, *, starved: bool) -> Iterator[Remedy]:
-    """`starved` says that some events never run, which wants a counter as rotation does."""
+    """Propose remedies for a cause, and, if some events never run (`starved`), for that too."""
     proposers = [] if cause is None else [*_BY_CAUSE.get(cause, _OF_READING)]
     if starved:
         proposers += [_events_that_fit, _watchdog_off]

@@ -42,7 +42,7 @@ def try_cures(
     in_full: bool = False,
     as_the_workloads: Callable[[Result], Result] = lambda result: result,
 ) -> list[Cure]:
-    """Each by itself, under this policy. Those that pass come first, and then those that help."""
+    """Run each remedy alone under this policy. Those that pass come first, then those that help."""
 
     def tried(remedy: Remedy) -> Iterator[Cure]:
         def run_in(setting: Setting) -> Result:

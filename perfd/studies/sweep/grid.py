@@ -9,9 +9,9 @@ from typing import Any
 
 from perfd.cost.caveats import about_machine
 from perfd.errors import BadInput, Refusal, quoted
-from perfd.formats.agent import PolicyName, choose_agent, shipped_agents
+from perfd.formats.agent import PolicyName, choose_agent
 from perfd.formats.changes import with_changes
-from perfd.formats.examples import find_file
+from perfd.formats.examples import find_file, shipped
 from perfd.formats.machine import load_machine
 from perfd.formats.scenario.load import load_scenarios
 from perfd.formats.scenario.model import Step, unfold
@@ -41,7 +41,7 @@ def compare_points(
     intervals: Sequence[str],
     policies: Sequence[PolicyName],
     situation: Mapping[str, Any],
-    tell: Callable[[str], object] = str,
+    tell: Callable[[str], object],
 ) -> list[Point]:
     """`situation` holds the options that are passed through from `perfd compare`. `tell` gets
     what was assumed about each machine."""
@@ -101,9 +101,9 @@ def compare_points(
 
 
 def _former_files(agent: str) -> list[Path]:
-    """Whoever changes a released agent leaves a copy there, so that its stored rows are known."""
+    """A shipped agent's files as earlier releases had them, by which its stored rows are known."""
     path = Path(find_file(agent, "agent"))
-    if path not in shipped_agents().values():
+    if path not in shipped("agent").values():
         return []
     return sorted(Path(__file__).with_name("former_agents").glob(f"{path.stem}-*.yaml"))
 

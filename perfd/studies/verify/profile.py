@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from perfd.formats.documents import write_documents
-from perfd.formats.machine import load_description
+from perfd.formats.machine import load_machine
 from perfd.model.machine.costs import complete_profile
 from perfd.model.machine.description import Cost, Profile
 from perfd.model.machine.presets import with_preset
@@ -34,7 +34,7 @@ def save_profile(path: str, result: Verification) -> None:
     call_ns = times["read_local"]
     profile = Profile(
         name="measured",
-        base=complete_profile(with_preset(load_description("host")).costs).name,
+        base=complete_profile(with_preset(load_machine("host").description).costs).name,
         call=cost(call_ns, "a local read, with Python's overhead"),
         round_trip=cost(times["read"] - call_ns, "a remote read, less a local one"),
         open=cost(times["open"] - call_ns, "a local open, less a local read"),

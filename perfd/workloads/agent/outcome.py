@@ -18,7 +18,7 @@ from perfd.model.machine.costs import complete_profile
 from perfd.notes import Note
 from perfd.workloads.agent.policies import Plan
 from perfd.workloads.agent.question import Question
-from perfd.workloads.agent.set_up import SetUp, rehearse
+from perfd.workloads.agent.set_up import SetUp, estimate_open_cost
 from perfd.workloads.agent.steady import Reopening, SteadyState
 from perfd.workloads.agent.trial import Read, Trial
 from perfd_client.percentiles import percentiles
@@ -144,7 +144,7 @@ def evaluate(
     rates = _rates(question, plan, trial, ledger)
     reopening = steady.reopening()
     if set_up.opening is None:
-        opening, closing = rehearse(question, plan, set_up.handles)
+        opening, closing = estimate_open_cost(question, plan, set_up.handles)
     else:
         opening, closing = set_up.opening, set_up.close_all()
 

@@ -167,7 +167,7 @@ def _agents_groups(
 
 
 def _sweeps_in_span(intervals: list[int], reopen_ns: int, span: str | None) -> int:
-    """Whatever the agent does must happen within the span, or it would look free."""
+    """Count the span's sweeps. All that the agent does must fit in it, or it would look free."""
     interval_ns, longest_ns = min(intervals), max(*intervals, reopen_ns)
     if span is None:
         sweeps = max(SECOND // interval_ns, -(-_SWEEPS_BY_DEFAULT * longest_ns // interval_ns))

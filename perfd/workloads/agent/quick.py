@@ -25,7 +25,7 @@ _Figure = TypeVar("_Figure")
 def quick_result(
     question: Question, policy: PolicyName, cpus: Sequence[int] | None, *, in_full: bool = False
 ) -> Result:
-    """It counts on `cpus`, or the policy's own. Its ledgers hold only those that were used."""
+    """Run a policy on `cpus`, or on its own. The ledgers hold only one CPU of each kind."""
     try:
         plan = POLICIES[policy].plan(question)
         plan = plan if cpus is None else plan._replace(cpus=cpus)

@@ -24,7 +24,7 @@ ScenarioStep = dict[str, Any]
 
 # Copying a machine briefly takes more memory than the machine does.
 _EVENTS_COPIED_MAX = 100_000
-#: With more, what opening and closing cost is found by a rehearsal.
+#: With more, what opening and closing cost is found by `estimate_open_cost`.
 EVENTS_OPENED_AS_THE_AGENT_MAX = 1000
 
 
@@ -94,7 +94,7 @@ class SetUp:
     def __init__(
         self, question: Question, plan: Plan, *, keep_steps: bool, only: set[int] | None = None
     ) -> None:
-        """A rehearsal opens the agent's events on `only` some CPUs."""
+        """With `only`, the agent's events are opened on just those CPUs."""
         #: The client's calls, if they are kept.
         self.steps: list[ScenarioStep] = []
         self.client = (
@@ -108,9 +108,10 @@ class SetUp:
         self._threads: set[str] = set()
         self._start_containers(question)
         question.setting.open_others_events(self.client)
-        #: None if that is left to a rehearsal.
+        #: None if that is left to `estimate_open_cost`.
         self.opening: LedgerView | None = None
-        if only is None and _is_rehearsed(self.handles, keep_steps=keep_steps):
+        events = sum(len(each.names) for each in self.handles if each.arguments is not None)
+        if only is None and events > EVENTS_OPENED_AS_THE_AGENT_MAX and not keep_steps:
             for each in self.handles:
                 self._open(each, each.cpu)
         else:
@@ -229,18 +230,13 @@ class SetUp:
                     self.guest_counters[name] = group.text, cpu
 
 
-def _is_rehearsed(handles: list[Handle], *, keep_steps: bool) -> bool:
-    events = sum(len(each.names) for each in handles if each.arguments is not None)
-    return events > EVENTS_OPENED_AS_THE_AGENT_MAX and not keep_steps
-
-
 def _what_it_opens(plan: Plan) -> object:
     groups = [(group.text, group.pinned, group.read == "msr") for group in plan.groups]
     return plan.description, groups, plan.cpus, plan.way == "switch"
 
 
 def set_up_each(question: Question, plans: Sequence[Plan], *, keep_steps: bool) -> Iterator[SetUp]:
-    """Most plans differ only in who reads, and copying is ten times as fast as opening again."""
+    """Set up each plan. Those that open the same events get copies, which are ten times as fast."""
     kinds = [_what_it_opens(plan) for plan in plans]
     saved: dict[int, bytes] = {}
     for plan, kind in zip(plans, kinds, strict=True):
@@ -261,7 +257,7 @@ def set_up_each(question: Question, plans: Sequence[Plan], *, keep_steps: bool) 
 _OF_THE_CALLER = (("figures", "locks"), ("figures", "opens"), ("estimates", "calling_ns"))
 
 
-def rehearse(
+def estimate_open_cost(
     question: Question, plan: Plan, handles: list[Handle]
 ) -> tuple[LedgerView, LedgerView]:
     """The ledgers of opening and closing, for too many events to do that under each policy.

@@ -46,7 +46,7 @@ def _rounds(question: Question, every_ns: int, calls: int, least: int, in_full: 
 
 
 def sweep_rounds(question: Question, plan: Plan, reads: int, *, in_full: bool) -> dict[int, Rounds]:
-    """For each sampler that reads."""
+    """Decide how many sweeps to run, for each sampler that reads."""
     every = {g.sampler: question.interval_of(g) for g in plan.groups if not g.is_sampled}
     return {
         sampler: _rounds(question, every_ns, reads, _SWEEPS_MIN, in_full)
@@ -79,7 +79,7 @@ def _repeated(question: Question, rounds: Rounds, acts: list[Act], label: str) -
 def timetable(
     question: Question, sweeps: dict[int, Rounds], reopens: Rounds | None, handles: list[Handle]
 ) -> Iterator[Act]:
-    """In order. A sweep comes before a reopening that is due with it."""
+    """Yield the sweeps and reopenings in order. Of two that are due at once, the sweep is first."""
     alike: defaultdict[Rounds, list[int]] = defaultdict(list)
     for sampler, rounds in sweeps.items():
         alike[rounds].append(sampler)

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from itertools import product
 
 from perfd.api.client import LocalClient
+from perfd.cost.ledgers import Cells, cells_of
 from perfd.formats.guest.model import Agent
 from perfd.workloads.guest.outcome import HostCount
-from perfd.workloads.guest.twins import Cells, cells_of
 from perfd_client import Client, PerfdError
 
 
@@ -25,7 +25,7 @@ class RunningAgent:
         self._refused: dict[int, str] = {}
 
     def open(self, *, is_mediated: bool) -> Iterator[str]:
-        """Yields what was assumed. Twins get their events too, as an open can call every CPU."""
+        """Open its events, and yield what was assumed. Twins get them too: an open can call all."""
         for cpu, (number, event) in product(self._weights, self._events.items()):
             name = f"agent/{number}/{cpu}"
             try:

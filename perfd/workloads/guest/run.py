@@ -183,7 +183,7 @@ class _Run:
             raise self._bad(None, "agent", error) from None
 
     def _leave_out_twins(self) -> None:
-        """Whoever follows each step is shown every CPU's own."""
+        """Run only one of the CPUs that are alike, unless a trace or `versus` follows each step."""
         if self._is_followed or (self._agent and self._agent.has_shared_event):
             return
         self._twins = twins = find_twins(self._guest, self._client.machine_info()["cpus"])

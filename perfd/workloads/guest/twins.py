@@ -10,16 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from perfd.cost.caveats import described_by
+from perfd.cost.ledgers import Cells, cells_of
 from perfd.formats.guest.model import HOST_ACTIONS, Guest, Loop, Step, takes_time, walk
 from perfd.model.machine.presets import with_preset
 from perfd_client.shapes import CpuInfo, LedgerView
 
-#: By CPU, cause and figure or estimate.
-Cells = Counter[tuple[int, str, str]]
-
 
 def find_twins(guest: Guest, cpus: Sequence[CpuInfo]) -> dict[int, int]:
-    """Each CPU that need not be run → its model."""
+    """Map each CPU that need not be run to its model: the CPU whose figures it takes."""
     if guest.traced_on or guest.host or not takes_time(guest.steps) or not _is_uniform(guest):
         return {}
     description = with_preset(described_by(guest.machine))
@@ -69,19 +67,8 @@ def _is_uniform(guest: Guest) -> bool:
     return for_all(guest.steps) and all(map(is_plain, steps)) and not any(in_handler)
 
 
-def cells_of(ledger: LedgerView) -> Cells:
-    entries: Any = ledger["entries"]
-    return Counter(
-        {
-            (entry["cpu"], entry["cause"], name): value
-            for entry in entries
-            for name, value in (entry["figures"] | entry["estimates"]).items()
-        }
-    )
-
-
 def with_twins(ledger: LedgerView, twins: Mapping[int, int], for_twins: Cells) -> LedgerView:
-    """`for_twins` is what the agent's CPU would have done for them."""
+    """Give each twin its model's rows, and add what the agent's CPU would have done `for_twins`."""
     cells = Counter(for_twins)
     for (cpu, cause, name), value in cells_of(ledger).items():
         if cpu not in twins:

@@ -48,7 +48,7 @@ def end_live(ctx: Context) -> None:
 
 
 def full_update(ctx: Context, cpu: CpuContext) -> None:
-    """T5."""
+    """Update a live context's clock, and those of the cgroups that its CPU follows (T5)."""
     if is_live(ctx):
         ctx.schedule.clock.update(cpu.now)
         for clock in cpu.schedule.followed.values():
@@ -138,7 +138,7 @@ def count_cgroup_event(event: Event, change: int) -> None:
 
 
 def _gains_time(event: Event) -> bool:
-    """T2, D10, D11."""
+    """Whether its enabled time runs: not in transit, nor behind a mediated guest (T2, D10, D11)."""
     is_enabled = event.state > OFF and event.leader.state > OFF
     return is_enabled and not event.in_transit and not event.waits_for_guest
 
@@ -154,7 +154,7 @@ def settle(event: Event) -> None:
 
 
 def refresh_times(event: Event, cpu: CpuContext, now: int, with_siblings: bool) -> None:
-    """T8, for a read."""
+    """Bring an event's times, and perhaps its siblings', up to date for a read (T8)."""
     if event.ctx.schedule.clock.stamp != now or event.cgroup is not None:
         update_own_clocks(event, cpu, now)
     if event.stamp != event.timeline.reading:

@@ -44,7 +44,7 @@ def offer(ctx: Context, pmu: Pmu, cpu: CpuContext, *, pinned: bool) -> None:
 
 
 def _try_to_put_on(leader: Event, line: Line, cpu: CpuContext) -> bool:
-    """C2: whole, or not at all."""
+    """Put a group on its counters whole, or not at all (C2)."""
     is_kept_off = leader.scheduled_on in cpu.schedule.held or (leader.attr.exclusive and line.on)
     if is_kept_off and not leader.group_caps & SOFTWARE:  # C6
         return False
@@ -98,7 +98,7 @@ def take_off_with_siblings(event: Event) -> None:
 
 
 def step_aside(line: Line, cpu: CpuContext) -> None:
-    """C8."""
+    """Take all of a line's groups off, so that it wants no turn (C8)."""
     line.wants_turn = False
     for leader in list(line.on):
         take_off_with_siblings(leader)
@@ -198,7 +198,7 @@ def task_arrives(cpu: CpuContext) -> None:
 
 
 def task_leaves(cpu: CpuContext) -> None:
-    """D9."""
+    """Take the current task's events off, as it leaves its CPU (D9)."""
     assert cpu.current is not None
     ctx = cpu.current.ctx
     if is_live(ctx):
@@ -230,7 +230,7 @@ def lend(pmu: Pmu, cpu: CpuContext) -> None:
 
 
 def take_back(pmu: Pmu, cpu: CpuContext) -> None:
-    """D11: the guest has exited."""
+    """Give the host's events the PMU again, once a mediated guest has exited (D11)."""
     contexts = _stop_or_start_times(pmu, cpu, is_lent=False)
     for pinned in (True, False):
         for ctx in contexts:

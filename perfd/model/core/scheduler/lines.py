@@ -34,7 +34,7 @@ def queue_key(event: Event) -> int:
 
 
 def may_count_on(event: Event, cpu: CpuContext) -> bool:
-    """C1, for one event."""
+    """Whether an event is allowed to count on this CPU now (C1)."""
     if event.cgroup is not None:
         return event.cgroup.id in cpu.schedule.followed
     return event.cpu is None or event.cpu is cpu
@@ -59,7 +59,7 @@ class Line:
         self.wants_turn = False
 
     def add(self, leader: Event) -> None:
-        """G1: at the back."""
+        """Put a group at the back of the line (G1)."""
         leader.ticket = next(_tickets)
         self.queues.setdefault(queue_key(leader), {})[leader] = None
         self.software_groups += leader.group_caps & SOFTWARE
