@@ -169,7 +169,7 @@ def _too_many_items() -> Refusal:
 
 
 def _count_items(params: Raw) -> None:
-    """Each container is dropped as soon as it has been counted."""
+    """Refuse parameters with too many items. Each container is dropped once it is counted."""
     items = 0
 
     def count(container: Sized) -> None:

@@ -25,7 +25,7 @@ _ACCEPT_RETRY_SECONDS = 0.1
 
 
 def resolve(address: Address) -> Address:
-    """With a numeric host, so that the address which is judged is the one which is bound."""
+    """Make the host numeric, so that the address which is judged is the one which is bound."""
     if isinstance(address, UnixAddress):
         return address
     try:
@@ -164,7 +164,7 @@ def is_token(shown: bytes, token: str) -> bool:
 
 
 def insist_on_loopback(addresses: Iterable[Address]) -> None:
-    """For a daemon with no token. Hosts are numeric by now, so a name cannot mislead."""
+    """Refuse any address off loopback, for a daemon with no token. Hosts must be numeric."""
     for address in addresses:
         if isinstance(address, TcpAddress) and not _is_loopback(address.host):
             raise BadInput(

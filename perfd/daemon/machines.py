@@ -138,7 +138,7 @@ class Machines:
     def _open_journal(
         self, name: str | None, machine: Machine, log: FilteringBoundLogger
     ) -> JournalWriter | None:
-        """The file's name holds nothing that a client chose."""
+        """Start a machine's journal, in a file whose name holds nothing that a client chose."""
         if self._journals is None:
             return None
 

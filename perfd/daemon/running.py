@@ -74,7 +74,7 @@ _TASKS_ENDED_PER_PASS = 64
 
 
 def unheeded(request: Request) -> None:
-    """For the daemon's own steps, which nobody waits for."""
+    """Ignore the end of one of the daemon's own steps, which nobody waits for."""
 
 
 class RunningMachine:
@@ -90,7 +90,7 @@ class RunningMachine:
         """`admit_events` may refuse a call that would make so many."""
         #: None once it has ended.
         self.machine: Machine | None = machine
-        self._obituary = Refusal("ENODEV", "the machine was destroyed")
+        self._why_ended = Refusal("ENODEV", "the machine was destroyed")
         self._dispatcher = machine.system.dispatcher
         self._dispatcher.signal = self._signal
         self._dispatcher.hurry = self._hurry
@@ -123,7 +123,7 @@ class RunningMachine:
 
     def _living(self) -> Machine:
         if self.machine is None:
-            raise Refusal(self._obituary.errno, self._obituary.message)
+            raise Refusal(self._why_ended.errno, self._why_ended.message)
         return self.machine
 
     def submit(self, method: Method, args: Struct, owner: Owner, on_done: OnDone) -> Request | None:
@@ -147,7 +147,7 @@ class RunningMachine:
                 dispatcher.start(request)
             except Exception as bug:
                 self._fail(bug)
-                request.refusal = self._obituary
+                request.refusal = self._why_ended
                 return request
             if finished and finished[-1] is request:
                 finished.pop()
@@ -196,11 +196,11 @@ class RunningMachine:
             move_clock(system, behind_ns)
 
     def _fail(self, bug: Exception) -> None:
-        """The model's state can no longer be trusted, but other machines' can."""
+        """Stop this machine, whose state can no longer be trusted. Other machines go on."""
         why = "a bug in perfd stopped this machine; see the daemon's log"
         if isinstance(bug, ChangeFailed):
             why = f"this machine has stopped, since {bug}"
-        self._obituary = Refusal("EIO", why)
+        self._why_ended = Refusal("EIO", why)
         self._on_bug(bug)
         self.stop()
 
@@ -242,7 +242,7 @@ class RunningMachine:
         for table in (self._to_spawn, self._to_start, self._overdue, self._deadlocked):
             table.clear()
         for request in unanswered:
-            request.refusal = self._obituary
+            request.refusal = self._why_ended
             cast(OnDone, request.on_done)(request)
             yield
         for request in unanswered:
@@ -307,7 +307,7 @@ class RunningMachine:
             self._fail(bug)
 
     def _serve(self, cpu: CpuContext) -> None:
-        """This mailbox, and then those that a lone caller goes on to."""
+        """Serve this mailbox, and then those that a lone caller goes on to."""
         dispatcher, expired = self._dispatcher, self._slice.expired
         mailboxes = dispatcher.mailboxes
         called: list[CpuContext] = []

@@ -67,7 +67,7 @@ def _default_machine(config: Config, kernel: Mapping[str, object] | None) -> Loa
 
 
 def open_listeners(stack: ExitStack, config: Config, *, has_token: bool) -> Listeners:
-    """Every address is judged before any is bound."""
+    """Adopt systemd's sockets, and bind ours. Every address is judged before any is bound."""
     listeners = Listeners([], [])
     for name, sock in systemd.activated_sockets():
         stack.enter_context(sock)
@@ -105,7 +105,7 @@ def _metrics_server(
 
 
 def allow_descriptors(connections: int) -> None:
-    """The usual soft limit, 1,024, would be reached long before ours."""
+    """Raise the soft limit on descriptors to fit so many connections. It is usually 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = connections + 256
     if hard != resource.RLIM_INFINITY:

@@ -57,7 +57,7 @@ class TimeSlice:
         return perf_counter() > self._deadline
 
     def passes_owed(self) -> int:
-        """None, unless a step that could not be sliced has kept the others waiting."""
+        """How many passes to sit out: 0, unless a long step has kept the others waiting."""
         return PASSES_SAT_OUT if perf_counter() > self._deadline + _OVERRUN_SECONDS else 0
 
     async def sit_out(self, passes: int) -> None:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Generic, TypeVar
 from perfd.errors import BadInput
 from perfd.formats.documents import naming_odd_spaces, parse_documents
 from perfd.formats.located import Located, blaming, line_of
-from perfd.formats.text import read_text
 from perfd.model.machine.checking import Invalid, check
 from perfd.model.machine.description import Strict
 
@@ -49,13 +48,8 @@ class StepReader(ABC, Generic[T]):
         self.line = line
 
     @classmethod
-    def load(cls, source: str, file: str) -> list[T]:
-        """Everything in `file`, which messages call `source`."""
-        return cls.parse(source, read_text(file))
-
-    @classmethod
     def parse(cls, source: str, text: str, **options: Any) -> list[T]:
-        """`options` are for the reader's constructor."""
+        """Read all of a text, which messages call `source`. `options` are for the constructor."""
 
         def read_all(text: str) -> list[T]:
             found = [

@@ -50,7 +50,7 @@ def load_guests(
 
 
 def _first_lines(head: bytes) -> list[str]:
-    """Whatever is wrong with the file is left for its reader to say."""
+    """Decode a file's first lines. Whatever is wrong with it is left for its reader to say."""
     lines: list[str] = []
     with suppress(OSError, EOFError, zlib.error, UnicodeError):
         text, left = open_text(io.BytesIO(head), "replace"), _HEAD_BYTES

@@ -1,1 +1,1 @@
-"""Scenario files: reading, checking and running them."""
+"""Scenario files: reading and checking them."""

@@ -27,6 +27,7 @@ from perfd.formats.scenario.model import (
     substitute,
 )
 from perfd.formats.steps import Header, StepReader, check_keys
+from perfd.formats.text import read_text
 from perfd.model.hardware.cpulist import parse_cpu_list
 from perfd.model.machine.checking import Invalid, check
 from perfd.model.machine.description import Strict
@@ -58,7 +59,7 @@ class _Parallel(Strict):
 def load_scenarios(source: str, *, races_first: bool = False) -> list[Scenario]:
     """`source` is a file or an example's name, which a race and a scenario may share."""
     file = find_file(source, *(("race", "scenario") if races_first else ("scenario", "race")))
-    return _Reader.load(source, file)
+    return _Reader.parse(source, read_text(file))
 
 
 class _Reader(StepReader[Scenario]):

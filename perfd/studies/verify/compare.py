@@ -136,7 +136,7 @@ class Verification:
 
 
 def compare_with_kernel(caller: int | None, target: int | None, count: int) -> Verification:
-    """Raises `BadInput`, with the cause and the remedy, where it cannot run."""
+    """Measure and predict each operation. `BadInput` gives the remedy where it cannot run."""
     numbers = native_architecture()
     caller, target = choose_cpus(caller, target)
     measurements = measure(OPERATIONS, numbers, caller, target, count)

@@ -11,7 +11,7 @@ from perfd.programs.abi import Architecture
 from perfd.studies.verify.interrupts import rise
 from perfd.studies.verify.linux import LinuxKernel
 from perfd.studies.verify.operations import WINDOW_NS, Action, Counted, Operation
-from perfd.studies.verify.placement import SLEEP, SPIN, child_on, give_way, pinned_to, process_on
+from perfd.studies.verify.placement import SLEEP, SPIN, give_way, pinned_to, process_on
 
 ROUNDS = 21
 
@@ -31,9 +31,13 @@ def busy_target(
     numbers: Architecture, caller: int, target: int, *, gives_way: bool
 ) -> Iterator[LinuxKernel]:
     """An idle CPU that polls is told of a call without an interrupt, so the target spins."""
-    with process_on(target, SLEEP) as sleeper, child_on(target, SPIN) as spinner, pinned_to(caller):
+    with (
+        process_on(target, SLEEP) as sleeper,
+        process_on(target, SPIN) as spinner,
+        pinned_to(caller),
+    ):
         if gives_way:
-            give_way(spinner)
+            give_way(spinner.pid)
         kernel = LinuxKernel(numbers, caller, target, sleeper)
         try:
             yield kernel
@@ -44,7 +48,7 @@ def busy_target(
 def measure(
     operations: Sequence[Operation], numbers: Architecture, caller: int, target: int, count: int
 ) -> dict[str, Measurement]:
-    """By name, without those that need what this host lacks."""
+    """Measure each operation, by name. Those that need what this host lacks are left out."""
     measured = {}
     # A visitor that is left to wait for a tick sends no IPI, so the spinner gives way to those.
     for visits in (False, True):
@@ -76,7 +80,7 @@ def typical(samples: Sequence[Measurement], *, noise_adds: bool = True) -> Measu
 def _take_turns(
     operations: Sequence[Operation], kernel: LinuxKernel, count: int
 ) -> dict[Operation, list[Measurement]]:
-    """So a burst of noise spoils few rounds of any one."""
+    """Run a round of each operation in turn, so that a burst of noise spoils few of any one."""
     rounds: dict[Operation, list[Measurement]] = {each: [] for each in operations}
     for _ in range(ROUNDS):
         for operation in list(rounds):

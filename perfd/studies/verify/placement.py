@@ -80,12 +80,6 @@ def process_on(cpu: int, program: str) -> Iterator[Child]:
             process.kill()
 
 
-@contextmanager
-def child_on(cpu: int, program: str) -> Iterator[int]:
-    with process_on(cpu, program) as child:
-        yield child.pid
-
-
 def give_way(pid: int) -> None:
     """From now on any other thread preempts it at once."""
     try:

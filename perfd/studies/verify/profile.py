@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 
 
 def save_profile(path: str, result: Verification) -> None:
-    """What it cannot measure comes from the built-in profile nearest to this host."""
+    """Write the measured times as a profile, on top of the built-in one nearest to this host."""
     times = {each.name: each.time_ns for each in result.operations} | time_the_rest(result)
     source = f"perfd verify on Linux {result.kernel}, CPU {result.caller} to CPU {result.target}"
 
