@@ -20,9 +20,9 @@ SWEEP = (*PERFD, "sweep", "--out", "rows.csv", "--soak-seeds", "1", "--duration"
 RUN = (*PERFD, "run", "long.yaml")
 VERIFY = """
 import os, time
-from perfd.studies.verify.placement import SLEEP, SPIN, child_on
+from perfd.studies.verify.placement import SLEEP, SPIN, process_on
 cpu = min(os.sched_getaffinity(0))
-with child_on(cpu, SLEEP), child_on(cpu, SPIN):
+with process_on(cpu, SLEEP), process_on(cpu, SPIN):
     time.sleep(600)
 """
 

@@ -34,5 +34,5 @@ def test_the_running_kernel_takes_the_predicted_interrupts(tmp_path, program, si
     assert predicted > size
 
     # strace adds to the count, so it comes from untraced runs.
-    with placement.child_on(target, placement.SPIN):
+    with placement.process_on(target, placement.SPIN):
         assert_is_counted(predicted, lambda: int(output_of(*agent)))

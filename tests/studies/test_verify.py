@@ -312,8 +312,8 @@ def test_what_the_host_cannot_measure_is_named_and_fails_nothing(pretend, monkey
 def test_a_child_ends_with_a_parent_that_never_cleans_up(program):
     parent = (
         "import os; from perfd.studies.verify import placement\n"
-        f"with placement.child_on(min(os.sched_getaffinity(0)), placement.{program}) as pid:\n"
-        "    print(pid, flush=True); os._exit(0)"
+        f"with placement.process_on(min(os.sched_getaffinity(0)), placement.{program}) as child:\n"
+        "    print(child.pid, flush=True); os._exit(0)"
     )
     pid = int(subprocess.check_output([sys.executable, "-c", parent], cwd=ROOT))
 

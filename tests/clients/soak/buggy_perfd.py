@@ -55,8 +55,8 @@ def read_swaps_the_two_times():
 @bug
 def the_ledger_misses_calls_that_share_an_interrupt():
     file = Ledger.cross_call
-    Ledger.cross_call = lambda self, source, target, cause, signalled: (
-        file(self, source, target, cause, signalled) if signalled else (0, 0)
+    Ledger.cross_call = lambda self, source, target, cause, signalled, *rest: (
+        file(self, source, target, cause, signalled, *rest) if signalled else (0, 0)
     )
 
 
