@@ -56,11 +56,21 @@ __attribute__((noinline)) void one_quarter(void) { work(50 * MS); }
 static void split(void) { for (int i = 0; i < 5; i++) three_quarters(), one_quarter(); }
 static void busy(void) { work(1000 * MS); }
 
+static void sampled(void) {
+    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+                  .sample_period = MS / 4);
+    ring page = mmap(0, 33 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    assert(page != MAP_FAILED);
+    work(40 * MS);
+    assert(page->data_head > 40 * 8); /* Most of 160 come, unless the host throttles them. */
+}
+
 static void counts(void) {
     int cycles = OPEN(USER, .inherit = 1, .read_format = 3);
     int faults = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS);
     int switches = OPEN(.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CONTEXT_SWITCHES);
     char *memory = mmap(0, 400 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise(memory, 400 * PAGE, MADV_NOHUGEPAGE);
     for (int i = 0; i < 400; i++) memory[i * PAGE] = 1;
     printf("%lu ", word(faults, 0));
     for (int i = 0; i < 1000; i++) word(faults, 0);
@@ -164,6 +174,6 @@ static void rights(void) {
 int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
-    RUN(traced) RUN(rights)
+    RUN(traced) RUN(rights) RUN(sampled)
     return 2;
 }

@@ -198,12 +198,15 @@ class KeptClock(WallClock):
         return self._waits.holds(tid)
 
     def lead_ns(self, tid: int) -> int:
-        runner = self._runners.get(tid)
-        return max(runner.reached_ns - self._link.time_ns, 0) if runner else 0
+        if (runner := self._runners.get(tid)) is None:
+            return 0
+        if monotonic_ns() - runner.read_ns >= 2 * _BUSY_LOOK_NS:
+            self._measure(tid, runner)
+        return max(runner.reached_ns - self._link.time_ns, 0)
 
     def forget_lead(self, tid: int) -> None:
-        if runner := self._runners.get(tid):
-            runner.reached_ns = min(runner.reached_ns, self._link.time_ns)
+        if self.lead_ns(tid):
+            self._runners[tid].reached_ns = self._link.time_ns
 
     def patience_ns(self) -> int:
         return self._patience_ns

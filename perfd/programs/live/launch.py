@@ -43,10 +43,6 @@ class Launched(NamedTuple):
         written = os.pread(self.failures, os.fstat(self.failures).st_size, 0)
         return list(keeper.FAILURE.iter_unpack(written))
 
-    def has_hidden_vdso(self) -> bool:
-        """Whether every program so far has had to make real calls for the time."""
-        return not any(pid in (keeper.UNTRACED, keeper.VDSO_KEPT) for pid, _ in self.failed())
-
     def status(self) -> int:
         """Wait for the end, and return the program's status as a shell gives it."""
         ended = os.waitid(os.P_PID, self.keeper, os.WEXITED | os.WNOWAIT)

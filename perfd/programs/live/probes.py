@@ -25,7 +25,8 @@ from perfd.programs.process import OpenEvent, Thread
 
 #: The host's timer fires no more often than this.
 _PERIOD_MIN_NS, _PERIOD_MAX_NS = 10 * MICROSECOND, 2**62
-_LARGE_RING_PAGES, _SMALL_RING_PAGES = 128, 16
+#: A user may lock 129 pages for each CPU, and several runs may have to share them.
+_STACKS_RING_PAGES, _CPUS_RING_PAGES, _THREADS_RING_PAGES = 128, 32, 16
 _REQUESTS = {command: request for request, command in abi.IOCTLS.items()}
 _FAULTS = (Software.PAGE_FAULTS, Software.PAGE_FAULTS_MIN, Software.PAGE_FAULTS_MAJ)
 _SIDE_BAND = ("mmap", "mmap_data", "mmap2", "comm", "task")
@@ -205,11 +206,11 @@ class Probes:
 
     def _join(self, key: Thread | int, attr: EventAttr) -> HostRing:
         if key not in self.rings:
-            is_large = isinstance(key, int) or attr.sample_type & Sample.STACK_USER
             tid, cpu = (0, key) if isinstance(key, int) else (key.pid or 0, -1)
-            self.rings[key] = HostRing(
-                tid, cpu, _LARGE_RING_PAGES if is_large else _SMALL_RING_PAGES
-            )
+            pages = _THREADS_RING_PAGES if tid else _CPUS_RING_PAGES
+            if attr.sample_type & Sample.STACK_USER:
+                pages = _STACKS_RING_PAGES
+            self.rings[key] = HostRing(tid, cpu, pages)
         self.rings[key].users += 1
         return self.rings[key]
 
