@@ -387,12 +387,14 @@ class SystemCalls:
     @_supports("prctl")
     def prctl(self, thread: Thread, option: int) -> None:
         """`PR_TASK_PERF_EVENTS_ENABLE` or `_DISABLE`, for the events that the thread opened."""
-        method = "event.enable" if option == abi.PR_TASK_PERF_EVENTS_ENABLE else "event.disable"
+        request = Ioctl.ENABLE if option == abi.PR_TASK_PERF_EVENTS_ENABLE else Ioctl.DISABLE
         events = [event for event in thread.opened if not event.removed]
         for start in range(0, len(events), CPUS_MAX):
             first, *others = events[start : start + CPUS_MAX]
             self._link.calling(thread)
-            self._link.use(first, thread, method, also=[event.name for event in others])
+            self._link.use(first, thread, _SWITCHES[request], also=[each.name for each in others])
+        for event in events:
+            self.observer.controlled(event, request, 0)
 
     def _use_cpu(self, thread: Thread, cpu: int, method: str, **more: object) -> Mapping[str, Any]:
         refuse("ENXIO", {"the CPU is offline": cpu not in self._link.online})

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -155,6 +156,39 @@ static void overflows(void) {
     hit(100);
     assert(signals == 3 && hangups == 1 && signalled_fd == fd && word(fd, 0) == 30);
     assert(fcntl(fd, F_GETFL) & O_ASYNC);
+
+    fd = OPEN(WATCH);
+    fcntl(fd, F_SETSIG, SIGRTMIN);
+    fcntl(fd, F_SETOWN, getpid());
+    map(fd, PROT_READ);
+    assert(fcntl(fd, F_GETFL) && fcntl(fd, F_GETSIG) == SIGRTMIN && fcntl(fd, F_GETOWN) == getpid());
+}
+
+static void all_at_once(void) {
+    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
+    prctl(PR_TASK_PERF_EVENTS_ENABLE);
+    work(5 * MS);
+    prctl(PR_TASK_PERF_EVENTS_DISABLE);
+    uint64_t count = word(fd, 0);
+    work(5 * MS);
+    assert(count && word(fd, 0) == count);
+}
+
+/* Prints each record: `o` for a switch out, `i` for one in, or `I` if that is 20 ms later. */
+static void switches(void) {
+    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .sample_id_all = 1,
+                  .context_switch = 1, .sample_type = PERF_SAMPLE_TID | PERF_SAMPLE_TIME);
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    for (int i = 0; i < 3; i++) usleep(21000);
+    ioctl(fd, PERF_EVENT_IOC_DISABLE, 0);
+    for (uint64_t offset = 0, last = 0; offset < page->data_head; offset += 24) {
+        struct { struct perf_event_header header; uint32_t pid, tid; uint64_t time; } *record;
+        record = (void *)at(page, offset);
+        assert(record->header.type == PERF_RECORD_SWITCH && record->tid == gettid());
+        int is_out = record->header.misc & PERF_RECORD_MISC_SWITCH_OUT;
+        putchar(is_out ? 'o' : record->time - last > 20 * MS ? 'I' : 'i');
+        last = record->time;
+    }
 }
 
 static void traced(void) {
@@ -174,6 +208,6 @@ static void rights(void) {
 int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
-    RUN(traced) RUN(rights) RUN(sampled)
+    RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches)
     return 2;
 }

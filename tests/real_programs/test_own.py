@@ -115,11 +115,17 @@ def test_counts_follow_the_threads_and_not_the_traps(user, own, kept_clock):
     assert enabled_ns - before_ns >= 100e6, "all of a child that a signal ended"
 
 
+def test_each_sleep_has_a_record_of_its_start_and_one_of_its_end(user, own, kept_clock):
+    records = user.exec("skylake-x", own, "switches").stdout
+
+    assert re.fullmatch("(o[iI])+", records) and records.count("oI") == 3
+
+
 def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample):
     user.exec("skylake-x", own, "fields")
 
 
-@pytest.mark.parametrize("check", ["breakpoints", "rings", "overflows", "traced"])
+@pytest.mark.parametrize("check", ["breakpoints", "rings", "overflows", "all_at_once", "traced"])
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, kept_clock, check):
     if user.run(own, check, status=None).returncode:
         host_lacks(f"a kernel that passes `own {check}`")

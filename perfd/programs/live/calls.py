@@ -252,9 +252,11 @@ class Served:
                 procfs.flags(trap.tid, fd) & os.O_NONBLOCK | os.O_RDWR | os.O_ASYNC * held.is_async
             )
         if command != fcntl.F_SETFL:
+            given = trap.read(trap.arguments[2], 8) if command == _F_SETOWN_EX else argument
+            held.signalling.pop(command, None)
+            held.signalling[command] = given
             if probe:
-                is_pointer = command == _F_SETOWN_EX
-                probe.fcntl(command, trap.read(trap.arguments[2], 8) if is_pointer else argument)
+                probe.fcntl(command, given)
             return None
         was_async, held.is_async = held.is_async, bool(argument & os.O_ASYNC)
         if probe and held.is_async != was_async:

@@ -46,6 +46,8 @@ class Held:
     has_hung_up: bool = False
     #: `O_ASYNC`, which is kept off its pipe.
     is_async: bool = False
+    #: The `fcntl`s that said who gets which signal, to repeat on each new pipe.
+    signalling: dict[int, int | bytes] = field(default_factory=dict)
 
 
 class EventFiles:
@@ -185,6 +187,9 @@ class EventFiles:
             fd, _ = self._reopen(held, reader, os.O_RDONLY, _IN_CLOSE_NOWRITE)
             if quiet:
                 os.fchmod(fd, QUIET_MODE)
+            for command, argument in held.signalling.items():
+                with suppress(OSError):  # The program's own call was refused too.
+                    fcntl.fcntl(fd, command, argument)
             return fd
         finally:
             os.close(writer)

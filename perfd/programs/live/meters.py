@@ -93,6 +93,8 @@ class Meters:
         self._lead_ns = lead_ns
         self.of: dict[OpenEvent, Meter] = {}
         self.accounts: dict[Thread, _Account] = {}
+        #: Sleeps that an event wants records of, and how many, until those are written.
+        self.switches: list[tuple[OpenEvent, Thread, int]] = []
 
     def add(self, event: OpenEvent, rate: int) -> None:
         thread, attr = event.target, event.attr
@@ -103,8 +105,8 @@ class Meters:
         meter.share = int(event.cpu in (None, thread.cpu)), 1
         account = self.accounts.setdefault(thread, _Account(thread.pid or 0))
         account.meters[meter] = None
-        if not account.figures.keys() >= {"ns", *(meter.sources or ())}:
-            wanted = {*account.figures, *(meter.sources or ())}
+        wanted = {"ns", *account.figures, *(meter.sources or ()), *["sleeps"] * attr.context_switch}
+        if wanted - account.figures.keys():
             account.figures = (
                 _figures(thread, account, wanted, self._lead_ns(account.tid)) | account.figures
             )
@@ -193,13 +195,17 @@ class Meters:
         self._spread(thread, account, grown)
 
     def _spread(self, thread: Thread, account: _Account, grown: dict[str, int]) -> None:
-        span_ns = grown.get("ns", 0)
+        span_ns, sleeps = grown.get("ns", 0), grown.get("sleeps", 0)
         for meter in account.meters if any(grown.values()) else ():
             if self.counts(meter.event, thread):
                 meter.enabled_ns += span_ns
                 meter.unshared_ns += span_ns
                 meter.uncounted_ns += span_ns
-                if meter.sources and meter.event.cpu in (None, thread.cpu):
+                if meter.event.cpu not in (None, thread.cpu):
+                    continue
+                if sleeps and meter.event.attr.context_switch:
+                    self.switches.append((meter.event, thread, sleeps))
+                if meter.sources:
                     meter.occurrences += sum(max(grown.get(each, 0), 0) for each in meter.sources)
 
     def _detach(self, meter: Meter, thread: Thread) -> None:

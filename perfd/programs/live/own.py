@@ -17,7 +17,7 @@ from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.programs import abi
 from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
 from perfd.programs.link import Link
-from perfd.programs.live import records
+from perfd.programs.live import procfs, records
 from perfd.programs.live.buffers import Buffer
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
@@ -58,6 +58,8 @@ class OwnEvents(Observer):
         self._buffers: dict[Ring, Buffer] = {}
         #: The host's time and the machine's at the last copy, and the last time in a record.
         self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
+        #: For each event and thread whose last record is of a switch out, the thread's ids.
+        self._asleep: dict[tuple[OpenEvent, Thread], int] = {}
         self._was_excused = False
         self._is_measured = Path("/proc/self/schedstat").exists()
 
@@ -68,7 +70,7 @@ class OwnEvents(Observer):
     # What the supervisor tells it.
 
     def patience_ns(self) -> int:
-        return _COPY_NS if self._probes.rings else SECOND
+        return _COPY_NS if self._probes.rings or self._asleep else SECOND
 
     def received(self, trap: Trap) -> None:
         if self._buffers:
@@ -87,6 +89,8 @@ class OwnEvents(Observer):
             if self._clock.holds(trap.tid):
                 self._meters.excuse(thread, not self._was_excused)
                 self._meters.slept(thread)
+        if self._meters.switches:
+            self.copy()
 
     def look(self) -> None:
         """Nothing tells of the end of a thread that is not traced."""
@@ -112,7 +116,7 @@ class OwnEvents(Observer):
         attr, note = event.attr, self._link.notes.add
         samples = attr.sample_period and not (attr.type == Type.SOFTWARE and attr.config in _SILENT)
         if event.target is None:
-            if samples or has_side_band(attr):
+            if samples or has_side_band(attr) or attr.context_switch:
                 note("not_served", _OF_A_CPU)
             return
         rate = self._link.use(event, event.opener, "event.info", rate=True)["rate"]
@@ -206,8 +210,43 @@ class OwnEvents(Observer):
 
     def copy(self) -> None:
         """Bring the program's rings up to date."""
-        if not self._probes.rings:
-            return
+        if self._probes.rings:
+            self._copy_from_the_host()
+        if self._meters.switches or self._asleep:
+            self._record_switches()
+
+    def _record_switches(self) -> None:
+        """The host's records would show every trap. These are of the sleeps that are counted."""
+        switches, self._meters.switches = self._meters.switches, []
+        for event, thread, count in switches:
+            tid = thread.pid or 0
+            if (event, thread) in self._asleep and self._clock.holds(tid):
+                continue  # It is the same wait still.
+            task = tid << 32 | (status.pid if (status := procfs.status(tid)) else tid)
+            for _ in range(count):
+                if (event, thread) in self._asleep:
+                    self._switch(event, thread, task, is_out=False)
+                self._switch(event, thread, task, is_out=True)
+                self._asleep[event, thread] = task
+        for event, thread in list(self._asleep):
+            if not self._clock.holds(thread.pid or 0):
+                self._switch(event, thread, self._asleep.pop((event, thread)), is_out=False)
+
+    def _switch(self, event: OpenEvent, thread: Thread, task: int, *, is_out: bool) -> None:
+        if (ring := event.ring) and (buffer := self._buffer(event)):
+            self._stamp_ns = max(self._link.time_ns, self._stamp_ns + 1)
+            origin = self._origin(event, task, thread.cpu)
+            if buffer.write(records.switch(event, origin, is_out=is_out), event, origin):
+                self._wakeups.wake({ring})
+
+    def _buffer(self, event: OpenEvent) -> Buffer | None:
+        return self._buffers.get(event.ring) if event.ring and event.ring.mapped_through else None
+
+    def _origin(self, event: OpenEvent, task: int, cpu: int) -> records.Origin:
+        clock = CLOCK_MONOTONIC if event.attr.clock is None else event.attr.clock
+        return records.Origin(self._clock.origin_ns(clock) + self._stamp_ns, task, cpu)
+
+    def _copy_from_the_host(self) -> None:
         taken = [record for ring in self._probes.rings.values() for record in ring.take()]
         (host_ns, machine_ns), self._copied = self._copied, (monotonic_ns(), self._link.time_ns)
         if not taken:
@@ -236,20 +275,18 @@ class OwnEvents(Observer):
                 self._meters.look(self._meters.of[event].on)
                 self._meters.switch(event, on=False)
                 self._switch_probes(event)
-        ring, attr = event.ring, event.attr
-        if ring is None or not ring.mapped_through or (buffer := self._buffers.get(ring)) is None:
+        if (buffer := self._buffer(event)) is None:
             return None
-        time_ns = self._clock.origin_ns(CLOCK_MONOTONIC if attr.clock is None else attr.clock)
-        origin = records.Origin(time_ns + self._stamp_ns, task, cpu)
+        origin = self._origin(event, task, cpu)
         if kind == records.SAMPLE:
-            reading = self._packed(event) if attr.sample_type & Sample.READ else b""
+            reading = self._packed(event) if event.attr.sample_type & Sample.READ else b""
             record = records.sample(record, event, origin, probe.period, reading)
         elif kind in records.SIDE_BAND:
             record = records.side_band(record, event, origin)
         else:
             buffer.lose(event, records.number_lost(record) if kind == records.LOST else 0)
             return None
-        return ring if buffer.write(record, event, origin) else None
+        return event.ring if buffer.write(record, event, origin) else None
 
     def _packed(self, event: OpenEvent) -> bytes:
         members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]

@@ -7,9 +7,9 @@ from perfd.programs.abi import Sample
 from perfd.programs.process import OpenEvent
 
 HEADER = struct.Struct("IHH")
-MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2 = 1, 2, 3, 4, 7, 9, 10
+MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2, SWITCH = 1, 2, 3, 4, 7, 9, 10, 14
 SIDE_BAND = (MMAP, COMM, EXIT, FORK, MMAP2)
-_EXACT_IP, _BRANCH_HW_INDEX, _SIZE_MAX = 1 << 14, 1 << 17, 2**16 - 8
+_SWITCH_OUT, _EXACT_IP, _BRANCH_HW_INDEX, _SIZE_MAX = 1 << 13, 1 << 14, 1 << 17, 2**16 - 8
 #: Every sample of the host's begins with these, and its other records end with three of them.
 _ALWAYS = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR
 _START, _END = struct.Struct("8x5Q"), struct.Struct("3Q")
@@ -88,6 +88,10 @@ def side_band(record: bytes, event: OpenEvent, origin: Origin) -> bytes:
     if kind in (FORK, EXIT):
         body = body[:-8] + struct.pack("Q", origin.time_ns)
     return _record(kind, misc, body + _identity(event, origin))
+
+
+def switch(event: OpenEvent, origin: Origin, *, is_out: bool) -> bytes:
+    return _record(SWITCH, _SWITCH_OUT * is_out, _identity(event, origin))
 
 
 def lost(count: int, event: OpenEvent, origin: Origin) -> bytes:
