@@ -103,7 +103,7 @@ class Part:
 def can_run_guests(client: Blocking) -> bool:
     """Whether the built-in guests run here: they need Intel's version 2, on cores of one kind."""
     info = client.call("machine.info")
-    if not info["virtualization"]:
+    if not info.get("virtualization", True):
         return False
     cpu = next(each["cpu"] for each in info["cpus"] if each["online"])
     registers = {each["msr"] for each in client.call("cpu.msrs", cpu=cpu)["msrs"]}

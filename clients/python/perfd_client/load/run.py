@@ -44,6 +44,7 @@ class Stopwatch:
         # Staggered, so that the connections do not all send at once.
         self._slot = number / plan.connections
         self.start_ns: int | None = None
+        self.can_explain = True
         self.latencies_ns = array("q")
         #: How many of the sampled calls had each modelled latency.
         self.modelled_ns: Counter[int] = Counter()
@@ -52,6 +53,7 @@ class Stopwatch:
     def should_explain(self, method: str) -> bool:
         return (
             self._chance() * EXPLAINED_ONE_IN < 1
+            and self.can_explain
             and self.start_ns is not None
             and method.startswith("event.")
             and method != "event.list"
@@ -151,6 +153,10 @@ async def play_share(
             client.stopwatch = Stopwatch(plan, number)
             watches.append(client.stopwatch)
             await client.machine_use(machine)
+            if number == numbers[0]:
+                # A daemon of 0.1.0, which lists no changes, models no latency.
+                can_explain = "changes" in await client.machine_info()
+            client.stopwatch.can_explain = can_explain
             if plan.steps is None:
                 plays.append(await _set_up(client, plan, number))
             else:

@@ -19,6 +19,10 @@ class Host(NamedTuple):
     can_pause: bool
     skips_paused: bool
     has_tsx: bool
+    #: Whether its daemon takes `msr_trap`, which came with the list of changes.
+    times_traps: bool
+    #: Whether it takes `counted`, which came with `core_only`.
+    counts_entries_once: bool
 
 
 def look_at_host(cpu: int) -> Steps[Host]:
@@ -38,8 +42,16 @@ def look_at_host(cpu: int) -> Steps[Host]:
         raise ValueError(
             "a vPMU needs a machine with an AMD or Intel core PMU, such as intel-server"
         )
-    changes, has_tsx = info["changes"], any("in_tx" in pmu["formats"] for pmu in info["pmus"])
-    return Host(shape, changes["pause"] != "absent", changes["skip_paused"] != "absent", has_tsx)
+    # A daemon of 0.1.0 lists no changes, and has both.
+    changes = info.get("changes", {})
+    return Host(
+        shape,
+        changes.get("pause") != "absent",
+        changes.get("skip_paused") != "absent",
+        any("in_tx" in pmu.get("formats", ()) for pmu in info["pmus"]),
+        bool(changes),
+        bool(changes) and "core_only" in info,
+    )
 
 
 def _is_displaced(outcome: Reply | PerfdError) -> bool:
@@ -92,8 +104,9 @@ class Thread:
         yield from call("task.exit", name=self.name)
 
     def enter(self, *, after_overflow: bool = False) -> Steps[None]:
+        counted = {"counted": True} if after_overflow and self.host.counts_entries_once else {}
         try:
-            yield from call("vcpu.enter", name=self.name, counted=after_overflow)
+            yield from call("vcpu.enter", name=self.name, **counted)
         except PerfdError as error:
             if error.code == "ENODEV":
                 self._cannot_enter = error
@@ -104,7 +117,8 @@ class Thread:
     def exit(self, *, msr_trap: bool = False) -> Steps[bool]:
         """Leave the guest. False if it had lost its CPU."""
         if self.in_guest and not self._cannot_enter:
-            yield from self._call_in_guest("vcpu.exit", msr_trap=msr_trap)
+            cause = {"msr_trap": msr_trap} if self.host.times_traps else {}
+            yield from self._call_in_guest("vcpu.exit", **cause)
         self.in_guest = False
         return self.running
 
