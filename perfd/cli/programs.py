@@ -28,6 +28,7 @@ from perfd.cli.common import (
 )
 from perfd.cli.help import Command
 from perfd.cost.setting import Options, Setting, daemons_setting, options_in
+from perfd.daemon.release import refuse_first_release
 from perfd.errors import BadInput, Refusal
 from perfd.notes import Note
 from perfd.programs.live.host import OWN_FAILURE, CannotRun, host_architecture
@@ -123,6 +124,7 @@ def exec_(
             raise click.UsageError("--machine builds a new machine; name a daemon's with --use")
         else:
             daemon = stack.enter_context(Client(connect, timeout=_DAEMON_TIMEOUT_S))
+            refuse_first_release(daemon)
             daemon.machine_use(use or "default")
             setting = daemons_setting(use or "default", daemon, options_in(given, Options))
             recorder = SharedRecorder(name, daemon, setting, on_span)

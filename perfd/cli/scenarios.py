@@ -20,6 +20,7 @@ from perfd.cli.common import (
 )
 from perfd.cli.help import Command
 from perfd.cost.caveats import about_scenarios, keys_in_words
+from perfd.daemon.release import refuse_first_release
 from perfd.errors import BadInput, no_such
 from perfd.formats.changes import with_changes
 from perfd.formats.examples import describe_example, names_of, shipped
@@ -119,6 +120,8 @@ def vpmu(
         LocalClient() if connect is None else Client(connect) as client,
         trace_writer(trace) as tracer,
     ):
+        if isinstance(client, Client):
+            refuse_first_release(client)
         for guest in guests:
             with progress(guest.name, len(POLICIES) * guest.length) as advance:
                 runs.append(compare_policies(client, guest, advance, tracer))

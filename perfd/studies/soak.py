@@ -12,6 +12,7 @@ import msgspec
 
 from perfd.api.client import LocalClient
 from perfd.daemon.process import PERFD, daemon_process
+from perfd.daemon.release import refuse_first_release
 from perfd.errors import BadInput
 from perfd.model.machine.description import declared_pmus
 from perfd_client import Client
@@ -121,7 +122,8 @@ def _check(plan: Plan, connect: str | None, out: Path | None) -> None:
         raise BadInput("--out is for the soak's own daemon; give yours `perfd serve --journal`")
     else:
         # A daemon that is not there is bad input, and no failed check.
-        Client(connect).close()
+        with Client(connect) as daemon:
+            refuse_first_release(daemon)
 
 
 def _result(plan: Plan, driver: Driver, failure: Failure | None, interrupted: bool) -> Soak:
