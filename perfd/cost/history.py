@@ -8,6 +8,7 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import pairwise
 
 from perfd.cost.result import is_own
 from perfd.model.hardware.clock import MILLISECOND, SECOND
@@ -190,8 +191,10 @@ class History:
         if total.between(end_ns - self._width_ns, end_ns) > 2 * self._early[cpu] + 2:
             return True
         ends = range(end_ns, end_ns - _LAST_SECONDS * SECOND, -SECOND)
-        sustained = min(total.between(max(ns - SECOND, self._start_ns), ns) for ns in ends)
-        return sustained > _SLACK * rate + 1
+        last = [total.between(max(ns - SECOND, self._start_ns), ns) for ns in ends]
+        is_whole = end_ns - self._start_ns >= _LAST_SECONDS * SECOND
+        climbs = is_whole and all(later > earlier for later, earlier in pairwise(last))
+        return min(last) > _SLACK * rate + 1 or (climbs and last[0] > _SLACK * self._early[cpu] + 1)
 
     def worst_seconds(self) -> dict[int, int]:
         for cpu in self._totals:

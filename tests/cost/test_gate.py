@@ -141,6 +141,15 @@ def test_stating_an_open_assumption_never_turns_a_pass_into_a_failure(judge, see
         ([(0, [hardware(more="disabled=1, ")]), (5, [close(3)])], (), "nothing_counted"),
         ([(0, [hardware()]), (5, [close(3)])], (), "never_read"),
         ([(0, [hardware(), read(3)]), (5, [close(3)])], (), "never_read"),
+        ([*reading(0.1, 20, cpu=0), (0, [hardware(4, more="disabled=1, ")])], (), "never_read"),
+        (
+            [
+                *reading(1, 0),
+                *((s + n / (4 + s), [read(3)]) for s in range(1, 7) for n in range(4 + s)),
+            ],
+            (),
+            "unsettled",
+        ),
         ([*reading(1, 10), *((10 + n / 50, [read(3)]) for n in range(1, 40))], (), "unsettled"),
         ([*reading(1, 20), *((20 + n / 9, [read(3)]) for n in range(1, 120))], (), "unsettled"),
         (
@@ -192,6 +201,16 @@ def test_an_event_that_only_carries_records_need_not_be_read(judge):
 
 def test_one_reading_at_the_end_is_the_whole_of_a_programs_reading(judge):
     assert ruled(judge([(0, [hardware()]), (100, [read(3), close(3)])], budget=0)) == ("pass",)
+
+
+def test_the_tick_after_start_ups_last_visit_is_no_reading(judge):
+    there, back = (f"sched_setaffinity(0, 128, [{cpu}]) = 0" for cpu in ("2", "0 1 2 3"))
+    log = [(0, [there, hardware()]), (0.0001, [back]), (2, [there, read(3), close(3), back])]
+
+    result = judge(log, "--nohz-full", 2)
+
+    assert ruled(result) == ("pass",)
+    assert any(entry["figures"]["ticks"] for entry in result["steady"]["entries"])
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,12 @@ def never_read():
     time.sleep(3)
 
 
+def unread_device():
+    """Holds CPU 5's MSRs open for a scrape that does not come."""
+    os.open(f"/dev/cpu/{CPU}/msr", os.O_RDONLY)
+    poll(open_event(0), rounds=8)
+
+
 def unrated_sampling():
     """Samples every 100th L1 data miss of a Skylake, an event with no assumed rate."""
     open_event(CPU, RAW, 0x08D1, period=100)

@@ -46,6 +46,10 @@ def test_what_was_not_seen_cannot_be_told(judge, disturb, name):
     assert (gate["verdict"], gate["codes"]) == ("cannot_tell", [name])
 
 
+def test_a_device_that_is_only_opened_was_never_read(judge, disturb):
+    assert judge(*disturb, "unread_device", status=1)["gate"]["codes"] == ["never_read"]
+
+
 def test_sampling_an_event_with_no_assumed_rate_is_not_free(judge, disturb):
     assert caused(judge(*disturb, "unrated_sampling", status=1), "overflow", "overflows")[5]
 

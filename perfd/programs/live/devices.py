@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from perfd.programs import abi
+from perfd.programs.link import Link
 from perfd.programs.live import procfs
 from perfd.programs.live.seccomp import Trap
 from perfd.programs.process import Thread
@@ -21,13 +22,30 @@ from perfd.programs.sysfs.drivers import cpuid
 from perfd.programs.sysfs.tree import DriverFile, error
 
 _INT = 0xFFFFFFFF
+_UNUSED = (
+    "It opened a file that calls an isolated CPU, and never used it. Let it run through three"
+    " readings, and scrape it meanwhile if it waits for that."
+)
 
 
 class Devices:
-    def __init__(self, calls: SystemCalls, processor: Mapping[str, Any]) -> None:
-        self._calls, self._processor = calls, processor
+    def __init__(self, calls: SystemCalls, link: Link, processor: Mapping[str, Any]) -> None:
+        self._calls, self._link, self._processor = calls, link, processor
         #: Those that the program has opened, by their real paths.
         self.opened: dict[str, DriverFile] = {}
+        self._unused: set[str] = set()
+
+    def open(self, path: str, file: DriverFile) -> None:
+        is_a_cpus = file.row.scope == "cpu" and not file.row.is_setting
+        if path not in self.opened and is_a_cpus and file.cpu in self._link.isolated:
+            self._unused.add(path)
+            self._link.notes.add("never_read", _UNUSED)
+        self.opened[path] = file
+
+    def _use(self, path: str) -> None:
+        if path in self._unused:
+            self._unused.remove(path)
+            self._link.notes.add("never_read", _UNUSED, -1)
 
     def path_of(self, trap: Trap, argument: int = 0) -> str | None:
         """The real one, if that argument is a descriptor of one of these."""
@@ -41,6 +59,7 @@ class Devices:
         if (path := self.path_of(trap)) is None or (file := self.opened[path]).row.is_setting:
             return None
         offset = _offset(trap, offset, unless=os.O_WRONLY)
+        self._use(path)
         if file.name == "msr":
             return partial(self._calls.read_msr, thread, file.cpu, offset & _INT)
         if file.name == "cpuid":
@@ -63,6 +82,7 @@ class Devices:
         if (path := self.path_of(trap)) is None:
             return None
         file, offset = self.opened[path], _offset(trap, offset, unless=os.O_RDONLY)
+        self._use(path)
         _, address, size, *_ = trap.arguments
         if is_vector and (size := size & _INT) > abi.IOV_MAX:
             return -errno.EINVAL

@@ -180,7 +180,7 @@ class Paths:
             raise error(errno.EACCES)
         if isinstance(found.node, DriverFile):
             if writes or not found.node.row.is_setting:
-                self._devices.opened[self._real(found)] = found.node
+                self._devices.open(self._real(found), found.node)
             flags &= os.O_ACCMODE
         if _LIST_OF_TRACEPOINTS.search(found.path):
             self._notes.add("unserved", _FEW_TRACEPOINTS)

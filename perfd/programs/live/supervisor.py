@@ -78,7 +78,7 @@ def supervise(
         closing(OwnEvents(link, calls.threads, files, clock)) as own,
     ):
         calls.observer = own
-        devices = Devices(calls, machine.processor)
+        devices = Devices(calls, link, machine.processor)
         served = Served(calls, link, family, files, devices, own)
         paths = Paths(machine, disk, host_architecture(), served.affinity, devices, link.notes)
         table = {**served.calls(), **paths.calls(), **clock.calls()}

@@ -34,8 +34,12 @@ class Opened(Struct, eq=False):
     @property
     def is_for_reading(self) -> bool:
         """A sampler is not, and nor is an event that is there only for its ring's records."""
+        return self.counts and not self.samples
+
+    @property
+    def counts(self) -> bool:
         kind, config = self.arguments.get("type"), self.arguments.get("config")
-        return not (self.samples or (kind == Type.SOFTWARE and config in _NEVER_COUNT))
+        return not (kind == Type.SOFTWARE and config in _NEVER_COUNT)
 
     @property
     def is_read(self) -> bool:
@@ -98,6 +102,11 @@ class OpenEvents:
             if (each.leads or (each.leader or each).was_enabled)
             and (each.was_enabled or each.leader in self._groups_enabled)
         ]
+
+    def dormant(self) -> list[Opened]:
+        """The leaders that would count, and have never been enabled."""
+        waiting = (each for each in self.open.values() if each.leads and not each.was_enabled)
+        return [each for each in waiting if each.counts or each.members]
 
     def _enable(self, event: Opened) -> None:
         event.was_enabled = event.is_on = True

@@ -36,6 +36,8 @@ class Habits:
     #: Those in use as it ends, and where each task last ran by then.
     events: list[Opened] = field(default_factory=list)
     places: dict[str, int] = field(default_factory=dict)
+    #: Those that are open as it ends, and have yet to be enabled.
+    dormant: list[Opened] = field(default_factory=list)
     #: One of each kind that sampled by period in it, and was closed before it ended.
     past_samplers: dict[object, Opened] = field(default_factory=dict)
     #: `reads`, the `values` that they give, `opens` and `enables`, for those that it makes.
@@ -53,6 +55,8 @@ class Habits:
         """What its reading would cost, if it did not read."""
         counting = [each for each in self.events if each.is_for_reading]
         unread = {self.cpu_of(each, setting) for each in counting if not each.is_read}
+        if self.has_counted:
+            unread |= {self.cpu_of(each, setting) for each in self.dormant if not each.is_read}
         if cpus := [cpu for cpu in setting.isolated if cpu in unread]:
             said = f"It has counters on isolated {name_cpus(cpus)} that it never read."
             yield Note("never_read", f"{said} {READ_LATER}")
@@ -82,7 +86,7 @@ def habits_of(run: Run, setting: Setting) -> Habits:
 
     for ns, method, arguments, was_refused in one_by_one(run.calls):
         if is_steady and ns >= stop_ns:
-            habits.events, is_steady = events.in_use(), False
+            habits.events, habits.dormant, is_steady = events.in_use(), events.dormant(), False
         if method in READS:
             # A last reading, once it is told to stop, says nothing of those that it had in mind.
             if ns > start_ns and (is_steady or run.stopped_ns is None):
@@ -107,7 +111,8 @@ def habits_of(run: Run, setting: Setting) -> Habits:
                 happens("registers", ns)
             elif is_steady and method in ("task.run", "task.visit"):
                 habits.places[arguments["name"]] = arguments["cpu"]
-    habits.events = events.in_use() if is_steady else habits.events
+    if is_steady:
+        habits.events, habits.dormant = events.in_use(), events.dormant()
     habits.has_counted = events.has_counted
     rates = {key: each.rate(counts[key], start_ns, stop_ns) for key, each in rhythms.items()}
     values = rates.get("reads", 0) * counts["values"] / (counts["reads"] or 1)

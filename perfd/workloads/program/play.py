@@ -121,7 +121,7 @@ def play(run: Run, habits: Habits, setting: Setting, on_span: OnSpan | None = No
     steady = between(*ledgers[1:])
     rates = rates_of(steady, history)
     rates |= _rare_rates(run, habits, setting, rates, steady["now"])
-    notes = [*unsettled(rates, history, setting)]
+    notes = [*unsettled(steady, rates, history, setting)]
     player.play(end_ns + 1, end_ns)
     collected = player.turns.collected(habits)
     ledgers.append(player.ledger_with_unpatching())
@@ -156,16 +156,22 @@ def _rare_rates(
 
 
 def unsettled(
-    rates: Mapping[tuple[int, str], float], history: History, setting: Setting
+    steady: LedgerView, rates: Mapping[tuple[int, str], float], history: History, setting: Setting
 ) -> Iterator[Note]:
     """Ask as the steady state ends."""
     totals: defaultdict[int, float] = defaultdict(float)
     for (cpu, _), rate in rates.items():
         totals[cpu] += rate
+    # The tick that start-up's last visit restarted runs on for a moment, and is no reading.
+    only_ticks = {
+        (each["cpu"], each["cause"])
+        for each in steady["entries"]
+        if each["figures"]["ticks"] == each["figures"]["disturbances"]
+    }
     read_once = {
         cpu
         for (cpu, cause), rhythm in history.rhythms.items()
-        if cause in _OF_READING and rhythm.came_once
+        if cause in _OF_READING and rhythm.came_once and (cpu, cause) not in only_ticks
     }
     if cpus := [cpu for cpu in setting.isolated if cpu in read_once]:
         yield Note("too_short", f"It went to isolated {name_cpus(cpus)} only once. {READ_LATER}")

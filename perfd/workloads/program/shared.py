@@ -97,7 +97,7 @@ class SharedRecorder(Recorder):
                 else:
                     history.add(cpu, cause, count, called_ns)
         rates = rates_of(phases[1], history)
-        notes = [*unsettled(rates, history, self._setting)]
+        notes = [*unsettled(phases[1], rates, history, self._setting)]
         slow = {habits.cpu_of(each, self._setting) for each in habits.events if each.samples}
         if any(cpu in slow and (cpu, "overflow") not in rates for cpu in self._setting.isolated):
             notes.append(_NO_SAMPLE)
