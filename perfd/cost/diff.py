@@ -227,6 +227,8 @@ class _Judge(NamedTuple):
         notes = [Note("collects_less", f"The second run collects less: {lack}.")] if lack else []
         if any(most > least * (1 + self.tolerance) for least, most in (old.pace, new.pace)):
             notes.append(Note("held_up", "perfd held a run up by more than the tolerance."))
+        if direction <= 0 and not worse_cpu:
+            notes += self._hidden_rise(old, new)
         doubts, accepted = stopping([*self.unfair, *notes, *_uncancelled(old, new)], self.accept)
         collects_less = has.lacks(had, _NOISE) or any(n.effect == "collects_less" for n in accepted)
 
@@ -252,6 +254,21 @@ class _Judge(NamedTuple):
             return pair
         before, after = _figures(old, "total"), _figures(new, "total")
         return pair._replace(whole={key: (before[key], after[key]) for key in {**before, **after}})
+
+    def _hidden_rise(self, old: Result, new: Result) -> Iterator[Note]:
+        if old.harshest_rates is None or new.harshest_rates is None:
+            return
+        was, now = (
+            sum(sum(rates.get(cpu, {}).values()) for cpu in self.isolated)
+            for rates in (old.harshest_rates, new.harshest_rates)
+        )
+        if Shift(was, now).direction(self.tolerance) > 0:
+            yield Note(
+                "open_assumption",
+                f"With the open assumptions at their worst, it goes from {was:,.4g} to {now:,.4g}"
+                " a second. Run both on a capture, or with --nohz-full, --hz and the watchdog"
+                " given, and with --target if they count another program.",
+            )
 
     def _basis(self, old: Result, new: Result) -> Basis:
         if old.steady and new.steady:

@@ -49,6 +49,10 @@ class _Rate(Struct):
     per_second: _Amount
 
 
+def _as_rates(listed: list[_Rate]) -> Rates:
+    return as_rates({(each.cpu, each.cause): each.per_second for each in listed})
+
+
 class _Note(Struct):
     code: str
     effect: str
@@ -81,7 +85,7 @@ class _Measured(Struct, kw_only=True):
 
     def rates_in(self, steady: _Phase) -> Rates:
         if self.rates is not None:
-            return as_rates({(each.cpu, each.cause): each.per_second for each in self.rates})
+            return _as_rates(self.rates)
         scale = SECOND / (steady.now or SECOND)
         return as_rates(
             {
@@ -131,6 +135,7 @@ class _Program(_Answer, kw_only=True):
     steady: _Phase | None = None
     lower_bound: bool | None = None
     pace: tuple[_Amount, _Amount] = (1, 1)
+    harshest_rates: list[_Rate] | None = None
     verdict: _Collected = field(default_factory=_Collected)
 
     def side(self) -> Side:
@@ -146,6 +151,7 @@ class _Program(_Answer, kw_only=True):
             collected=Collected(own.counters, own.counted_share, own.values_per_second, starved),
             facts=facts | {each.reason: each.count for each in (*self.skipped, *self.not_served)},
             pace=self.pace,
+            harshest_rates=None if self.harshest_rates is None else _as_rates(self.harshest_rates),
         )
         return self.side_of("replay or exec", [result], cpu_count=len(self.cpus))
 

@@ -165,6 +165,16 @@ class Setting:
         }
         return self.stating(key, extremes[key])
 
+    def harshest(self) -> "Setting":
+        """With each open assumption at its costly extreme."""
+        setting, costly = self, {"nmi_watchdog": True, "hz": 1000}
+        for key in self.open:
+            if key in costly:
+                setting = setting.stating(key, costly[key])
+            else:
+                setting = setting.otherwise(key, self.isolated[0])
+        return setting
+
 
 def load_setting(source: str, options: Options) -> Setting:
     return setting_of(source, load_machine(source, options.costs, options.kernel), options)

@@ -181,13 +181,17 @@ def result_json(result: Result) -> dict[str, Any]:
         "worst_second": max(result.worst_second.values(), default=0),
         "collected": result.collected._asdict(),
         "pace": result.pace,
-        "rates": [
-            {"cpu": cpu, "cause": cause, "per_second": rate}
-            for cpu, causes in sorted(result.rates.items())
-            for cause, rate in causes.items()
-        ],
+        "rates": rates_json(result),
         "notes": list(map(_note_json, result.notes)),
     }
+
+
+def rates_json(result: Result) -> list[dict[str, Any]]:
+    return [
+        {"cpu": cpu, "cause": cause, "per_second": rate}
+        for cpu, causes in sorted(result.rates.items())
+        for cause, rate in causes.items()
+    ]
 
 
 def _note_json(note: Note) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """The one answer of `exec`, `replay` and `compare`: a verdict, its cause, and its cures."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from perfd.cost.causes import explained
-from perfd.cost.gate import Budget, Ruling, gate
+from perfd.cost.gate import Budget, Ruling, Runner, gate
 from perfd.cost.result import Result
 from perfd.cost.setting import Setting
 from perfd.errors import BadInput
@@ -43,6 +44,8 @@ class Answer(NamedTuple):
     cures: Sequence[Cure]
     #: Why no cure was tried, if one was wanted.
     uncured: str | None
+    #: Plays a program's calls in another setting.
+    run_in: Runner | None = None
 
     @property
     def diagnosed(self) -> Result:
@@ -89,7 +92,6 @@ def programs_answer(
             raise BadInput("the machine is a daemon's")
         return cure_program(worst, habits, where, cause, budget)
 
-    ruling = None
-    if budget.is_set:
-        ruling = gate(result, setting, budget, lambda other: play(run, habits, other))
-    return answer(result, setting, budget, ruling, cure)
+    run_in = partial(play, run, habits)
+    ruling = gate(result, setting, budget, run_in) if budget.is_set else None
+    return answer(result, setting, budget, ruling, cure)._replace(run_in=run_in)

@@ -71,6 +71,22 @@ def test_worse_means_more_disturbances_in_all_or_on_one_cpu(verdict, after, opti
     assert verdict(program({1: 100, 2: 100}), program(after), *options) == expected
 
 
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [((), "unknown"), (("--target", 1), "same"), (("--target", 2), "worse")],
+)
+def test_a_rise_that_an_open_assumption_hides_cannot_be_told(verdict, stated, expected):
+    def reading(per_second):
+        log = at(0, opened(3, cpu=-1, pid=99))
+        log += [line for n in range(1, 3 * per_second) for line in at(n / per_second, read(3))]
+        return replay(log, "--isolated", 2, *stated, machine="kvm-guest")
+
+    slow, fast = reading(5), reading(20)
+
+    assert verdict(slow, fast) == expected
+    assert verdict(fast, fast) == "same"
+
+
 @pytest.mark.parametrize(("most", "expected"), [(1.01, "better"), (3, "unknown")])
 def test_a_run_that_was_held_up_is_not_better(verdict, most, expected):
     assert verdict(program({1: 100}), program({1: 50}, pace=[1, most])) == expected
