@@ -8,7 +8,6 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import pairwise
 
 from perfd.cost.result import is_own
 from perfd.model.hardware.clock import MILLISECOND, SECOND
@@ -192,9 +191,11 @@ class History:
             return True
         ends = range(end_ns, end_ns - _LAST_SECONDS * SECOND, -SECOND)
         last = [total.between(max(ns - SECOND, self._start_ns), ns) for ns in ends]
+        # One second alone may hold a round more than the others, if rounds fall on its edges.
+        bar = _SLACK * self._early[cpu]
+        climbs = last[0] > last[1] > max(last[2], bar) and last[0] > bar + 1
         is_whole = end_ns - self._start_ns >= _LAST_SECONDS * SECOND
-        climbs = is_whole and all(later > earlier for later, earlier in pairwise(last))
-        return min(last) > _SLACK * rate + 1 or (climbs and last[0] > _SLACK * self._early[cpu] + 1)
+        return min(last) > _SLACK * rate + 1 or (climbs and is_whole)
 
     def worst_seconds(self) -> dict[int, int]:
         for cpu in self._totals:

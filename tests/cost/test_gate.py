@@ -203,6 +203,13 @@ def test_one_reading_at_the_end_is_the_whole_of_a_programs_reading(judge):
     assert ruled(judge([(0, [hardware()]), (100, [read(3), close(3)])], budget=0)) == ("pass",)
 
 
+def test_rounds_on_the_edges_of_seconds_are_no_climb(judge):
+    times = (0.996, 1.997, 2.998, 3.999, 5.001, 6.001, 7)
+    log = [(0, [hardware()]), *((at, [read(3)] * 5) for at in times)]
+
+    assert ruled(judge(log)) == ("pass",)
+
+
 def test_the_tick_after_start_ups_last_visit_is_no_reading(judge):
     there, back = (f"sched_setaffinity(0, 128, [{cpu}]) = 0" for cpu in ("2", "0 1 2 3"))
     log = [(0, [there, hardware()]), (0.0001, [back]), (2, [there, read(3), close(3), back])]
