@@ -79,7 +79,7 @@ class Result:
     facts: Mapping[str, float | str] = field(default_factory=dict)
     #: If perfd held it up: the least and the most to multiply the rates of its calls by.
     pace: tuple[float, float] = (1, 1)
-    #: Of a saved program: the rates with each open assumption at its costly extreme.
+    #: Of a saved result: the rates with each open assumption at its costly extreme.
     harshest_rates: Rates | None = None
 
     def __post_init__(self) -> None:

@@ -182,6 +182,7 @@ class _Compare(_Answer, kw_only=True):
     span_ns: _Span
     interval_ns: _Span = 0
     own_policy: str | None = None
+    harshest_rates: dict[str, list[_Rate] | None] = {}
 
     def side(self) -> Side:
         results = [self._result(*each) for each in self.policies.items()]
@@ -190,6 +191,7 @@ class _Compare(_Answer, kw_only=True):
     def _result(self, name: str, policy: _Policy) -> Result:
         steady, data = _Phase(policy.entries, self.span_ns), policy.data
         values, starved = policy.collected.values_per_second, tuple(data.never_counted)
+        harshest = self.harshest_rates.get(name)
         return Result(
             name,
             [*self.notes_of(policy), *(_about_starved(starved) if policy.notes is None else ())],
@@ -197,6 +199,7 @@ class _Compare(_Answer, kw_only=True):
             rates=policy.rates_in(steady),
             collected=Collected(data.counters, data.counted_share, values, starved),
             facts={READINGS: (data.counters or 0) * SECOND / (self.interval_ns or SECOND)},
+            harshest_rates=None if harshest is None else _as_rates(harshest),
         )
 
 

@@ -194,6 +194,16 @@ def rates_json(result: Result) -> list[dict[str, Any]]:
     ]
 
 
+def harshest_json(answer: Answer) -> list[dict[str, Any]] | None:
+    """A diff cannot play the calls again, so it is given what open assumptions could hide."""
+    setting = answer.setting
+    if not (answer.run_in and answer.result.steady and setting.isolated and setting.open):
+        return None
+    if not {*setting.open} - {"target"} and "target" not in answer.result.uses:
+        return rates_json(answer.result)
+    return rates_json(answer.run_in(setting.harshest()))
+
+
 def _note_json(note: Note) -> dict[str, Any]:
     return {"code": note.code, "effect": note.effect, "text": note.text, "count": note.count}
 

@@ -249,6 +249,7 @@ def as_json(comparison: Comparison) -> dict[str, Any]:
     }
     return {
         "agent": question.agent.name,
+        "harshest_rates": {comparison.answer.result.name: shared.harshest_json(comparison.answer)},
         "own_policy": question.agent.policy,
         **common,
         "interval_ns": question.interval_ns,

@@ -104,16 +104,6 @@ def _steady_json(answer: Answer) -> dict[str, Any] | None:
     return {**shared.phase_json(steady, setting), **load._asdict(), "entries": entries}
 
 
-def _harshest_json(answer: Answer) -> list[dict[str, Any]] | None:
-    """A diff cannot play the calls again, so it is given what open assumptions could hide."""
-    setting = answer.setting
-    if not (answer.run_in and answer.result.steady and setting.isolated and setting.open):
-        return None
-    if not {*setting.open} - {"target"} and "target" not in answer.result.uses:
-        return shared.rates_json(answer.result)
-    return shared.rates_json(answer.run_in(setting.harshest()))
-
-
 def as_json(answer: Answer, run: Run) -> dict[str, Any]:
     result, setting, (whole, start_up, shutdown) = answer.result, answer.setting, _ledgers(answer)
     return {
@@ -123,7 +113,7 @@ def as_json(answer: Answer, run: Run) -> dict[str, Any]:
         **shared.answer_json(answer, shared.cost_sentences(answer)),
         **shared.lists_json(result),
         **_stats_json(whole, len(setting.cpus)),
-        "harshest_rates": _harshest_json(answer),
+        "harshest_rates": shared.harshest_json(answer),
         "ledger": whole,
         "calls": run.counts,
         "assumptions": texts(note for note in result.notes if note.code == "statement"),

@@ -44,7 +44,7 @@ class Answer(NamedTuple):
     cures: Sequence[Cure]
     #: Why no cure was tried, if one was wanted.
     uncured: str | None
-    #: Plays a program's calls in another setting.
+    #: Runs the same workload in another setting.
     run_in: Runner | None = None
 
     @property

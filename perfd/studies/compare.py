@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Literal, NamedTuple, cast
 
 from perfd.cost.gate import Budget, Ruling, gate
@@ -123,6 +124,7 @@ def compare(
         return try_cures(proposed, cast(PolicyName, worst.name), worst, budget, in_full=in_full)
 
     found = answer(diagnosed.result, question.setting, budget, ruling, cure, diagnosed.policy)
+    found = found._replace(run_in=partial(_run_in, question, diagnosed.policy, in_full))
     return Comparison(question, aim, outcomes, skipped, ranked[0], best_complete, found)
 
 
@@ -131,12 +133,12 @@ def collected_by(outcome: Outcome) -> Collected:
     return Collected(*outcome.result.collected[:2])
 
 
-def _gate(question: Question, outcome: Outcome, budget: Budget, in_full: bool) -> Ruling:
-    def run_in(setting: Setting) -> Result:
-        return quick_result(
-            replace(question, setting=setting), outcome.policy, None, in_full=in_full
-        )
+def _run_in(question: Question, policy: PolicyName, in_full: bool, setting: Setting) -> Result:
+    return quick_result(replace(question, setting=setting), policy, None, in_full=in_full)
 
+
+def _gate(question: Question, outcome: Outcome, budget: Budget, in_full: bool) -> Ruling:
+    run_in = partial(_run_in, question, outcome.policy, in_full)
     return gate(outcome.result, question.setting, budget, run_in)
 
 

@@ -87,6 +87,16 @@ def test_a_rise_that_an_open_assumption_hides_cannot_be_told(verdict, stated, ex
     assert verdict(fast, fast) == "same"
 
 
+def test_an_agent_that_would_force_the_tick_is_not_passed(verdict):
+    options = ("--machine", "kvm-guest", "--isolated", 2, "--policy", "remote")
+    by_period, by_frequency = (
+        perfd_json("compare", "-e", f"cycles/{term}/", *options)
+        for term in ("period=25000000", "freq=100")
+    )
+
+    assert verdict(by_period, by_frequency) == "unknown"
+
+
 @pytest.mark.parametrize(("most", "expected"), [(1.01, "better"), (3, "unknown")])
 def test_a_run_that_was_held_up_is_not_better(verdict, most, expected):
     assert verdict(program({1: 100}), program({1: 50}, pace=[1, most])) == expected
