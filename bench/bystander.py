@@ -209,7 +209,6 @@ def advance_a_day(address: str) -> None:
 
 
 def crowd_one_cpu(address: str) -> None:
-    """Each software open reschedules all of the others, so 50,000 would take over 15 minutes."""
     for event, total in (("hw/a/", 50_000), ("sw/a/", 5_000)):
         with on_machine(address) as client:
             send_all(client, opens([0], total, event))
