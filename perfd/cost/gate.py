@@ -109,7 +109,7 @@ def _may_matter(key: str, known: Ruling) -> bool:
 
 def rule(result: Result, setting: Setting, budget: Budget) -> Ruling:
     """In this one setting."""
-    isolated, notes = setting.isolated, [note for note in result.notes if note.stops_a_pass]
+    isolated, notes = setting.isolated, list(result.notes)
     over = [cpu for cpu in isolated if _is_over(result.rate(cpu), budget.per_second)]
     bursting = [cpu for cpu in isolated if _is_over(result.worst_second.get(cpu, 0), budget.burst)]
     surely = {*over, *bursting}
@@ -144,13 +144,18 @@ def _is_over(figure: float, limit: float | None) -> bool:
     return limit is not None and figure > limit
 
 
+def _is_over_with(more: float, result: Result, budget: Budget, cpu: int) -> bool:
+    """Whether `more` disturbances a second would break the budget or the burst."""
+    return _is_over(result.rate(cpu) + more, budget.per_second) or _is_over(
+        result.worst_second.get(cpu, 0) + more, budget.burst
+    )
+
+
 def _rest_on_a_rate(result: Result, budget: Budget, isolated: Sequence[int]) -> list[int]:
     """The CPUs that are within the budget with few samples, and over it with many."""
 
     def is_over(cpu: int, more: float) -> bool:
-        return _is_over(result.rate(cpu) + more, budget.per_second) or _is_over(
-            result.worst_second.get(cpu, 0) + more, budget.burst
-        )
+        return _is_over_with(more, result, budget, cpu)
 
     return [
         cpu
@@ -167,9 +172,7 @@ def _rest_on_the_pace(result: Result, budget: Budget, isolated: Sequence[int]) -
     def is_over(cpu: int, pace: float) -> bool:
         rates = result.rates.get(cpu, {}).items()
         more = (pace - 1) * sum(rate for cause, rate in rates if cause not in CAUSES_OF_TIME)
-        return _is_over(result.rate(cpu) + more, budget.per_second) or _is_over(
-            result.worst_second.get(cpu, 0) + more, budget.burst
-        )
+        return _is_over_with(more, result, budget, cpu)
 
     least, most = result.pace
     return [cpu for cpu in isolated if least < most and is_over(cpu, most) > is_over(cpu, least)]

@@ -248,9 +248,8 @@ def assign_activity(
     busy: str | None,
     guest: str | None,
     idle: str | None,
-    default: State = "busy",
 ) -> Activity:
-    """CPUs that no list names are idle if `busy` is given, busy if `idle` is, or else `default`.
+    """CPUs that no list names are idle if `busy` is given, and otherwise busy.
 
     With no list at all, a description's own `running` stands.
     """
@@ -274,7 +273,7 @@ def assign_activity(
             ):
                 raise BadInput(f"CPU {number} is in both --{states[number]} and --{state}")
             states[number] = state
-    rest: State = "idle" if busy else "busy" if idle else default
+    rest: State = "idle" if busy else "busy"
     states = {cpu["cpu"]: states.get(cpu["cpu"], rest) for cpu in cpus if cpu["online"]}
     running = [
         Running(name, format_cpu_list(members), guest=state == "guest")

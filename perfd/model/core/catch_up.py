@@ -25,9 +25,13 @@ if TYPE_CHECKING:
     from perfd.model.core.system import System
 
 
-def move_clock(system: System, ns: int) -> None:
+def refuse_overflow(system: System, ns: int) -> None:
     if ns > (left := TIME_MAX_NS - system.clock.now):
         raise Refusal("EOVERFLOW", f"ns can be at most {left}: the clock is 63 bits")
+
+
+def move_clock(system: System, ns: int) -> None:
+    refuse_overflow(system, ns)
     end_ns = system.clock.now + ns
     # The one timer that reaches beyond its own CPU.
     if (due := system.static_keys.sched_off_due) is not None and due[0] <= end_ns:

@@ -9,8 +9,7 @@ from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from perfd.model.core.activity import set_activity
-from perfd.model.core.catch_up import catch_up, move_clock
-from perfd.model.hardware.clock import TIME_MAX_NS
+from perfd.model.core.catch_up import catch_up, move_clock, refuse_overflow
 from perfd.model.hardware.workload import REAL_WORKLOAD, TYPICAL_WORKLOAD, occurrences
 
 if TYPE_CHECKING:
@@ -48,8 +47,7 @@ def run_guests(
     system = tasks[0].cpu.system
     typical = (TYPICAL_WORKLOAD if system.kernel.core_only else REAL_WORKLOAD).guest
     start_ns = system.clock.now
-    if start_ns + ns > TIME_MAX_NS:
-        move_clock(system, ns)  # It refuses.
+    refuse_overflow(system, ns)
     due = {}
     goals: list[tuple[Callable[[int], int], int]] = []
     for task, counters in zip(tasks, own, strict=True):

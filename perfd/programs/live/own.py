@@ -9,7 +9,6 @@ Signals do come straight from the host, since a breakpoint's must come before th
 import ctypes
 from collections.abc import Mapping
 from mmap import mmap
-from pathlib import Path
 from time import CLOCK_MONOTONIC, monotonic_ns
 from typing import Any
 
@@ -61,7 +60,7 @@ class OwnEvents(Observer):
         #: For each event and thread whose last record is of a switch out, the thread's ids.
         self._asleep: dict[tuple[OpenEvent, Thread], int] = {}
         self._was_excused = False
-        self._is_measured = Path("/proc/self/schedstat").exists()
+        self._is_measured = procfs.has_cpu_times()
 
     def close(self) -> None:
         self._probes.close()

@@ -53,6 +53,10 @@ def state(tid: int, pid: int | None = None) -> str:
         return "X"
 
 
+def has_cpu_times() -> bool:
+    return os.path.exists("/proc/self/schedstat")  # noqa: PTH110
+
+
 def cpu_ns(tid: int) -> int:
     """The time that it has run for, without any that it waited for a CPU."""
     return int(read(f"{tid}/schedstat").split()[0])

@@ -5,7 +5,6 @@ CPUs is in neither. Both include perfd's traps, so each trap has a generous allo
 """
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from perfd.model.hardware.clock import MILLISECOND
@@ -49,7 +48,7 @@ class Work:
         #: For each CPU, how far its work was ahead of the fair share, and when.
         self._ahead: dict[int, tuple[float, int]] = {}
         self._busy: set[int] = set()
-        self._is_measured = Path("/proc/self/schedstat").exists()
+        self._is_measured = procfs.has_cpu_times()
 
     def waits(self, thread: Thread) -> None:
         if account := self.accounts.get(thread):

@@ -44,6 +44,10 @@ class Habits:
     per_second: dict[str, float] = field(default_factory=dict)
     uses: set[str] = field(default_factory=set)
 
+    def window(self, end_ns: int) -> tuple[int, int]:
+        """The steady state, or with none, the instant at which the run ends."""
+        return self.steady or (end_ns, end_ns + 1)
+
     def cpu_of(self, event: Opened, setting: Setting) -> int | None:
         task = event.arguments.get("task")
         if task is None:
@@ -72,7 +76,7 @@ def place_of(task: str, recorded: int | None, setting: Setting) -> int | None:
 
 def habits_of(run: Run, setting: Setting) -> Habits:
     habits, events = Habits(steady_state(run)), OpenEvents()
-    start_ns, stop_ns = habits.steady or (run.end_ns, run.end_ns + 1)
+    start_ns, stop_ns = habits.window(run.end_ns)
     counts: Counter[str] = Counter()
     rhythms: dict[str, Rhythm] = {}
     is_steady = True

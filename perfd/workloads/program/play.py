@@ -100,7 +100,7 @@ class _Player:
 
 def play(run: Run, habits: Habits, setting: Setting, on_span: OnSpan | None = None) -> Result:
     player, end_ns = _Player(run, setting, on_span), run.end_ns
-    start_ns, stop_ns = habits.steady or (end_ns, end_ns + 1)
+    start_ns, stop_ns = habits.window(end_ns)
     history = History(setting.watched, (start_ns, min(stop_ns, end_ns)))
 
     def hear(each: Disturbance) -> None:

@@ -78,7 +78,7 @@ class SharedRecorder(Recorder):
 
     def result(self, habits: Habits) -> Result:
         self._look()
-        start_ns, stop_ns = habits.steady or (self.run.end_ns, self.run.end_ns + 1)
+        start_ns, stop_ns = habits.window(self.run.end_ns)
 
         def phase_of(called_ns: int) -> int:
             return (called_ns > start_ns) + (called_ns >= stop_ns)
