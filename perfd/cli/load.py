@@ -186,7 +186,7 @@ def soak(
     A failure keeps its journal and the daemon's log. Ctrl-C stops at the next checkpoint.
     """
 
-    from perfd.report.soak import replay_command, show_soak
+    from perfd.report.soak import show_soak
     from perfd.studies.soak import run_soak
     from perfd_client.soak.driver import Plan as SoakPlan
 
@@ -199,7 +199,7 @@ def soak(
     with on_stop_signal(lambda *_: stop.set()), progress("soaking", math.ceil(seconds)) as advance:
         result = run_soak(plan, connect=connect, out=out, stop=stop, advance=advance)
     if as_json:
-        print_json({**asdict(result), "replay": replay_command(result)})
+        print_json(asdict(result))
     else:
         show_soak(result)
     exit_unless(result.failure is None)

@@ -1,9 +1,7 @@
 """The results of a soak."""
 
-import shlex
-
 from perfd.report.terminal import paragraph, say, show_table
-from perfd.studies.soak import Soak
+from perfd_client.soak.summary import Summary
 
 _MIB = 2**20
 _SLOPES = {
@@ -13,11 +11,7 @@ _SLOPES = {
 }
 
 
-def replay_command(soak: Soak) -> str | None:
-    return None if soak.journal is None else shlex.join(["perfd", "journal", str(soak.journal)])
-
-
-def show_soak(soak: Soak) -> None:
+def show_soak(soak: Summary) -> None:
     epochs = f"{soak.epochs:,} epoch{'' if soak.epochs == 1 else 's'}"
     say(
         f"Seed {soak.seed}: {soak.requests:,} requests and {soak.xcalls:,} cross-calls "
@@ -26,13 +20,14 @@ def show_soak(soak: Soak) -> None:
     )
     for headings, counts in (
         (["machine", "epochs"], soak.machines),
+        (["work", "times"], soak.work),
         (["fault", "times"], soak.faults),
         (["check", "made"], soak.checks),
         (["refused, though the scenario does not expect it", "times"], soak.refusals),
     ):
         if counts:
             say("")
-            show_table(headings, counts.items())
+            show_table(headings, sorted(counts.items()))
     if (start := soak.start) and (end := soak.end):
         say("")
         rows = [
@@ -61,5 +56,5 @@ def show_soak(soak: Soak) -> None:
     say(f"FAILED {soak.failure.check}: {soak.failure.detail}", "red")
     if soak.log is not None:
         say(f"The daemon's log: {soak.log}")
-    if command := replay_command(soak):
-        say(f"Replay its journal: {command}")
+    if soak.replay is not None:
+        say(f"Replay its journal: {soak.replay}")

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from perfd.api import guests
 from perfd.cli import main
 from perfd.daemon.session import Session
 from perfd.model.core import control, read
@@ -64,6 +65,27 @@ def the_ledger_misses_calls_that_share_an_interrupt():
 def the_ledger_blames_the_caller():
     file = Ledger.cross_call
     Ledger.cross_call = lambda self, source, target, *rest: file(self, target, source, *rest)
+
+
+@bug
+def a_call_that_is_put_off_is_forgotten():
+    Dispatcher.defer = lambda self, cpu, key, function: None
+
+
+@bug
+def an_asynchronous_read_is_never_sent():
+    read.leave_behind = lambda *arguments: None
+
+
+@bug
+def a_guest_overruns():
+    run = guests.run_guests
+
+    def overrun(tasks, own, ns):
+        ran_ns, spans = run(tasks, own, ns + 1)
+        return min(ran_ns, ns), spans
+
+    guests.run_guests = overrun
 
 
 @bug

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from perfd.report.soak import replay_command, show_soak
+from perfd.report.soak import show_soak
 from perfd.studies.soak import run_soak
 from perfd_client.soak.driver import Plan
 from tests.support import ROOT, perfd
@@ -15,10 +15,10 @@ from tests.support import ROOT, perfd
 def soak_with(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
 
-    def run(bug, **options):
+    def run(bug, seed=5, **options):
         program = [sys.executable, "-m", "tests.clients.soak.buggy_perfd", bug]
         # A failure ends it. A small leak takes a number of requests to show, however slow the host.
-        plan = Plan(5, 300, round_seconds=0.2, **options)
+        plan = Plan(seed, 300, round_seconds=0.2, **options)
         return run_soak(plan, out=tmp_path, program=program)
 
     return run
@@ -33,6 +33,8 @@ def soak_with(tmp_path, monkeypatch):
         ("read_swaps_the_two_times", "times"),
         ("the_ledger_misses_calls_that_share_an_interrupt", "calls"),
         ("the_ledger_blames_the_caller", "ledger"),
+        ("a_call_that_is_put_off_is_forgotten", "arrivals"),
+        ("an_asynchronous_read_is_never_sent", "arrivals"),
         ("a_closed_connection_leaves_a_buffer", "memory"),
     ],
 )
@@ -42,6 +44,12 @@ def test_a_planted_bug_is_caught(soak_with, bug, check):
     assert soak.failure.check == check, soak.failure
     assert soak.journal.exists()
     assert soak.log.exists()
+
+
+def test_a_guest_that_runs_for_longer_than_it_is_told_is_caught(soak_with):
+    soak = soak_with("a_guest_overruns", seed=11)
+
+    assert (soak.machines, soak.failure.check) == ({"intel-server, manual clock": 1}, "guests")
 
 
 def test_a_leak_far_too_small_for_any_allowance_is_caught(soak_with):
@@ -75,9 +83,9 @@ def test_the_printed_command_replays_the_journal_up_to_the_wrong_reply(soak_with
     show_soak(soak)
     printed = capsys.readouterr().out
     assert "FAILED guests: " in printed
-    assert replay_command(soak) in printed
+    assert soak.replay in printed
 
-    replayed = perfd(*shlex.split(replay_command(soak))[1:])
+    replayed = perfd(*shlex.split(soak.replay)[1:])
 
     assert replayed.exit_code == 1
     assert "recorded" in replayed.stdout

@@ -11,6 +11,7 @@ import pytest
 from perfd.daemon.process import PERFD
 from perfd.studies.soak import run_soak
 from perfd_client.soak.driver import Plan
+from perfd_client.soak.program import samples_allowed
 from tests.support import eventually, perfd
 
 
@@ -22,6 +23,7 @@ def test_a_sound_daemon_passes_and_leaves_no_files(tmp_path):
     assert soak["requests"] > soak["xcalls"] > 0
     assert {"garbage", "killed mid-request", "stalled reader"} <= set(soak["faults"])
     assert {"calls", "counts", "guests", "harvests", "leaks", "ledger"} <= set(soak["checks"])
+    assert {"arrivals", "routes"} <= set(soak["checks"])
     assert soak["end"]["descriptors"] == soak["start"]["descriptors"]
     assert list(tmp_path.iterdir()) == []
 
@@ -78,7 +80,8 @@ def test_every_preset_and_every_end_of_a_program_comes_round(tmp_path):
 
     assert soak.failure is None
     # Whether the run gets far enough to judge memory depends on the host's speed.
-    assert set(soak.left_out) <= {"The run was too short to judge memory by its slope."}
+    assert not [each for each in soak.left_out if "memory" not in each and "samples" not in each]
+    assert soak.work["samples that programs took from a ring"] >= 3 * samples_allowed()
     assert {"zen3, real clock", "zen3, manual clock"} <= set(soak.machines)
     assert {"client process killed", "program killed", "perfd exec killed"} <= set(soak.faults)
 

@@ -83,10 +83,62 @@ class Agent(Actor):
         method = "event.read_group" if members else "event.read"
         reading = self.client.call(method, name=name, caller=self.any_cpu())
         values = reading["values"] if members else [reading["value"]]
-        self.stage.checks.times(name, reading["enabled"], reading["running"])
+        enabled, running = reading["enabled"], reading["running"]
+        self.checks.require("times", running <= enabled, f"{name} ran {running} ns of {enabled}")
         if rates:
             for each, value, rate in zip((name, *members), values, rates, strict=True):
-                self.stage.checks.counts(each, value, rate, reading["running"])
+                self.checks.counts(each, value, rate, running)
+
+
+class Poster(Actor):
+    """Reads and switches events by the routes that only a plug-in takes, and sees each call arrive.
+
+    An event's name ends in the route that the soak's kernel change gives it.
+    """
+
+    def step(self) -> None:
+        steady = self.stage.steady
+        route = self.random.choice(["NO_WAIT", "LATER", "MANY"])
+        caller, *cpus = self.random.sample(steady, self.random.randint(2, min(4, len(steady))))
+        events = {f"{next(self.names)}:{route}": cpu for cpu in cpus}
+        for name, cpu in events.items():
+            self.client.event_open(name, "roomy/a/", cpu=cpu, disabled=True, caller=caller)
+        self._switch("event.enable", events, route, caller)
+        self._require_state("active", events, caller)
+        self._read_twice(*self.random.choice(list(events.items())), caller)
+        self._switch("event.disable", events, route, caller)
+        # Otherwise they are closed under calls that may still be on their way.
+        if self.random.random() < 0.5:
+            self._require_state("off", events, caller)
+        for name in events:
+            self.client.event_close(name, caller=caller)
+
+    def _switch(self, method: str, events: dict[str, int], route: str, caller: int) -> None:
+        first, *others = events
+        called = self.client.call(method, name=first, also=others, caller=caller)["xcalls"]
+        expected = [] if route == "LATER" else sorted(events.values())
+        self.checks.equal("routes", f"the CPUs of an {method} by {route}", sorted(called), expected)
+        self.tally.count("work", f"calls that a plug-in routed: {route}", len(events))
+
+    def _require_state(self, state: str, events: dict[str, int], caller: int) -> None:
+        for name, cpu in events.items():
+            self._flush(cpu, caller)
+            found = self.client.event_info(name)["state"]
+            self.checks.equal("arrivals", f"{name}'s state", found, state)
+
+    def _read_twice(self, name: str, cpu: int, caller: int) -> None:
+        """The second read may be stale, but no older than the count that the first asked for."""
+        start_ns = self._flush(cpu, caller)
+        self.client.event_read(name, caller=caller)
+        self._flush(cpu, caller)
+        age_ns = self.client.event_read(name, caller=caller).get("stale_ns", 0)
+        span_ns = self._flush(cpu, caller) - start_ns
+        problem = f"{name}'s count is {age_ns} ns old, within {span_ns} ns of asking for it"
+        self.checks.require("arrivals", age_ns <= span_ns, problem)
+
+    def _flush(self, cpu: int, caller: int) -> int:
+        """Have a CPU run all that was sent to it, by waiting for one more call. Gives the time."""
+        return self.client.event_read(self.stage.witness(cpu), caller=caller)["enabled"]
 
 
 class Player(Actor):
@@ -102,8 +154,8 @@ class Player(Actor):
             call = next(calls)
             while True:
                 call = calls.send(self.client.pipeline([call])[0])
-        self.stage.tally.refused(self._part.refusals)
-        self._part.refusals.clear()
+        while self._part.refusals:
+            self.tally.count("refusals", *self._part.refusals.popitem())
 
 
 class Harvester(Actor):
@@ -159,14 +211,26 @@ class Guest(Actor):
         elif roll < 0.8:
             vpmu.emulate(branch=True)
             self._worked(1, 1)
+        elif roll < 0.95 and not self.stage.has_real_clock:
+            self._run_in_time(vpmu)
         instructions = self.random.randint(1, self._period)
         branches = self.random.randint(1, instructions)
         vpmu.work({"instructions": instructions, "branches": branches})
         self._worked(instructions, branches)
         self._audit(vpmu)
 
+    def _run_in_time(self, vpmu: Vpmu) -> None:
+        """Its workload would count in anybody's time, so nobody else moves the clock meanwhile."""
+        ns, pmis = self.random.randint(1, 3 * self._period), vpmu.stats().pmis
+        with self.stage.clock:
+            vpmu.run(ns, workload={"user": {"instructions": 1, "branches": 1}})
+            self.stage.elapsed_ns += ns
+        self._worked(ns, ns)
+        self.tally.count("work", "guests' runs in time")
+        self.tally.count("work", "PMIs in those runs", vpmu.stats().pmis - pmis)
+
     def _boot(self) -> Vpmu:
-        self._period = self.random.randint(100, 1_000_000)
+        self._period = round(10 ** self.random.uniform(2, 6))
         self._instructions = self._branches = 0
         self._counting_branches = False
         self._vpmu = vpmu = Vpmu(
@@ -200,10 +264,9 @@ class Guest(Actor):
             ("PMC1", Msr.PMC0 + 1, self._branches),
             ("FIXED_CTR0", Msr.FIXED_CTR0, self._instructions),
         ):
-            self.stage.checks.guests(
-                f"{self.name}'s {what}", vpmu.rdmsr(msr, caller=caller), worked
-            )
-        self.stage.checks.guests(f"{self.name}'s number of PMIs", vpmu.stats().pmis, samples)
+            seen = vpmu.rdmsr(msr, caller=caller)
+            self.checks.equal("guests", f"{self.name}'s {what}", seen, worked)
+        self.checks.equal("guests", f"{self.name}'s number of PMIs", vpmu.stats().pmis, samples)
 
 
 _CHILDREN = 3
@@ -212,19 +275,16 @@ _CHILDREN = 3
 class Timekeeper(Actor):
     """Moves a manual clock, and has the model check itself while others' calls are half done."""
 
-    def __init__(self, stage: Stage, name: str, random: Random) -> None:
-        super().__init__(stage, name, random)
-        self.elapsed_ns = 0
-
     def step(self) -> None:
         if self.stage.has_real_clock:
             self.client.stats_get()
         else:
             ns = self.random.randint(1, self.random.choice([1000, 1_000_000, 10_000_000]))
-            self.client.clock_advance(ns)
-            self.elapsed_ns += ns
+            with self.stage.clock:
+                self.client.clock_advance(ns)
+                self.stage.elapsed_ns += ns
         if self.random.random() < 0.1:
-            self.stage.checks.invariants(self.client.machine_check()["violations"])
+            self.checks.invariants(self.client.machine_check()["violations"])
 
 
 class Migrator(Actor):
@@ -281,4 +341,4 @@ class Hotplugger(Actor):
             with tolerating("EBUSY"):
                 self.client.cpu_offline(cpu)
                 self._offline.add(cpu)
-                self.stage.tally.fault("CPU unplugged")
+                self.tally.count("faults", "CPU unplugged")

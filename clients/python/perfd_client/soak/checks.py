@@ -1,4 +1,4 @@
-"""The rules that a soak holds the daemon to. Actors bring the facts; this file judges them.
+"""The rules that several of a soak's parts hold the daemon to, and how a leak is found.
 
 A leak is told from noise by its slope, since an allowance hides any leak that is slow enough. So a
 run is cut into fifths, the first is left for warming up, and each of the others is taken at its
@@ -67,51 +67,29 @@ class Checks:
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
 
-    def times(self, event: str, enabled: int, running: int) -> None:
-        self._require(
-            "times", running <= enabled, f"{event} ran for {running} ns of {enabled} enabled"
-        )
+    def require(self, check: str, holds: bool, otherwise: str) -> None:
+        self._tally.count("checks", check)
+        if not holds:
+            raise CheckFailed(check, otherwise)
+
+    def equal(self, check: str, what: str, found: object, expected: object) -> None:
+        self.require(check, found == expected, f"{what}: found {found}, and expected {expected}")
 
     def counts(self, event: str, value: int, rate: int, running_ns: int) -> None:
-        self._require(
-            "counts",
-            value == rate * running_ns,
-            f"{event} reads {value}, after {running_ns} ns at a rate of {rate}",
-        )
-
-    def harvests(self, event: str, total: int, rate: int, running_ns: int) -> None:
-        counted = rate * running_ns
-        self._require(
-            "harvests", total == counted, f"{event} counted {counted}, but handed out {total}"
-        )
-
-    def guests(self, what: str, seen: int, worked: int) -> None:
-        self._require("guests", seen == worked, f"{what} is {seen}, but its work makes it {worked}")
+        self.equal("counts", f"{event}, at {rate} for {running_ns} ns", value, rate * running_ns)
 
     def invariants(self, violations: Sequence[str]) -> None:
-        self._require("invariants", not violations, "; ".join(violations[:3]))
-
-    def calls(self, sent: int, served: int) -> None:
-        self._require(
-            "calls", sent == served, f"the ledger has {sent} cross-calls, but {served} were served"
-        )
+        self.require("invariants", not violations, "; ".join(violations[:3]))
 
     def ledger(self, filed: XCalls, heard: XCalls, unheard: XCalls) -> None:
         for key in sorted({*filed, *heard}):
             cpu, cause = key
-            self._require(
+            self.require(
                 "ledger",
                 heard[key] <= filed[key] <= heard[key] + unheard[key],
                 f"the ledger gained {filed[key]} cross-calls to CPU {cpu} for {cause}, but replies "
                 f"listed {heard[key]}, and unread ones could add {unheard[key]}",
             )
-
-    def answers(self, what: str, got: Sequence[object], owed: Sequence[object]) -> None:
-        self._require(
-            "answers",
-            got == owed,
-            f"{what} got {len(got)} replies ending {got[-3:]}, for {len(owed)} ending {owed[-3:]}",
-        )
 
     def leaks(self, found: Mapping[str, int], expected: Mapping[str, int]) -> None:
         wrong = [
@@ -119,26 +97,15 @@ class Checks:
             for kind, count in expected.items()
             if found[kind] != count
         ]
-        self._require("leaks", not wrong, "there are " + "; ".join(wrong))
+        self.require("leaks", not wrong, "there are " + "; ".join(wrong))
 
     def memory(self, trend: Trend, unit: str, room: int = 0) -> None:
         """`room` is for what a large machine fills in as it is used."""
         if (step := trend.least_step()) is not None:
             floors = ", ".join(f"{floor.value:,}" for floor in trend.floors())
-            self._require(
+            self.require(
                 "memory",
                 step <= _NOISE[unit] + room,
                 f"it keeps growing, by {trend.per_million_requests():,.0f} {unit} in a million "
                 f"requests: {floors}",
             )
-
-    def programs(self, holds: bool, otherwise: str) -> None:
-        self._require("programs", holds, f"under `perfd exec`, {otherwise}")
-
-    def log(self, errors: str) -> None:
-        self._require("log", not errors, f"the daemon logged {errors.strip()[:200]}")
-
-    def _require(self, check: str, holds: bool, otherwise: str) -> None:
-        self._tally.checked(check)
-        if not holds:
-            raise CheckFailed(check, otherwise)

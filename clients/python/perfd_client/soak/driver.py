@@ -9,7 +9,6 @@ import secrets
 import threading
 import time
 import traceback
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
@@ -28,11 +27,13 @@ from perfd_client.soak.actors import (
     Hotplugger,
     Migrator,
     Player,
+    Poster,
     Timekeeper,
 )
 from perfd_client.soak.checks import CheckFailed, Checks, Trend
 from perfd_client.soak.faults import Killer, Programs, Saboteur, Staller
 from perfd_client.soak.stage import Actor, Stage, Subject, draw_machine, eventually, tolerating
+from perfd_client.soak.summary import Failure, Footprint, Summary
 from perfd_client.soak.tally import TalliedClient, Tally, XCalls
 from perfd_client.wire import PerfdError
 
@@ -45,18 +46,17 @@ class Resources:
         self._pid = pid
         self._patience_seconds = patience_seconds
 
-    def memory(self) -> Memory:
-        found: list[Memory] = []
-
-        def measured() -> bool:
+    def footprint(self) -> Footprint:
+        def measure() -> Memory | None:
             with tolerating("EBUSY"):
-                if memory := self._client.daemon_info(memory=True)["memory"]:
-                    found.append(memory)
-            return bool(found)
+                return self._client.daemon_info(memory=True)["memory"]
+            return None
 
-        if not eventually(measured, self._patience_seconds):
+        if not (memory := eventually(measure, self._patience_seconds)):
             raise TimeoutError("the daemon would not measure its memory")
-        return found[0]
+        counts = self.of_daemon()
+        descriptors, tasks = (counts.get(kind, 0) for kind in ("descriptors", "daemon tasks"))
+        return Footprint(memory["rss_bytes"], descriptors, tasks, memory["blocks"])
 
     def of_daemon(self) -> dict[str, int]:
         if self._pid is None:
@@ -117,14 +117,13 @@ class Epoch:
 
         if mix is None:
             stage.furnish(random)
-            [self._timekeeper] = cast("timekeeper", Timekeeper)
+            cast("timekeeper", Timekeeper)
             self._harvesters = cast("harvester", Harvester, random.randint(2, 4) * stage.can_pause)
             if not stage.can_pause:
-                stage.tally.left_out["harvesters"] = (
-                    "This kernel cannot pause, so no harvester ran."
-                )
+                stage.tally.summary.leave_out("This kernel cannot pause, so no harvester ran.")
             cast("agent", Agent, random.randint(4, 8))
             cast("guest", Guest, random.randint(2, 4) * can_run_guests(stage.owner))
+            cast("poster", Poster, 2 * stage.has_plugin)
             cast("migrator", Migrator, 2)
             cast("hotplugger", Hotplugger)
             cast("saboteur", Saboteur)
@@ -186,21 +185,23 @@ class Epoch:
 
     def _check_counts(self) -> None:
         stage, rate = self._stage, self._stage.rates["a"]
-        for witness in map(stage.witness, stage.steady):
-            reading = stage.owner.event_read(witness)
-            span_ns = reading["enabled"] if stage.has_real_clock else self._timekeeper.elapsed_ns
+        for cpu in stage.steady:
+            # From its own CPU, since the user's kernel change may give others an old count.
+            reading = stage.owner.event_read(witness := stage.witness(cpu), caller=cpu)
+            span_ns = reading["enabled"] if stage.has_real_clock else stage.elapsed_ns
             stage.checks.counts(witness, reading["value"], rate, span_ns)
         for crop in stage.crops:
             harvested = sum(each.harvested[crop] for each in self._harvesters)
             rest = stage.owner.event_read(crop)
-            stage.checks.harvests(crop, harvested + rest["value"], rate, rest["running"])
+            total, counted = harvested + rest["value"], rate * rest["running"]
+            stage.checks.equal("harvests", f"all that {crop} handed out", total, counted)
 
     def _check_calls(self) -> None:
         stage = self._stage
         checked, entries = stage.owner.machine_check(), stage.owner.stats_ledger()["entries"]
         ledger = XCalls({(e["cpu"], e["cause"]): e["figures"]["xcalls"] for e in entries})
         stage.checks.invariants(checked["violations"])
-        stage.checks.calls(ledger.total(), checked["calls_served"])
+        stage.checks.equal("calls", "cross-calls served", checked["calls_served"], ledger.total())
         gained = ledger.copy()
         gained.subtract(self._ledger)
         heard, unheard = stage.tally.take_xcalls()
@@ -227,50 +228,39 @@ class Plan:
     mix: Sequence[Step] | None = None
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """The daemon between epochs, with no machine of the soak's."""
-
-    rss_bytes: int
-    descriptors: int
-    tasks: int
-    blocks: int
-
-
-@dataclass(frozen=True)
-class Failure:
-    check: str
-    detail: str
-    machine: str | None
-
-
 class Driver:
     def __init__(
         self, subject: Subject, plan: Plan, stop: threading.Event, advance: Callable[[float], None]
     ) -> None:
         """`advance` is told of the seconds as they pass."""
-        self.tally = Tally()
-        self.seconds = 0.0
-        self.epochs = 0
-        #: How many epochs each kind had.
-        self.machines: Counter[str] = Counter()
-        self._run_name = "" if subject.pid is not None else f"{secrets.token_hex(4)}-"
-        self.start: Footprint | None = None
-        self.end: Footprint | None = None
-        self.peak_rss_bytes = 0
-        #: At every checkpoint; and Python's allocations between epochs, when they should be equal.
-        self.rss, self.idle_blocks = Trend(), Trend()
-        #: The steepest that any one machine's life showed, in a million requests.
-        self.blocks_slope: float | None = None
         self._subject = subject
         self._plan = plan
         self._stop = stop
         self._advance = advance
-        self._checks = Checks(self.tally)
+        self._summary = Summary(plan.seed)
+        self._tally = Tally(self._summary)
+        self._checks = Checks(self._tally)
+        self._run_name = "" if subject.pid is not None else f"{secrets.token_hex(4)}-"
         self._machine: str | None = None
+        #: At every checkpoint; and Python's allocations between epochs, when they should be equal.
+        self._rss, self._idle_blocks = Trend(), Trend()
+        #: How fast allocations grew in each machine's life, if that was long enough to tell.
+        self._blocks_slopes: list[float] = []
         self._began = time.monotonic()
 
-    def run(self) -> Failure | None:
+    def run(self) -> Summary:
+        summary = self._summary
+        summary.failure = self._run_to_a_failure()
+        self._note_time()
+        summary.interrupted = self._stop.is_set()
+        summary.slopes = {
+            "rss_bytes": self._rss.per_million_requests(),
+            "blocks_in_an_epoch": max(self._blocks_slopes, default=None),
+            "blocks_between_epochs": self._idle_blocks.per_million_requests(),
+        }
+        return summary
+
+    def _run_to_a_failure(self) -> Failure | None:
         try:
             self._run_epochs()
         except CheckFailed as failed:
@@ -283,86 +273,80 @@ class Driver:
             # A malformed reply, or a bug of the soak's own. Either way the journal is wanted.
             where = traceback.extract_tb(error.__traceback__)[-1]
             return Failure("driver", f"{error!r} in {where.name}", self._machine)
-        finally:
-            self._note_time()
         return None
 
     def _run_epochs(self) -> None:
+        summary, is_ours = self._summary, self._subject.pid is not None
         with self._connect() as client:
             resources = Resources(client, self._subject.pid, self._plan.patience_seconds)
-            if self._subject.pid is not None:
+            if is_ours:
                 # Whoever waited for the daemon to start may not have been seen to leave yet.
                 resources.settle({"connections": 1})
             idle = resources.of_daemon()
-            self.start = self._footprint(resources, idle)
-            while not (self.epochs and self._over(self._plan.seconds)):
-                self.epochs += 1
-                self._machine = f"soak-{self._run_name}{self.epochs}"
+            summary.start = resources.footprint()
+            while not (summary.epochs and self._over(self._plan.seconds)):
+                summary.epochs += 1
+                self._machine = f"soak-{self._run_name}{summary.epochs}"
                 try:
                     self._run_epoch(self._machine)
                 finally:
                     # Somebody else's daemon must be rid of it, however the epoch ended.
-                    if self._subject.pid is None:
+                    if not is_ours:
                         client.pipeline([("machine.destroy", {"name": self._machine})])
-                if self._subject.pid is not None:
+                if is_ours:
                     client.machine_destroy(self._machine)
                     self._checks.leaks(resources.settle(idle), idle)
-                self.end = self._footprint(resources, resources.of_daemon())
-                self.idle_blocks.add(self.end.blocks, self.tally.requests)
-                self._checks.memory(self.idle_blocks, "blocks")
-                self._checks.log(self._subject.logged_errors())
+                summary.end = resources.footprint()
+                self._idle_blocks.add(summary.end.blocks, summary.requests)
+                self._checks.memory(self._idle_blocks, "blocks")
+                self._check_log()
                 self._subject.discard_journals()
 
     def _run_epoch(self, machine: str) -> None:
-        plan, subject = self._plan, self._subject
-        random = Random(f"{plan.seed}/{self.epochs}")
-        end = min(plan.seconds, self.seconds + plan.epoch_seconds)
-        described = (
-            draw_machine(random, plan.seed + self.epochs) if plan.machine is None else plan.machine
-        )
-        self.machines[
-            f"{described.get('preset', 'your own')}, {described.get('clock', 'manual')} clock"
-        ] += 1
+        plan, subject, summary = self._plan, self._subject, self._summary
+        random = Random(f"{plan.seed}/{summary.epochs}")
+        end = min(plan.seconds, summary.seconds + plan.epoch_seconds)
+        if (described := plan.machine) is None:
+            described = draw_machine(random, plan.seed + summary.epochs, subject.change)
+        kind = f"{described.get('preset', 'your own')}, {described.get('clock', 'manual')} clock"
+        self._tally.count("machines", kind)
         with ExitStack() as stack:
             owner = stack.enter_context(self._connect())
             stage = Stage(
-                machine, described, random, owner, self.tally, subject, plan.patience_seconds
+                machine, described, random, owner, self._tally, subject, plan.patience_seconds
             )
             resources, blocks = Resources(owner, subject.pid, plan.patience_seconds), Trend()
             epoch = Epoch(stage, plan.mix, random, resources, stack)
             while True:
-                epoch.play_round(min(plan.round_seconds, end - self.seconds))
+                epoch.play_round(min(plan.round_seconds, end - summary.seconds))
                 epoch.checkpoint()
-                self.tally.rounds += 1
-                self._check_memory(resources, blocks, len(stage.cpus))
-                self._checks.log(subject.logged_errors())
+                self._tally.rounds += 1
+                self._check_memory(resources.footprint(), blocks, len(stage.cpus))
+                self._check_log()
                 if self._over(end):
                     break
         if (slope := blocks.per_million_requests()) is not None:
-            self.blocks_slope = max(
-                slope, slope if self.blocks_slope is None else self.blocks_slope
-            )
+            self._blocks_slopes.append(slope)
 
-    def _check_memory(self, resources: Resources, blocks: Trend, cpus: int) -> None:
-        memory = resources.memory()
-        self.peak_rss_bytes = max(self.peak_rss_bytes, memory["rss_bytes"])
-        self.rss.add(memory["rss_bytes"], self.tally.requests)
-        blocks.add(memory["blocks"], self.tally.requests)
+    def _check_memory(self, now: Footprint, blocks: Trend, cpus: int) -> None:
+        summary = self._summary
+        summary.peak_rss_bytes = max(summary.peak_rss_bytes, now.rss_bytes)
+        self._rss.add(now.rss_bytes, summary.requests)
+        blocks.add(now.blocks, summary.requests)
         self._checks.memory(blocks, "blocks", room=cpus * _BLOCKS_FOR_EACH_CPU)
-        self._checks.memory(self.rss, "bytes of RSS")
+        self._checks.memory(self._rss, "bytes of RSS")
+
+    def _check_log(self) -> None:
+        errors = self._subject.logged_errors()
+        self._checks.require("log", not errors, f"the daemon logged {errors.strip()[:200]}")
 
     def _connect(self) -> TalliedClient:
-        return TalliedClient(self._subject.address, self.tally, self._plan.patience_seconds)
-
-    def _footprint(self, resources: Resources, counts: dict[str, int]) -> Footprint:
-        memory = resources.memory()
-        descriptors, tasks = (counts.get(kind, 0) for kind in ("descriptors", "daemon tasks"))
-        return Footprint(memory["rss_bytes"], descriptors, tasks, memory["blocks"])
+        return TalliedClient(self._subject.address, self._tally, self._plan.patience_seconds)
 
     def _over(self, seconds: float) -> bool:
         self._note_time()
-        return self.seconds >= seconds or self._stop.is_set()
+        return self._summary.seconds >= seconds or self._stop.is_set()
 
     def _note_time(self) -> None:
-        before, self.seconds = self.seconds, time.monotonic() - self._began
-        self._advance(self.seconds - before)
+        before, self._summary.seconds = self._summary.seconds, time.monotonic() - self._began
+        self._advance(self._summary.seconds - before)

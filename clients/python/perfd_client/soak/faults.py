@@ -7,16 +7,15 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
-from random import Random
 from typing import IO, Any, Self
 
 import msgpack
 
 from perfd_client.blocking import Client, open_socket
+from perfd_client.soak import program
 from perfd_client.soak.stage import Actor, Stage, eventually, tolerating
 from perfd_client.soak.tally import Tally
 from perfd_client.wire import RECEIVE_BYTES, Call, PerfdError
@@ -97,11 +96,6 @@ def _rude_client(stage: Stage) -> Iterator[RudeClient]:
 
 
 class Saboteur(Actor):
-    def __init__(self, stage: Stage, name: str, random: Random) -> None:
-        super().__init__(stage, name, random)
-        # The last victim's names may not be free yet.
-        self._names = (f"{name}/{number}" for number in count())
-
     def step(self) -> None:
         faults = [
             ("killed mid-request", self._die_mid_request),
@@ -109,33 +103,46 @@ class Saboteur(Actor):
             ("killed holding a CPU", self._die_holding),
             ("garbage", self._send_garbage),
         ]
+        if self.stage.has_plugin:
+            faults.append(("killed with an asynchronous call sent", self._die_after_posting))
         self.random.shuffle(faults)
         for kind, inflict in faults:
             with _rude_client(self.stage) as victim:
                 self._give_possessions(victim)
                 inflict(victim)
-            self.stage.tally.fault(kind)
+            self.tally.count("faults", kind)
 
     def _give_possessions(self, victim: RudeClient) -> None:
         """Things for the daemon to clean up."""
-        stage, task = self.stage, next(self._names)
+        stage, task = self.stage, next(self.names)
         victim.call("task.create", name=task)
-        victim.call("event.open", name=next(self._names), event="scarce/a/", task=task)
-        victim.call("event.open", name=next(self._names), event="scarce/b/", cpu=stage.fault_cpu)
-        stage.tally.unheard("disconnect", stage.fault_cpu)
+        victim.call("event.open", name=next(self.names), event="scarce/a/", task=task)
+        victim.call("event.open", name=next(self.names), event="scarce/b/", cpu=stage.fault_cpu)
+        self.tally.unheard("disconnect", stage.fault_cpu)
 
     def _die_mid_request(self, victim: RudeClient) -> None:
-        """The CPU is held, so the first call is still waiting when its client goes."""
-        stage, cpu = self.stage, self.stage.fault_cpu
-        caller = self.random.choice([each for each in stage.steady if each != cpu])
-        opening = {"name": next(self._names), "event": "scarce/a/", "cpu": cpu, "caller": caller}
+        cpu, caller = self.stage.fault_cpu, self._other_cpu()
+        opening = {"name": next(self.names), "event": "scarce/a/", "cpu": cpu, "caller": caller}
         calls: list[Call] = [
             ("event.open", opening),
-            ("event.read", {"name": stage.witness(cpu), "caller": caller}),
+            ("event.read", {"name": self.stage.witness(cpu), "caller": caller}),
         ]
-        self.random.shuffle(calls)
-        for cause in ("event.open", "event.read", "disconnect"):
-            stage.tally.unheard(cause, cpu)
+        self._die_during(victim, self.random.sample(calls, len(calls)))
+
+    def _die_after_posting(self, victim: RudeClient) -> None:
+        """A call that nobody waits for outlives its caller, and finds its event being closed."""
+        name, caller = f"{next(self.names)}:NO_WAIT", self._other_cpu()
+        victim.call("event.open", name=name, event="roomy/a/", cpu=self.stage.fault_cpu)
+        self._die_during(victim, [("event.read", {"name": name, "caller": caller})])
+
+    def _other_cpu(self) -> int:
+        return self.random.choice([cpu for cpu in self.stage.steady if cpu != self.stage.fault_cpu])
+
+    def _die_during(self, victim: RudeClient, calls: list[Call]) -> None:
+        """The CPU is held, so the first call has yet to arrive when its client goes."""
+        cpu = self.stage.fault_cpu
+        for cause in (*(method for method, _ in calls), "disconnect"):
+            self.tally.unheard(cause, cpu)
         self._hold(self.client, cpu)
         victim.send(calls)
         victim.close()
@@ -169,7 +176,7 @@ class Saboteur(Actor):
         start = self.random.choice([_NOT_MESSAGEPACK, *map(msgpack.packb, _NOT_REQUESTS)])
         victim.send_bytes(start + self.random.randbytes(self.random.randrange(2000)))
         errnos = [str(error).partition(":")[0] for _, error, _ in victim.replies()]
-        self.stage.checks.answers(f"garbage that began {start!r}", errnos, ["EPROTO"])
+        self.checks.equal("answers", f"garbage that began {start!r}", errnos, ["EPROTO"])
 
 
 class Staller(Actor):
@@ -184,11 +191,12 @@ class Staller(Actor):
             if self.random.random() < 0.5:
                 reader.half_close()
                 answered = [each for each, error, _ in reader.replies() if error is None]
-                self.stage.checks.answers("a stalled reader", answered, asked)
-        self.stage.tally.fault("stalled reader")
+                problem = f"a stalled reader got {len(answered)} of {requests}, or out of order"
+                self.checks.require("answers", answered == asked, problem)
+        self.tally.count("faults", "stalled reader")
 
 
-_PROGRAM = (sys.executable, "-I", "-S", str(Path(__file__).with_name("program.py")))
+_PROGRAM = (sys.executable, "-I", "-S", program.__file__)
 _ROUNDS_FOR_EACH_PROGRAM = 5
 #: It exits by itself, or one of these is killed.
 _ENDINGS = ("exit", "program", "perfd exec")
@@ -218,12 +226,8 @@ class _Parent(Actor):
 class Killer(_Parent):
     """Once a round, sends SIGKILL to a client that owns things and has requests in flight."""
 
-    def __init__(self, stage: Stage, name: str, random: Random) -> None:
-        super().__init__(stage, name, random)
-        self._names = (f"{name}/{number}" for number in count())
-
     def play(self, over: threading.Event) -> None:
-        stage, cpu, name = self.stage, self.stage.fault_cpu, next(self._names)
+        stage, cpu, name = self.stage, self.stage.fault_cpu, next(self.names)
         # Its calls are local, so that the ledger stays exact though their replies go unread.
         opening = {"name": name, "event": "roomy/a/", "cpu": cpu, "caller": cpu}
         possessions: list[Call] = [("task.create", {"name": name})]
@@ -236,10 +240,10 @@ class Killer(_Parent):
             with process.stdin as calls:
                 calls.write(msgpack.packb((possessions, chatter)))
             said = self.line_from(output) or process.stderr.read()
-            stage.checks.answers("a client process", said.splitlines(), [b"ready"])
-            stage.tally.unheard("disconnect", cpu)
+            self.checks.equal("answers", "a client process", said.splitlines(), [b"ready"])
+            self.tally.unheard("disconnect", cpu)
             over.wait(self.random.random() / 20)
-        stage.tally.fault("client process killed")
+        self.tally.count("faults", "client process killed")
 
 
 class Programs(_Parent):
@@ -249,16 +253,16 @@ class Programs(_Parent):
     """
 
     def play(self, over: threading.Event) -> None:
-        turn, place = divmod(self.stage.tally.rounds, _ROUNDS_FOR_EACH_PROGRAM)
-        if place != _ROUNDS_FOR_EACH_PROGRAM - 1 or "programs" in self.stage.tally.left_out:
+        turn, place = divmod(self.tally.rounds, _ROUNDS_FOR_EACH_PROGRAM)
+        if place != _ROUNDS_FOR_EACH_PROGRAM - 1 or not self.tally.can_run_programs:
             return
         stage, client, machine = self.stage, self.client, f"{self.stage.name}-{self.name}"
         client.call("machine.create", name=machine, **stage.description | {"clock": "real"})
         try:
             self._run(machine, _ENDINGS[turn % len(_ENDINGS)])
             gone = eventually(lambda: not client.machine_info()["events"], stage.patience_seconds)
-            stage.checks.programs(gone, "its events outlived it")
-            stage.checks.invariants(client.machine_check()["violations"])
+            self.checks.require("programs", gone, "a program's events outlived it")
+            self.checks.invariants(client.machine_check()["violations"])
         finally:
             client.machine_use(stage.name)
             client.machine_destroy(machine)
@@ -266,21 +270,24 @@ class Programs(_Parent):
     def _run(self, machine: str, ending: str) -> None:
         stage = self.stage
         command = (*stage.subject.perfd, "exec", "--connect", stage.subject.address)
-        program: Sequence[str] = _PROGRAM if ending == "exit" else (*_PROGRAM, "forever")
-        with self.child(*command, "--use", machine, "--", *program) as (process, output):
+        if not (samples := program.samples_allowed()):
+            self.tally.summary.leave_out("This host refuses perf events, so no samples were taken.")
+        words = (*_PROGRAM, str(samples), "once" if ending == "exit" else "forever")
+        with self.child(*command, "--use", machine, "--", *words) as (process, output):
             printed = self.line_from(output).split()
             if printed and ending != "exit":
                 os.kill(int(printed[0]) if ending == "program" else process.pid, signal.SIGKILL)
-                stage.tally.fault(f"{ending} killed")
+                self.tally.count("faults", f"{ending} killed")
             # The pipes stay open until both have ended.
             errors = process.communicate(timeout=stage.patience_seconds)[1].decode().strip()
         if not printed and process.returncode == _EXEC_CANNOT_RUN:
-            stage.tally.left_out["programs"] = f"No program was run. {errors}"
+            self.tally.can_run_programs = False
+            self.tally.summary.leave_out(f"No program was run. {errors}")
             return
-        stage.checks.programs(bool(printed), f"it did not start: {errors[-300:]}")
+        self.checks.require("programs", bool(printed), f"one did not start: {errors[-300:]}")
+        found = [int(word) for word in printed[1:]]
+        what = "a program's CPUs, counters that grew, and sound samples"
+        self.checks.equal("programs", what, found, [len(stage.cpus), len(stage.cpus), samples])
+        self.tally.count("work", "samples that programs took from a ring", samples)
         if ending == "exit":
-            cpus = str(len(stage.cpus)).encode()
-            stage.checks.programs(
-                (process.returncode, printed) == (0, [cpus, cpus]),
-                f"on {len(stage.cpus)} CPUs it printed {printed}, and exited {process.returncode}",
-            )
+            self.checks.equal("programs", "the status of `perfd exec`", process.returncode, 0)

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 from perfd_client.blocking import Client
 from perfd_client.soak.checks import Checks
@@ -17,15 +18,15 @@ from perfd_client.soak.tally import TalliedClient, Tally
 from perfd_client.wire import PerfdError
 
 _POLL_SECONDS = 0.005
+T = TypeVar("T")
 
 
-def eventually(condition: Callable[[], bool], seconds: float) -> bool:
+def eventually(attempt: Callable[[], T], seconds: float) -> T:
+    """Try until the result is true or the time is up, and give the last result."""
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        if condition():
-            return True
+    while not (result := attempt()) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    return condition()
+    return result
 
 
 CGROUPS = ("left", "right")
@@ -45,6 +46,8 @@ class Subject:
     process_group: int
     pid: int | None = None
     directory: Path | None = None
+    #: Its name for the kernel change that routes each call as its event's name says, if it has it.
+    change: str | None = None
 
     def logged_errors(self) -> str:
         if self.directory is None:
@@ -67,8 +70,11 @@ class Subject:
                 path.unlink()
 
 
-def draw_machine(random: Random, epoch: int) -> dict[str, Any]:
-    """The presets come in turn, and the clock differs each time that one comes round."""
+def draw_machine(random: Random, epoch: int, change: str | None) -> dict[str, Any]:
+    """The presets come in turn, and the clock differs each time that one comes round.
+
+    A kernel with no plug-in takes short cuts, so every fifth machine goes without the `change`.
+    """
     lap, place = divmod(epoch, len(_PRESETS))
     return {
         "preset": _PRESETS[place],
@@ -76,6 +82,7 @@ def draw_machine(random: Random, epoch: int) -> dict[str, Any]:
         "threads": random.randint(1, 2),
         "idle": random.choice(["halting", "polling"]),
         "clock": "real" if (lap + place) % 2 else "manual",
+        "changes": {change: "corrected"} if change and epoch % 5 else {},
     }
 
 
@@ -109,6 +116,9 @@ class Stage:
         self.cpus: list[int] = [each["cpu"] for each in cpus]
         self.events = {event for pmu in info["pmus"] for event in pmu["events"]}
         self.can_pause = info["changes"]["pause"] != "absent"
+        self.has_plugin = subject.change in info["changes"]
+        #: How far a manual clock has been moved, and the right to move it.
+        self.elapsed_ns, self.clock = 0, threading.Lock()
         # A package's first CPUs take turns as its reader, so shared counters keep migrating.
         last_package = [each["cpu"] for each in cpus[1:] if each["package"] == cpus[-1]["package"]]
         self.unpluggable: list[int] = last_package[:_UNPLUGGABLE_CPUS]
@@ -168,6 +178,9 @@ class Actor:
         self.name = name
         self.random = random
         self.client = stage.connect()
+        self.checks, self.tally = stage.checks, stage.tally
+        #: Each is new, since a dead client's names may not be free yet.
+        self.names = (f"{name}/{number}" for number in count())
 
     def play(self, over: threading.Event) -> None:
         """Act for one round, and leave no call under way."""

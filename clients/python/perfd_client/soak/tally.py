@@ -3,56 +3,46 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable
+from typing import Literal
 
 from perfd_client.blocking import Client
+from perfd_client.soak.summary import Summary
 from perfd_client.wire import Call, PerfdError, Reply
 
 #: Cross-calls by (CPU, cause), as the ledger files them.
 XCalls = Counter[tuple[int, str]]
+Table = Literal["work", "faults", "checks", "machines", "refusals"]
 
 
 class Tally:
-    """Shared by every thread."""
+    """Every thread adds to the summary through this."""
 
-    def __init__(self) -> None:
+    def __init__(self, summary: Summary) -> None:
+        self.summary = summary
         self.rounds = 0
-        self.requests = 0
-        self.xcalls = 0
-        self.faults: Counter[str] = Counter()
-        self.checks: Counter[str] = Counter()
-        #: Those that a scenario did not expect.
-        self.refusals: Counter[str] = Counter()
-        #: What could not be run or checked, and why.
-        self.left_out: dict[str, str] = {}
+        self.can_run_programs = True
         self._heard = XCalls()
         self._unheard = XCalls()
         self._lock = threading.Lock()
 
+    def count(self, table: Table, kind: str, times: int = 1) -> None:
+        counts: dict[str, int] = getattr(self.summary, table)
+        with self._lock:
+            counts[kind] = counts.get(kind, 0) + times
+
     def sent(self, requests: int) -> None:
         with self._lock:
-            self.requests += requests
+            self.summary.requests += requests
 
     def heard(self, cause: str, cpus: list[int]) -> None:
         with self._lock:
-            self.xcalls += len(cpus)
+            self.summary.xcalls += len(cpus)
             self._heard.update((cpu, cause) for cpu in cpus)
 
     def unheard(self, cause: str, cpu: int) -> None:
         """Allow for one cross-call whose reply nobody will read."""
         with self._lock:
             self._unheard[cpu, cause] += 1
-
-    def fault(self, kind: str) -> None:
-        with self._lock:
-            self.faults[kind] += 1
-
-    def refused(self, refusals: Counter[str]) -> None:
-        with self._lock:
-            self.refusals += refusals
-
-    def checked(self, check: str) -> None:
-        with self._lock:
-            self.checks[check] += 1
 
     def take_xcalls(self) -> tuple[XCalls, XCalls]:
         """Those heard of, and those allowed for, since the last time."""
