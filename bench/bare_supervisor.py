@@ -16,7 +16,7 @@ _COUNT = bytes(8)
 def main(command: list[str]) -> int:
     reads = ("read", When(2, 0xFFFFFFFF, (len(_COUNT),)))
     with launch(
-        command, {}, [reads, *((name, None) for name in ESSENTIAL)], lambda tid: None
+        command, {}, [reads, *((name, None) for name in ESSENTIAL)], lambda tid: False
     ) as program:
         listener, poll = program.listener, select.poll()
         for fd in (listener.fd, program.ended):

@@ -204,6 +204,15 @@ class Link:
 
         return min(thread.affinity or self.online, key=drawbacks)
 
+    def switch(self, thread: Thread) -> None:
+        """It leaves its CPU and comes back, as a real one soon would. Only then do the members of a
+        closed leader get on a counter."""
+        name = self.tasks.get(thread, "")
+        if name == next(reversed(self._queues[thread.cpu]), None):
+            self.call("task.sleep", name=name)
+            self._leave(name)
+            self._put(thread, thread.cpu, "task.run")
+
     def move(self, thread: Thread, cpu: int) -> None:
         """The program moves a running thread."""
         self._put(thread, cpu, "task.visit")

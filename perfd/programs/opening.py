@@ -157,8 +157,6 @@ def check_group(attr: EventAttr, leader: OpenEvent | None, leader_s_pmu: PmuInfo
 def unserved(event: OpenEvent, pmu: PmuInfo | None) -> Iterator[tuple[str, str]]:
     """What an event that has opened will not do, as a note's code and text."""
     attr = event.attr
-    if attr.context_switch:
-        yield "not_served", "No records of context switches are written."
     if is_probe(pmu):
         said = "A probe watches nothing, and the cost of setting it is not counted."
         yield "unserved", f"{said} Run it without them."

@@ -375,6 +375,8 @@ class SystemCalls:
         self._link.use(event, thread, "event.close")
         self.observer.closing(event)
         event.released = True
+        if event.siblings and event.target is not None:
+            self._link.switch(event.target)
         event.leave_group()
         self._breakpoints.discard(event)
         while rings.is_mapped(event):

@@ -164,6 +164,53 @@ static void overflows(void) {
     assert(fcntl(fd, F_GETFL) && fcntl(fd, F_GETSIG) == SIGRTMIN && fcntl(fd, F_GETOWN) == getpid());
 }
 
+static void count_signal(int number) { signals++; }
+static void watermark(void) {
+    signal(SIGIO, count_signal);
+    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .comm = 1,
+                  .watermark = 1, .wakeup_watermark = 1);
+    fcntl(fd, F_SETFL, O_ASYNC);
+    fcntl(fd, F_SETOWN, getpid());
+    map(fd, PROT_READ | PROT_WRITE);
+    prctl(PR_SET_NAME, "renamed");
+    for (int i = 0; i < 5000 && !signals; i++) usleep(1000);
+    assert(signals == 1);
+}
+
+/* Either signal would kill it. */
+static void closed(void) {
+    int fd = OPEN(WATCH, .sample_period = 1);
+    fcntl(fd, F_SETOWN, getpid());
+    fcntl(fd, F_SETSIG, SIGUSR1);
+    fcntl(fd, F_SETFL, O_ASYNC);
+    close(fd);
+    hit(3);
+    close(OPEN(WATCH, .sample_period = 1, .sigtrap = 1, .remove_on_exec = 1));
+    hit(3);
+}
+
+static void orphaned(void) {
+    struct perf_event_attr clock = {USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK};
+    int leader = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
+    int member = syscall(SYS_perf_event_open, &clock, 0, -1, leader, 0);
+    close(leader);
+    usleep(1000);
+    work(20 * MS);
+    assert(word(member, 0) > 10 * MS);
+}
+
+/* It reads CPU 9 whenever its ring wakes it, which is 100 times in a second's work. */
+static void woken(void) {
+    int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
+    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+                  .sample_period = MS, .wakeup_events = 10);
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    for (int i = 0; i < 300; i++) {
+        work(5 * MS);
+        if (polled(fd) || i % 100 == 0) word(there, 0), page->data_tail = page->data_head;
+    }
+}
+
 static void all_at_once(void) {
     int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
     prctl(PR_TASK_PERF_EVENTS_ENABLE);
@@ -208,6 +255,7 @@ static void rights(void) {
 int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
-    RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches)
+    RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
+    RUN(closed) RUN(orphaned) RUN(woken)
     return 2;
 }

@@ -125,7 +125,19 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
     user.exec("skylake-x", own, "fields")
 
 
-@pytest.mark.parametrize("check", ["breakpoints", "rings", "overflows", "all_at_once", "traced"])
+@pytest.mark.parametrize(
+    "check",
+    [
+        "breakpoints",
+        "rings",
+        "overflows",
+        "all_at_once",
+        "traced",
+        "watermark",
+        "closed",
+        "orphaned",
+    ],
+)
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, kept_clock, check):
     if user.run(own, check, status=None).returncode:
         host_lacks(f"a kernel that passes `own {check}`")
@@ -155,6 +167,21 @@ def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(
     assert "no_samples" in codes[0] - codes[1]
     assert denied["gate"]["verdict"] == allowed["gate"]["verdict"]
     assert denied["calls"] == allowed["calls"]
+
+
+@pytest.mark.parametrize("is_denied", [False, True])
+def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
+    user, own, may_sample, kept_clock, is_denied
+):
+    perfd = (user.python, "-c", DENIED) if is_denied else ("perfd",)
+    flags = ("--machine", "kvm-guest", "--isolated", "8-31", "--budget", "20", "--json", "out")
+
+    user.run(*perfd, "exec", *flags, "--", own, "woken", status=1)
+
+    answer = json.loads((user.folder / "out").read_text())
+    assert answer["gate"]["verdict"] == "over"
+    # 1.5 s of work fills 150 wakeups. A host may throttle its samples.
+    assert answer["calls"]["event.read"] > 50
 
 
 @pytest.mark.parametrize(("level", "opens"), [(0, "yyy"), (1, "yyn"), (2, "ynn"), (3, "nnn")])

@@ -2,7 +2,7 @@
 
 from mmap import mmap
 
-from perfd.programs.abi import PAGE_SIZE
+from perfd.programs.abi import PAGE_SIZE, EventAttr
 from perfd.programs.live import records
 from perfd.programs.process import OpenEvent, Ring
 
@@ -49,11 +49,14 @@ class Buffer:
             memory[PAGE_SIZE + start : PAGE_SIZE + start + len(first)] = first
             memory[PAGE_SIZE : PAGE_SIZE + len(second)] = second
             memory[HEAD] = (step * self._written).to_bytes(8, "little", signed=True)
+        return self.wakes(attr, len(data), is_sample=records.kind_of(record) == records.SAMPLE)
 
-        self._unannounced += len(data)
+    def wakes(self, attr: EventAttr, size: int, *, is_sample: bool) -> bool:
+        """Count a record towards the next wakeup, and say whether that has come."""
+        self._unannounced += size
         if wakes := self._unannounced > self._watermark:
             self._unannounced %= self._watermark
-        if attr.wakeup_events and not attr.watermark and records.kind_of(record) == records.SAMPLE:
+        if attr.wakeup_events and not attr.watermark and is_sample:
             self._samples = (self._samples + 1) % attr.wakeup_events
             if not self._samples:
                 wakes, self._unannounced = True, 0

@@ -17,29 +17,27 @@ from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
 from perfd.programs.live.own import OwnEvents
-from perfd.programs.live.seccomp import FOREIGN, Handler, Trap, When
-from perfd.programs.live.wakeups import POLLS
+from perfd.programs.live.polls import POLLS
+from perfd.programs.live.seccomp import FOREIGN, Handler, Table, Trap, When
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.syscalls import SystemCalls
 from perfd_client.wire import PerfdError
 
-_INT = 0xFFFFFFFF
 _CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
 _F_SETOWN_EX, _PTRACE_TRACEME = 15, 0
-_AT_FDCWD = -100
 
 #: Calls that are trapped only with certain arguments.
 _CONDITIONS = {
     # Threads and `posix_spawn`, around which C libraries and Go block signals.
     "clone": When(0, _CLONE_VM, (_CLONE_VM,)),
     "fcntl": When(
-        1, _INT, (fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_SETOWN, fcntl.F_SETSIG, _F_SETOWN_EX)
+        1, abi.INT, (fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_SETOWN, fcntl.F_SETSIG, _F_SETOWN_EX)
     ),
     "ioctl": When(1, 0xFF00, (abi.Ioctl.ENABLE,)),
     # The second flag marks the loading of a library.
     "mmap": When(3, _MAP_ANONYMOUS | _MAP_DENYWRITE, (0,)),
-    "ptrace": When(0, _INT, (_PTRACE_TRACEME,)),
-    "prctl": When(0, _INT, (abi.PR_TASK_PERF_EVENTS_DISABLE, abi.PR_TASK_PERF_EVENTS_ENABLE)),
+    "ptrace": When(0, abi.INT, (_PTRACE_TRACEME,)),
+    "prctl": When(0, abi.INT, (abi.PR_TASK_PERF_EVENTS_DISABLE, abi.PR_TASK_PERF_EVENTS_ENABLE)),
 }
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
 #: event's pipe back in place after an `mmap`.
@@ -119,7 +117,7 @@ class Served:
         self._mask_bytes = 8 * -(-link.cpu_count // 64)
         self._packages = [max(0, cpu["package"]) for cpu in link.call("machine.info")["cpus"]]
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         handlers: dict[str, Handler] = {
             "perf_event_open": self._perf_event_open,
             "read": self._read,
@@ -147,7 +145,7 @@ class Served:
             "rseq": lambda trap: -errno.ENOSYS,
             "clone": self._clone,
             "clone3": self._clone,
-            "execve": lambda trap: self._exec(trap, _AT_FDCWD, trap.arguments[0]),
+            "execve": lambda trap: self._exec(trap, abi.AT_FDCWD, trap.arguments[0]),
             "execveat": lambda trap: self._exec(trap, trap.integer(0), trap.arguments[1]),
             "exit": self._exit,
             **dict.fromkeys(_ONLY_NOTICED, lambda trap: None),
@@ -214,10 +212,8 @@ class Served:
     @staticmethod
     def _scatter(trap: Trap, read: Callable[[int], bytes]) -> int:
         """Each buffer is a read of its own, until one is not filled."""
-        if (count := trap.arguments[2] & _INT) > abi.IOV_MAX:
-            return -errno.EINVAL
         total = 0
-        for address, size in struct.iter_unpack("2Q", trap.read(trap.arguments[1], 16 * count)):
+        for address, size in trap.vectors():
             try:
                 trap.write(address, data := read(size) if size else b"")
             except PerfdError:
@@ -242,28 +238,25 @@ class Served:
         return result
 
     def _fcntl(self, trap: Trap) -> int | None:
-        """An event's probe sends its signals. Its pipe would send them at the wrong times."""
+        """`O_ASYNC` is kept off an event's pipe."""
         if (held := self._held(trap)) is None:
             return None
         fd, command, argument = map(trap.integer, range(3))
-        probe = self._own.probe_of.get(held.event)
+        event, signals = held.event, self._own.signals
+        probes = probe.fds if (probe := self._own.probe_of.get(event)) else []
         if command == fcntl.F_GETFL:
-            return (
-                procfs.flags(trap.tid, fd) & os.O_NONBLOCK | os.O_RDWR | os.O_ASYNC * held.is_async
-            )
+            flags = procfs.flags(trap.tid, fd) & os.O_NONBLOCK | os.O_RDWR
+            return flags | os.O_ASYNC * (event in signals.numbers)
         if command != fcntl.F_SETFL:
             given = trap.read(trap.arguments[2], 8) if command == _F_SETOWN_EX else argument
             held.signalling.pop(command, None)
             held.signalling[command] = given
-            if probe:
-                probe.fcntl(command, given)
+            signals.direct(event, probes, command, given)
             return None
-        was_async, held.is_async = held.is_async, bool(argument & os.O_ASYNC)
-        if probe and held.is_async != was_async:
-            probe.signal_as(fd if held.is_async else None)
-        if not held.is_async:
+        signals.send_as(event, probes, fd if argument & os.O_ASYNC else None)
+        if not argument & os.O_ASYNC:
             return None
-        if held.event.attr.sample_period:
+        if event.attr.sample_period:
             self._link.notes.add("unserved", _SIGNALS)
         with suppress(PermissionError):  # An event's reads never wait anyway.
             copy = libc.copy_fd(self._family.current.pidfd, fd)
@@ -300,7 +293,7 @@ class Served:
         return tracer.make_way(trap, self._family.current.pid, self._family.keeper)
 
     def _sched_getaffinity(self, trap: Trap) -> int:
-        size = trap.arguments[1] & _INT
+        size = trap.arguments[1] & abi.INT
         if size < self._mask_bytes or size % 8:
             return -errno.EINVAL
         cpus = self._calls.sched_getaffinity(self._thread(trap, trap.integer(0)))
@@ -308,7 +301,7 @@ class Served:
         return self._mask_bytes
 
     def _sched_setaffinity(self, trap: Trap) -> int:
-        mask = trap.read(trap.arguments[2], min(trap.arguments[1] & _INT, self._mask_bytes))
+        mask = trap.read(trap.arguments[2], min(trap.arguments[1] & abi.INT, self._mask_bytes))
         self._family.look_for_children()
         self._link.catch_up()
         self._calls.sched_setaffinity(
@@ -329,13 +322,12 @@ class Served:
 
     def _exec(self, trap: Trap, folder: int, address: int) -> None:
         """We never see the result, so an exec is taken to work if its file can be run."""
-        start = b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder
-        own = b"/proc/%d/" % trap.tid
+        start = os.fsencode(procfs.folder(trap.tid, folder))
         try:
-            name = trap.path(address).replace(b"/proc/self/", own, 1)
+            name = trap.path(address).replace(b"/proc/self/", b"/proc/%d/" % trap.tid, 1)
         except OSError:
             return
-        path = os.path.join(own + start, name) if name else own + start  # noqa: PTH118
+        path = os.path.join(start, name) if name else start  # noqa: PTH118
         if _can_run(path):
             for other in self._family.exec(self._thread(trap)):
                 self._files.thread_ended(other)

@@ -24,7 +24,7 @@ from perfd.model.hardware.clock import MICROSECOND, MILLISECOND
 from perfd.programs.link import Link
 from perfd.programs.live import procfs, timers, tracer
 from perfd.programs.live.family import Family
-from perfd.programs.live.seccomp import Handler, Trap, When
+from perfd.programs.live.seccomp import Table, Trap
 from perfd.programs.live.times import READINGS, Times
 from perfd.programs.live.waits import Waits
 from perfd.programs.pace import Mark
@@ -86,7 +86,7 @@ class WallClock:
         self._start_ns = self._held_ns = 0
         self._delays_ns: dict[int, int] = {}
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         return {}
 
     def begin(self, keeper: int) -> None:
@@ -182,9 +182,9 @@ class KeptClock(WallClock):
         self._is_prompted = False
         self._calls = self._prompted_calls = 0
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         # A process that is ahead of the clock must not end early.
-        ending: dict[str, tuple[Handler, When | None]] = {"exit_group": (lambda trap: None, None)}
+        ending: Table = {"exit_group": (lambda trap: None, None)}
         return self._times.calls() | self._waits.calls() | self._timers.calls() | ending
 
     def begin(self, keeper: int) -> None:

@@ -6,7 +6,6 @@ answer is put in it, and the host does the rest. No write ever reaches it, nor t
 
 import errno
 import os
-import struct
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -21,7 +20,6 @@ from perfd.programs.syscalls import SystemCalls
 from perfd.programs.sysfs.drivers import cpuid
 from perfd.programs.sysfs.tree import DriverFile, error
 
-_INT = 0xFFFFFFFF
 _UNUSED = (
     "It opened a file that calls an isolated CPU, and never used it. Let it run through three"
     " readings, and scrape it meanwhile if it waits for that."
@@ -61,9 +59,9 @@ class Devices:
         offset = _offset(trap, offset, unless=os.O_WRONLY)
         self._use(path)
         if file.name == "msr":
-            return partial(self._calls.read_msr, thread, file.cpu, offset & _INT)
+            return partial(self._calls.read_msr, thread, file.cpu, offset & abi.INT)
         if file.name == "cpuid":
-            return partial(self._read_cpuid, thread, file, offset & _INT)
+            return partial(self._read_cpuid, thread, file, offset & abi.INT)
         if not offset:
             _hold(path, self._calls.read_file(thread, file))
         return None
@@ -83,18 +81,11 @@ class Devices:
             return None
         file, offset = self.opened[path], _offset(trap, offset, unless=os.O_RDONLY)
         self._use(path)
-        _, address, size, *_ = trap.arguments
-        if is_vector and (size := size & _INT) > abi.IOV_MAX:
-            return -errno.EINVAL
-        spans = (
-            struct.iter_unpack("2Q", trap.read(address, 16 * size))
-            if is_vector
-            else [(address, size)]
-        )
+        spans = trap.vectors() if is_vector else [(trap.arguments[1], trap.arguments[2])]
         data = b"".join(trap.read(start, min(length, abi.PAGE_SIZE)) for start, length in spans)
         if data := data[: abi.PAGE_SIZE]:
             if file.name == "msr":
-                return self._calls.write_msr(thread, file.cpu, offset & _INT, data)
+                return self._calls.write_msr(thread, file.cpu, offset & abi.INT, data)
             text = data.partition(b"\0")[0].decode("ascii", "replace")
             _hold(path, self._calls.write_file(thread, file, text))
         return len(data)

@@ -44,8 +44,6 @@ class Held:
     #: Our ends of its quiet pipes.
     writers: list[int] = field(default_factory=list)
     has_hung_up: bool = False
-    #: `O_ASYNC`, which is kept off its pipe.
-    is_async: bool = False
     #: The `fcntl`s that said who gets which signal, to repeat on each new pipe.
     signalling: dict[int, int | bytes] = field(default_factory=dict)
 
@@ -78,11 +76,8 @@ class EventFiles:
         return self.by_link.get(procfs.link(tid, fd) or "") if self.by_link else None
 
     def give(self, trap: Trap, held: Held, *, close_on_exec: bool) -> int:
-        fd = self._pipe(held, quiet=False)
-        try:
+        with libc.closing(self._pipe(held, quiet=False)) as fd:
             return trap.give(fd, close_on_exec=close_on_exec)
-        finally:
-            os.close(fd)
 
     def make_mappable(
         self, trap: Trap, number: int, held: Held, page: bytes, size: int, *, is_written: bool
@@ -219,12 +214,10 @@ class EventFiles:
 
     @staticmethod
     def _replace(trap: Trap, number: int, fd: int) -> None:
-        try:
+        with libc.closing(fd):
             flags = procfs.flags(trap.tid, number)
             fcntl.fcntl(fd, fcntl.F_SETFL, flags & os.O_NONBLOCK)
             trap.give(fd, close_on_exec=bool(flags & os.O_CLOEXEC), replacing=number)
-        finally:
-            os.close(fd)
 
 
 def _fill(pipe: int, *, is_ready: bool) -> None:

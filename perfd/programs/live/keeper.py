@@ -74,7 +74,7 @@ class Keeper:
         program: int,
         failures: int,
         trapped: tracer.Trapped,
-        give_notice: Callable[[int], None],
+        give_notice: Callable[[int], bool],
     ) -> None:
         self._give_notice = give_notice
         self._program, self._failures, self._trapped = program, failures, trapped
@@ -113,12 +113,15 @@ class Keeper:
         """Attend to those that have stopped or ended. False once none is left."""
         try:
             while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if not found.si_status >> 8:  # It is no event of ptrace's own.
-                    self._give_notice(found.si_pid)
+                is_ptraces_own = found.si_status >> 8
+                is_dropped = not is_ptraces_own and self._give_notice(found.si_pid)
                 pid = how = 0
                 with suppress(ChildProcessError):  # An exec has changed its pid.
                     pid, how = os.waitpid(found.si_pid, os.WNOHANG)
                 if not pid:
+                    continue
+                if os.WIFSTOPPED(how) and is_dropped:
+                    tracer.resume(pid, 0, 0)
                     continue
                 if os.WIFSTOPPED(how):
                     self._attend(pid, os.WSTOPSIG(how), event=how >> 16)

@@ -57,11 +57,12 @@ def launch(
     command: Sequence[str],
     environment: Mapping[str, str],
     calls: Iterable[tuple[str, seccomp.When | None]],
-    give_notice: Callable[[int], None],
+    give_notice: Callable[[int], bool],
 ) -> Iterator[Launched]:
     """`environment` is added to perfd's own. Whatever still runs after the block is killed.
 
     The keeper calls `give_notice` with each thread that has ended, or is about to take a signal.
+    If that returns True, the signal is dropped.
     """
     architecture, perfd = host_architecture(), os.getpid()
     if Path("/proc/self").resolve().name != str(perfd):
@@ -186,7 +187,7 @@ def _become_keeper(
     start: _Start,
     channel: socket.socket,
     failures: int,
-    give_notice: Callable[[int], None],
+    give_notice: Callable[[int], bool],
 ) -> NoReturn:
     status = OWN_FAILURE
     try:

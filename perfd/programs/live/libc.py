@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
@@ -23,3 +25,11 @@ def call(function: str, *arguments: int | bytes | ctypes.Array[Any]) -> int:
 def copy_fd(pidfd: int, fd: int) -> int:
     """`pidfd_getfd`, which has one number on every architecture."""
     return call("syscall", 438, pidfd, fd, 0)
+
+
+@contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)

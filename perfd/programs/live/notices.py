@@ -1,14 +1,18 @@
 """The keeper's word to perfd that a thread has ended, or is about to take a signal.
 
 It holds the thread until perfd answers. So /proc still has an ended thread's last figures, and a
-signal's handler, or a parent that waits, finds its ring up to date.
+signal's handler, or a parent that waits, finds its ring up to date. The answer says whether
+to drop the signal.
 """
 
+import marshal
 import mmap
 import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
+
+from perfd.programs.live import tracer
 
 _PATIENCE_MS = 2000
 
@@ -29,20 +33,19 @@ class Notices:
     def want(self, *, is_wanted: bool) -> None:
         self._is_wanted[0] = is_wanted
 
-    def give(self, tid: int) -> None:
+    def give(self, tid: int) -> bool:
         """In the keeper, which must outlast a perfd that has stalled or died."""
         if not self._is_wanted[0]:
-            return
+            return False
         with suppress(BlockingIOError):  # An answer that came too late.
             self._keepers.recv(1, socket.MSG_DONTWAIT)
-        self._keepers.send(b"%d" % tid)
+        self._keepers.send(marshal.dumps((tid, tracer.source_of_signal(tid))))
         poll = select.poll()
         poll.register(self._keepers, select.POLLIN)
         if poll.poll(_PATIENCE_MS):
-            self._keepers.recv(1)
-        else:
-            self.want(is_wanted=False)
+            return any(self._keepers.recv(1))
+        self.want(is_wanted=False)
+        return False
 
-    def take(self, attend: Callable[[int], None]) -> None:
-        attend(int(self._perfds.recv(16)))
-        self._perfds.send(b".")
+    def take(self, attend: Callable[[int, int | None], bool]) -> None:
+        self._perfds.send(bytes([attend(*marshal.loads(self._perfds.recv(64)))]))

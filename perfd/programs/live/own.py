@@ -3,7 +3,9 @@
 Counts come from `meters`, and records from `probes`. The program could have been given a probe's
 descriptor, but then its ids, CPUs, times and periods would be the host's, and a ring for each of
 the machine's CPUs would pass the limit on locked memory. So each record is rewritten and copied.
-Signals do come straight from the host, since a breakpoint's must come before the next instruction.
+
+Where the host refuses a probe, its ring stays empty. It still wakes as often as it would have, so
+that the program makes the same calls, and has the same verdict.
 """
 
 import ctypes
@@ -22,11 +24,15 @@ from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.meters import Meters
 from perfd.programs.live.notices import Notices
+from perfd.programs.live.polls import POLLS
 from perfd.programs.live.probes import Probe, Probes, happens_on_the_host, has_side_band
 from perfd.programs.live.seccomp import Trap
-from perfd.programs.live.wakeups import POLLS, Wakeups
+from perfd.programs.live.signals import Signals
+from perfd.programs.live.tracer import BY_SIGTRAP
+from perfd.programs.live.wakeups import Wakeups
 from perfd.programs.observer import Observer
 from perfd.programs.process import OpenEvent, Ring, Thread
+from perfd.programs.rings import wakeup_terms
 from perfd.programs.syscalls import pack_reading
 
 #: How long a record may wait in the host's ring, unless the program makes a call.
@@ -45,7 +51,7 @@ class OwnEvents(Observer):
         self, link: Link, threads: Mapping[int | None, Thread], files: EventFiles, clock: WallClock
     ) -> None:
         self._link, self._threads, self._clock = link, threads, clock
-        self.notices = Notices()
+        self.notices, self.signals = Notices(), Signals()
         self._meters, self._probes, self._wakeups = (
             Meters(clock.lead_ns),
             Probes(),
@@ -54,6 +60,8 @@ class OwnEvents(Observer):
         self.probe_of: dict[OpenEvent, Probe] = {}
         #: Those that events on single CPUs share, by what makes events alike.
         self._shared: dict[tuple[Thread, bytes, Probe | None], list[Probe]] = {}
+        #: The timers that the host refused, and how much of their tasks' time each has covered.
+        self._refused: dict[Probe, int] = {}
         self._buffers: dict[Ring, Buffer] = {}
         #: The host's time and the machine's at the last copy, and the last time in a record.
         self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
@@ -65,11 +73,12 @@ class OwnEvents(Observer):
     def close(self) -> None:
         self._probes.close()
         self.notices.close()
+        self.signals.close()
 
     # What the supervisor tells it.
 
     def patience_ns(self) -> int:
-        return _COPY_NS if self._probes.rings or self._asleep else SECOND
+        return _COPY_NS if self._probes.rings or self._asleep or self._refused else SECOND
 
     def received(self, trap: Trap) -> None:
         if self._buffers:
@@ -94,7 +103,7 @@ class OwnEvents(Observer):
     def look(self) -> None:
         """Nothing tells of the end of a thread that is not traced."""
         self._meters.look(self._meters.accounts)
-        self.notices.want(is_wanted=bool(self._meters.of))
+        self.notices.want(is_wanted=bool(self._meters.of or self.signals.senders))
 
     def attend(self, tid: int) -> None:
         """To one of `notices`."""
@@ -129,10 +138,9 @@ class OwnEvents(Observer):
         if samples and not is_sampled:
             note("not_served", _UNSAMPLED)
         if is_sampled or has_side_band(attr) or attr.type == Type.BREAKPOINT:
-            try:
-                self._probe(event, event.target, rate)
-            except OSError as error:
-                note("no_samples", _REFUSED.format(error.strerror))
+            self._probe(event, event.target, rate)
+        if attr.sigtrap:
+            self.signals.senders[BY_SIGTRAP].add(event)
 
     def reading(self, event: OpenEvent, modelled: Mapping[str, Any]) -> Mapping[str, Any]:
         if event.target is None:
@@ -177,6 +185,7 @@ class OwnEvents(Observer):
             probe.move(wanted)
 
     def closing(self, event: OpenEvent) -> None:
+        self.signals.closing(event)
         if event.target is None:
             return
         self._meters.remove(event)
@@ -184,6 +193,7 @@ class OwnEvents(Observer):
             del probe.events[event.cpu]
             if not probe.events:
                 probe.closing.close()
+                self._refused.pop(probe, None)
                 kept = ((key, [p for p in like if p.events]) for key, like in self._shared.items())
                 self._shared = {key: like for key, like in kept if like}
         if event.siblings:
@@ -211,8 +221,33 @@ class OwnEvents(Observer):
         """Bring the program's rings up to date."""
         if self._probes.rings:
             self._copy_from_the_host()
+        if self._refused:
+            self._wake_without_samples()
         if self._meters.switches or self._asleep:
             self._record_switches()
+
+    def _wake_without_samples(self) -> None:
+        for probe, covered_ns in self._refused.items():
+            if (event := probe.event_for(probe.target)) is None:
+                continue
+            self._meters.look((meter := self._meters.of[event]).on)
+            samples = max(meter.enabled_ns - covered_ns, 0) // probe.attr.sample_period
+            self._refused[probe] += samples * probe.attr.sample_period
+            terms = wakeup_terms(event)
+            size, buffer = terms["sample_bytes"] + terms["user_bytes"], self._buffer(event)
+            for _ in range(min(samples, probe.limit or samples)):
+                self._count_down(probe, event)
+                if event.ring and buffer and buffer.wakes(event.attr, size, is_sample=True):
+                    self._wakeups.wake({event.ring})
+
+    def _count_down(self, probe: Probe, event: OpenEvent) -> None:
+        """A sample brings a refreshed event nearer to its limit."""
+        if probe.limit > 0:
+            probe.limit -= 1
+            if not probe.limit:
+                self._meters.look(self._meters.of[event].on)
+                self._meters.switch(event, on=False)
+                self._switch_probes(event)
 
     def _record_switches(self) -> None:
         """The host's records would show every trap. These are of the sleeps that are counted."""
@@ -237,6 +272,7 @@ class OwnEvents(Observer):
             origin = self._origin(event, task, thread.cpu)
             if buffer.write(records.switch(event, origin, is_out=is_out), event, origin):
                 self._wakeups.wake({ring})
+                self.signals.ring(event)
 
     def _buffer(self, event: OpenEvent) -> Buffer | None:
         return self._buffers.get(event.ring) if event.ring and event.ring.mapped_through else None
@@ -264,19 +300,14 @@ class OwnEvents(Observer):
     def _pass(self, record: bytes, probe: Probe, task: int) -> Ring | None:
         """Write it to the ring of the event for its thread's CPU. Returns that, if it wakes."""
         thread, kind = self._threads.get(task >> 32), records.kind_of(record)
-        cpu = (thread or probe.target).cpu
-        event = probe.events.get(None) or probe.events.get(cpu)
+        event = probe.event_for(thread or probe.target)
         if event is None or not self._meters.counts(event, thread):
             return None
-        if kind == records.SAMPLE and probe.limit > 0:
-            probe.limit -= 1
-            if not probe.limit:
-                self._meters.look(self._meters.of[event].on)
-                self._meters.switch(event, on=False)
-                self._switch_probes(event)
+        if kind == records.SAMPLE:
+            self._count_down(probe, event)
         if (buffer := self._buffer(event)) is None:
             return None
-        origin = self._origin(event, task, cpu)
+        origin = self._origin(event, task, (thread or probe.target).cpu)
         if kind == records.SAMPLE:
             reading = self._packed(event) if event.attr.sample_type & Sample.READ else b""
             record = records.sample(record, event, origin, probe.period, reading)
@@ -285,7 +316,11 @@ class OwnEvents(Observer):
         else:
             buffer.lose(event, records.number_lost(record) if kind == records.LOST else 0)
             return None
-        return event.ring if buffer.write(record, event, origin) else None
+        if not buffer.write(record, event, origin):
+            return None
+        if kind != records.SAMPLE:
+            self.signals.ring(event)
+        return event.ring
 
     def _packed(self, event: OpenEvent) -> bytes:
         members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]
@@ -312,7 +347,13 @@ class OwnEvents(Observer):
             needed = [self._meters.of[each] for each in (event, event.leader) if each]
             is_on = self._meters.counts(event)
             at_exec = not is_on and all(m.is_on or m.event.attr.enable_on_exec for m in needed)
-            self._probes.start(probe := Probe(event, rate, is_on=is_on, is_on_at_exec=at_exec))
+            probe = Probe(event, rate, is_on=is_on, is_on_at_exec=at_exec)
+            try:
+                self._probes.start(probe)
+            except OSError as error:
+                self._link.notes.add("no_samples", _REFUSED.format(error.strerror))
+                if probe.period:
+                    self._refused[probe] = 0
             if event.cpu is not None:
                 self._shared[key] = [*like, probe]
         probe.events[event.cpu], self.probe_of[event] = event, probe
@@ -326,5 +367,5 @@ class OwnEvents(Observer):
     def _take_hits(self, event: OpenEvent) -> None:
         if event.attr.type == Type.BREAKPOINT and (probe := self.probe_of.get(event)):
             hits = probe.take_hits()
-            if there := probe.events.get(None) or probe.events.get(probe.target.cpu):
+            if there := probe.event_for(probe.target):
                 self._meters.of[there].occurrences += hits

@@ -5,21 +5,21 @@ import errno
 import os
 import re
 import struct
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
+from perfd.programs.abi import AT_FDCWD
 from perfd.programs.live import libc, libpfm, procfs
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.numbers import Architecture
-from perfd.programs.live.seccomp import PATH_MAX, Handler, Trap, When
+from perfd.programs.live.seccomp import PATH_MAX, Table, Trap, When
 from perfd.programs.noting import NOT_WRITTEN, Notes
 from perfd.programs.sysfs import TRACEFS, MachineFiles, proc
 from perfd.programs.sysfs.disk import Disk
 from perfd.programs.sysfs.tree import DriverFile, Folder, Found, Link, error, find
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+_AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = 0x100, 0x1000
 _STATX_SIZE, _STATFS_SIZE = 256, 120
 _SYSFS_MAGIC, _TRACEFS_MAGIC = 0x62656572, 0x74726163
 _MAY_BE_OURS = re.compile(r"/(?:sys|proc|dev)(?:/|$)")
@@ -81,7 +81,7 @@ class Paths:
         self._affinity, self._devices, self._notes = affinity, devices, notes
         self._working = _WorkingFolders()
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         """Each call to trap. An older call is its `at` form without the first argument."""
         # C's `fstat` comes with an empty path, and needs no help.
         return {
@@ -119,7 +119,7 @@ class Paths:
             if not (path := os.fsdecode(trap.path(trap.arguments[at]))):
                 return None
             if path[0] != "/":
-                start, diverted = self._start(trap.tid, trap.integer(0) if at else _AT_FDCWD)
+                start, diverted = self._start(trap.tid, trap.integer(0) if at else AT_FDCWD)
                 if start[0] != "/":  # A pipe, say.
                     return None
                 path = f"{start}/{path}"
@@ -139,10 +139,9 @@ class Paths:
 
     def _start(self, tid: int, fd: int) -> tuple[str, bool]:
         """The path that the program knows a folder by, and whether the host knows it by another."""
-        if fd == _AT_FDCWD and (noted := self._working.of(tid)):
+        if fd == AT_FDCWD and (noted := self._working.of(tid)):
             return noted, True
-        link = f"/proc/{tid}/cwd" if fd == _AT_FDCWD else f"/proc/{tid}/fd/{fd}"
-        real = os.readlink(link)  # noqa: PTH115
+        real = os.readlink(procfs.folder(tid, fd))  # noqa: PTH115
         if real.startswith(f"{self._disk.root}/"):
             return real.removeprefix(self._disk.root), True
         return real, False
@@ -168,7 +167,7 @@ class Paths:
         give = partial(trap.give, close_on_exec=bool(flags & os.O_CLOEXEC))
         writes = flags & (os.O_ACCMODE | os.O_TRUNC)
         if not writes and (text := self._made_afresh(at, trap, found.path)) is not None:
-            with _closing(os.memfd_create(Path(found.path).name)) as fd:
+            with libc.closing(os.memfd_create(Path(found.path).name)) as fd:
                 os.pwrite(fd, text, 0)
                 return give(fd)
         if not found.diverted:
@@ -186,7 +185,7 @@ class Paths:
             self._notes.add("unserved", _FEW_TRACEPOINTS)
         if isinstance(found.node, Folder):
             self._disk.fill(found.path, found.node)
-        with _closing(os.open(self._real(found), flags & ~os.O_PATH, mode & 0o7777)) as fd:
+        with libc.closing(os.open(self._real(found), flags & ~os.O_PATH, mode & 0o7777)) as fd:
             return give(fd)
 
     def _made_afresh(self, at: int, trap: Trap, path: str) -> bytes | None:
@@ -206,7 +205,7 @@ class Paths:
 
     def _ask_host(self, call: str, found: Found, *more: int | ctypes.Array[ctypes.c_char]) -> int:
         number = self._architecture.numbers[call]
-        return libc.call("syscall", number, _AT_FDCWD, os.fsencode(self._real(found)), *more)
+        return libc.call("syscall", number, AT_FDCWD, os.fsencode(self._real(found)), *more)
 
     def _diverted(self, at: int, trap: Trap, flags: int = 0) -> Found | None:
         found = self._find(at, trap, follow=not flags & _AT_SYMLINK_NOFOLLOW)
@@ -252,7 +251,7 @@ class Paths:
         if found is None or (size := trap.integer(at + 2)) <= 0:
             return None
         if own := _OWN_LINK.fullmatch(found.path):
-            fd = _AT_FDCWD if own[1] == "cwd" else int(own[1].removeprefix("fd/"))
+            fd = AT_FDCWD if own[1] == "cwd" else int(own[1].removeprefix("fd/"))
             target, diverted = self._start(trap.tid, fd)
             if not diverted:
                 return None
@@ -296,7 +295,7 @@ class Paths:
 
     def _getcwd(self, trap: Trap) -> int | None:
         try:
-            path, diverted = self._start(trap.tid, _AT_FDCWD)
+            path, diverted = self._start(trap.tid, AT_FDCWD)
         except OSError:
             return None
         if not diverted:
@@ -310,11 +309,3 @@ class Paths:
 def _can_be_written(found: Found) -> bool:
     node = found.node
     return node is None or (isinstance(node, DriverFile) and node.row.writes is not None)
-
-
-@contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)

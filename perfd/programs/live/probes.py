@@ -120,6 +120,10 @@ class Probe:
             attr.config = Software.TASK_CLOCK
             attr.sample_period = self._convert(asked.sample_period)
 
+    def event_for(self, thread: Thread) -> OpenEvent | None:
+        """The one that counts where the thread is."""
+        return self.events.get(None) or self.events.get(thread.cpu)
+
     def _convert(self, period: int) -> int:
         """Returns the timer's period, and sets `period` to match."""
         wanted_ns = (
@@ -136,7 +140,8 @@ class Probe:
                 libc.call("ioctl", fd, _REQUESTS[command], argument)
 
     def set_period(self, period: int) -> None:
-        self.ioctl(Ioctl.PERIOD, struct.pack("Q", self._convert(period) if self.period else period))
+        self.attr.sample_period = self._convert(period) if self.period else period
+        self.ioctl(Ioctl.PERIOD, struct.pack("Q", self.attr.sample_period))
 
     def move(self, wanted: EventAttr) -> None:
         """A breakpoint is left disabled."""
@@ -150,28 +155,6 @@ class Probe:
         before = self._hits
         self._hits = sum(int.from_bytes(os.read(fd, 8), "little") for fd in self.fds)
         return self._hits - before
-
-    def fcntl(self, command: int, argument: int | bytes) -> None:
-        """Say who gets its signals, or which."""
-        for fd in self.fds:
-            with suppress(OSError):  # The program's own call is refused likewise.
-                fcntl.fcntl(fd, command, argument)
-
-    def signal_as(self, number: int | None) -> None:
-        """Have the host signal each overflow as that descriptor's, or stop it.
-
-        `si_fd` is the number by which `O_ASYNC` was set. A child can use any, and we cannot.
-        """
-        self.fcntl(fcntl.F_SETFL, 0)
-        if number is None:
-            return
-        if not (child := os.fork()):
-            try:
-                for fd in [fcntl.fcntl(each, fcntl.F_DUPFD, number + 1) for each in self.fds]:
-                    fcntl.fcntl(os.dup2(fd, number), fcntl.F_SETFL, os.O_ASYNC)
-            finally:
-                os._exit(0)
-        os.waitpid(child, 0)
 
 
 class Probes:
@@ -188,6 +171,7 @@ class Probes:
         if writes and attr.inherit:
             cpus = list(parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text().strip()))
         with ExitStack() as closing:
+            closing.callback(probe.fds.clear)
             for cpu in cpus:
                 closing.callback(os.close, fd := _open(attr, tid, cpu))
                 (id_,) = struct.unpack("Q", fcntl.ioctl(fd, _REQUESTS[Ioctl.ID], bytes(8)))

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from perfd.programs.abi import AT_FDCWD
+
 
 class Status(NamedTuple):
     #: The thread's process, and that one's parent.
@@ -94,6 +96,11 @@ def link(tid: int, fd: int) -> str | None:
         return os.readlink(f"/proc/{tid}/fd/{fd}")  # noqa: PTH115
     except OSError:
         return None
+
+
+def folder(tid: int, fd: int) -> str:
+    """The link to the folder from which an `openat` or its like starts."""
+    return f"/proc/{tid}/cwd" if fd == AT_FDCWD else f"/proc/{tid}/fd/{fd}"
 
 
 def flags(tid: int, fd: int) -> int:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from perfd.programs.abi import INT, IOV_MAX
 from perfd.programs.live import libc
 from perfd.programs.live.numbers import Architecture
 
@@ -69,7 +70,7 @@ class Trap:
 
     def integer(self, index: int) -> int:
         """An argument that C calls `int`, such as a descriptor or a pid."""
-        return ((self.arguments[index] & 0xFFFFFFFF) ^ 0x80000000) - 0x80000000
+        return ((self.arguments[index] & INT) ^ 0x80000000) - 0x80000000
 
     def read(self, address: int, size: int) -> bytes:
         buffer = array("B", bytes(size))
@@ -78,6 +79,12 @@ class Trap:
 
     def write(self, address: int, data: bytes) -> None:
         self._copy(libc.process_vm_writev, array("B", data), address)
+
+    def vectors(self) -> Iterable[tuple[int, int]]:
+        """The address and the size of each buffer of a `readv`, a `writev` or their like."""
+        if (count := self.arguments[2] & INT) > IOV_MAX:
+            raise OSError(errno.EINVAL, "too many buffers")
+        return _VECTOR.iter_unpack(self.read(self.arguments[1], count * _VECTOR.size))
 
     def path(self, address: int) -> bytes:
         """A string, read a page at a time, since the page after its end may not be mapped."""
@@ -128,6 +135,8 @@ class Trap:
 
 #: Returns the call's result, or None to let the host run it. An `OSError` becomes its errno.
 Handler = Callable[[Trap], int | None]
+#: The calls that one part of the supervisor traps, by name.
+Table = dict[str, tuple[Handler, When | None]]
 
 
 class Listener:

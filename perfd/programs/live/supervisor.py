@@ -146,7 +146,7 @@ class _Loop:
             ready = poll.poll(min(clock.patience_ns(), own.patience_ns()) / MILLISECOND)
             if notice in ready:
                 ready.remove(notice)
-                own.notices.take(own.attend)
+                own.notices.take(self._attend)
             if len(self.interrupts_ns) < len(program.interrupts_ns):
                 clock.stir()
                 self.interrupts_ns.append(link.time_ns)
@@ -170,6 +170,16 @@ class _Loop:
                 own.received(call)
                 if clock.admit(call):
                     clock.finish(call, self._serve(call))
+
+    def _attend(self, tid: int, source: int | None) -> bool:
+        """To a notice. Returns whether the thread's signal is from an event that has closed."""
+        self._own.attend(tid)
+        if source is None or source not in self._own.signals.senders:
+            return False
+        if dict(self._clock.poll.poll(0)).get(self._files.closings):
+            self._clock.stir()
+            self._settle()
+        return self._own.signals.is_stale(tid, source)
 
     def _beat(self, program: Launched, timekeeper: Timekeeper) -> None:
         link, clock = self._link, self._clock

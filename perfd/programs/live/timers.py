@@ -8,8 +8,8 @@ import fcntl
 import os
 import signal
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -19,7 +19,7 @@ from perfd.programs.link import Link
 from perfd.programs.live import libc, procfs
 from perfd.programs.live.family import Family, Process
 from perfd.programs.live.host import host_architecture
-from perfd.programs.live.seccomp import Handler, Trap, When
+from perfd.programs.live.seccomp import Table, Trap, When
 from perfd.programs.live.times import (
     MONOTONIC,
     TIMED_BY,
@@ -55,9 +55,9 @@ class _Timer:
 
 def try_out(pid: int, fd: int) -> None:
     """Raises `OSError` unless we can copy that descriptor, and can ring a timerfd."""
-    with _closing(os.pidfd_open(pid)) as pidfd:
+    with libc.closing(os.pidfd_open(pid)) as pidfd:
         os.close(libc.copy_fd(pidfd, fd))
-    with _closing(libc.call("timerfd_create", MONOTONIC, os.O_CLOEXEC)) as timerfd:
+    with libc.closing(libc.call("timerfd_create", MONOTONIC, os.O_CLOEXEC)) as timerfd:
         fcntl.ioctl(timerfd, _TFD_IOC_SET_TICKS, struct.pack("Q", 1))
 
 
@@ -70,9 +70,9 @@ class Timers:
         self._numbers = count(_FIRST_NUMBER)
         self.next_ns = NEVER
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         of_real_time = When(0, 0xFFFFFFFF, (signal.ITIMER_REAL,))
-        table: dict[str, tuple[Handler, When | None]] = {
+        table: Table = {
             "alarm": (self._alarm, None),
             "setitimer": (self._setitimer, of_real_time),
             "getitimer": (lambda trap: self._get(trap, self._interval(), TIMEVAL), of_real_time),
@@ -203,7 +203,7 @@ class Timers:
         if (number := _number_of(trap.tid, fd)) is None or trap.integer(1) & ~_TFD_FLAGS:
             raise NotOurs
         _read_setting(trap, trap.arguments[2], TIMESPEC)
-        with _closing(libc.copy_fd(process.pidfd, fd)) as copy:
+        with libc.closing(libc.copy_fd(process.pidfd, fd)) as copy:
             if number not in self._timers:
                 number = next(self._numbers)
                 clock = int(procfs.fields(f"self/fdinfo/{copy}")[b"clockid"])
@@ -215,7 +215,7 @@ class Timers:
         if not timer.process.threads or _number_of(timer.process.pid, fd) != number:
             timer.process, fd = self._find(number)
             timer.ring = partial(self._tick, number, fd)
-        with _closing(libc.copy_fd(timer.process.pidfd, fd)) as copy:
+        with libc.closing(libc.copy_fd(timer.process.pidfd, fd)) as copy:
             ticks = int(procfs.fields(f"self/fdinfo/{copy}")[b"ticks"]) + periods
             fcntl.ioctl(copy, _TFD_IOC_SET_TICKS, struct.pack("Q", min(ticks, 2**64 - 1)))
 
@@ -250,11 +250,3 @@ def _send_alarm(timer: _Timer, _: int) -> None:
     if not timer.process.threads:
         raise ProcessLookupError
     signal.pidfd_send_signal(timer.process.pidfd, signal.SIGALRM)
-
-
-@contextmanager
-def _closing(fd: int) -> Iterator[int]:
-    try:
-        yield fd
-    finally:
-        os.close(fd)

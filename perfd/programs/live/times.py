@@ -5,7 +5,7 @@ import time
 
 from perfd.model.hardware.clock import MICROSECOND, SECOND
 from perfd.programs.link import Link
-from perfd.programs.live.seccomp import Handler, Trap, When
+from perfd.programs.live.seccomp import Handler, Table, Trap, When
 
 REALTIME, MONOTONIC = 0, 1
 #: The unit of the second half of a `timespec`, and of a `timeval`.
@@ -58,7 +58,7 @@ class Times:
         starts = {clock: time.clock_gettime_ns(clock) for clock in set(_STARTS_FROM.values())}
         self.origins = {clock: starts[host] for clock, host in _STARTS_FROM.items()}
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         return {
             "clock_gettime": (self._clock_gettime, When(0, 0xFFFFFFFF, tuple(_STARTS_FROM))),
             "gettimeofday": (self._gettimeofday, None),

@@ -17,12 +17,25 @@ from perfd.programs.live.host import host_architecture
 from perfd.programs.live.seccomp import Trap, When
 
 _POKEUSER, _CONT, _GETREGS, _DETACH, _SEIZE, _LISTEN = 6, 7, 12, 17, 0x4206, 0x4208
+_GETSIGINFO, _SIGINFO, _TRAP_PERF = 0x4202, struct.Struct("i4xi12xi100x"), 6
+#: The codes of a descriptor's signal that an event can send: `POLL_IN` and `POLL_HUP`.
+_POLL_CODES = (1, 6)
+#: In place of a descriptor, as the source of a signal.
+BY_SIGTRAP = -1
 _TRACE_FORK_VFORK_CLONE_EXEC = 2 | 4 | 8 | 16
 EVENT_EXEC, _EVENT_STOP = 4, 128
 _JOB_CONTROL = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _AT_IGNORE, _AT_SYSINFO_EHDR = 1, 33
 _WORD = struct.Struct("Q")
 _IGNORED_BY_DEFAULT = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+_HAVE_OWN_CODES = (
+    signal.SIGILL,
+    signal.SIGFPE,
+    signal.SIGSEGV,
+    signal.SIGBUS,
+    signal.SIGCHLD,
+    signal.SIGSYS,
+)
 #: A broken call's result says when to restart it: by `SA_RESTART`, always, or if no handler runs.
 _ERESTARTSYS, _ERESTARTNOINTR, _ERESTARTNOHAND = -512, -513, -514
 #: Places among x86-64's registers. arm64 does not show a tracer a broken call's result.
@@ -70,6 +83,17 @@ def let_go(tid: int, number: int) -> bool:
         return False
     libc.call("ptrace", _DETACH, tid, 0, 0)
     return True
+
+
+def source_of_signal(tid: int) -> int | None:
+    """The descriptor that sent the signal which it is stopped for, if an event may have."""
+    info = ctypes.create_string_buffer(_SIGINFO.size)
+    with suppress(OSError):  # It has ended.
+        libc.call("ptrace", _GETSIGINFO, tid, 0, info)
+    number, code, fd = _SIGINFO.unpack(info)
+    if number == signal.SIGTRAP:
+        return BY_SIGTRAP if code == _TRAP_PERF else None
+    return int(fd) if code in _POLL_CODES and number not in _HAVE_OWN_CODES else None
 
 
 def mend_call(tid: int, number: int, trapped: Trapped) -> None:

@@ -14,12 +14,11 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from perfd.programs.live import libc, procfs
+from perfd.programs.abi import AT_FDCWD, FUTEX_COMMAND, FUTEX_WAITS, TIMER_ABSTIME
+from perfd.programs.live import libc, polls, procfs
 from perfd.programs.live.files import QUIET_MODE
 from perfd.programs.live.seccomp import Trap
 
-_AT_FDCWD, _TIMER_ABSTIME = -100, 1
-_FUTEX_COMMAND, _FUTEX_WAITS = 0x7F, (0, 9)
 _TIMESPEC_SIZE = 16
 #: These seem to be regular files.
 _MAY_STREAM = re.compile("/proc/kmsg|.*/trace_pipe|anon_inode:")
@@ -65,8 +64,7 @@ def _copy(source: int, sink: int, call: Trap) -> bool:
 
 
 def _open(at: int, call: Trap) -> bool:
-    folder = call.integer(0) if at else _AT_FDCWD
-    start = b"/proc/%d/%s" % (call.tid, b"cwd" if folder == _AT_FDCWD else b"fd/%d" % folder)
+    start = os.fsencode(procfs.folder(call.tid, call.integer(0) if at else AT_FDCWD))
     flags = call.arguments[at + 1]
     if call.name == "openat2":
         (flags,) = struct.unpack("Q", call.read(flags, 8))
@@ -80,38 +78,18 @@ def _may_wait(call: Trap, timeout: int) -> bool:
     return not timeout or any(call.read(timeout, _TIMESPEC_SIZE))
 
 
-def _poll(call: Trap) -> bool:
+def _poll(timeout: int, call: Trap, mask: int | None = None, *, in_ms: bool = False) -> bool:
     """A caller that gives a mask of signals is ready for one that comes just before its call."""
-    address, count, timeout, mask, *_ = call.arguments
-    if not (call.integer(2) if call.name == "poll" else not mask and _may_wait(call, timeout)):
+    if mask is not None and call.arguments[mask]:
         return False
-    entries = struct.iter_unpack("iH2x", call.read(address, 8 * (count & 0xFFFFF)))
-    return _none_is_ready(call.tid, (entry for entry in entries if entry[0] >= 0))
-
-
-def _select(call: Trap) -> bool:
-    count, *sets, timeout, mask = call.arguments
-    if (call.name == "pselect6" and mask) or not _may_wait(call, timeout):
-        return False
-    count, wanted = count & 0xFFFFF, []
-    for address, events in zip(sets, (select.POLLIN, select.POLLOUT, select.POLLPRI), strict=True):
-        bits = int.from_bytes(call.read(address, -(-count // 8)), "little") if address else 0
-        wanted += [(fd, events) for fd in range(min(count, bits.bit_length())) if bits >> fd & 1]
-    return _none_is_ready(call.tid, wanted)
-
-
-def _epoll(call: Trap) -> bool:
-    _, _, _, timeout, mask, _ = call.arguments
-    may_wait = _may_wait(call, timeout) if call.name == "epoll_pwait2" else call.integer(3)
-    if not may_wait or (call.name != "epoll_wait" and mask):
-        return False
-    return _none_is_ready(call.tid, [(call.integer(0), select.POLLIN)])
+    may_wait = call.integer(timeout) if in_ms else _may_wait(call, call.arguments[timeout])
+    return bool(may_wait) and _none_is_ready(call.tid, polls.awaited(call).fds)
 
 
 def _sleep(at: int, call: Trap) -> bool:
     """All of the time is left, and the caller may have asked to be told so."""
     wanted, left = call.arguments[at : at + 2]
-    if left and not (at and call.arguments[1] & _TIMER_ABSTIME):
+    if left and not (at and call.arguments[1] & TIMER_ABSTIME):
         call.write(left, call.read(wanted, _TIMESPEC_SIZE))
     return _may_wait(call, wanted)
 
@@ -124,13 +102,17 @@ RESTARTABLE: dict[str, Callable[[Trap], bool]] = {
     "splice": partial(_copy, 0, 2),
     "open": partial(_open, 0),
     **dict.fromkeys(("openat", "openat2"), partial(_open, 1)),
-    "futex": lambda call: call.arguments[1] & _FUTEX_COMMAND in _FUTEX_WAITS,
+    "futex": lambda call: call.arguments[1] & FUTEX_COMMAND in FUTEX_WAITS,
 }
 #: Those that any handler breaks. A trapped call that is in neither table never waits.
 _BREAKABLE: dict[str, Callable[[Trap], bool]] = {
-    **dict.fromkeys(("poll", "ppoll"), _poll),
-    **dict.fromkeys(("select", "pselect6"), _select),
-    **dict.fromkeys(("epoll_wait", "epoll_pwait", "epoll_pwait2"), _epoll),
+    "poll": partial(_poll, 2, in_ms=True),
+    "ppoll": partial(_poll, 2, mask=3),
+    "select": partial(_poll, 4),
+    "pselect6": partial(_poll, 4, mask=5),
+    "epoll_wait": partial(_poll, 3, in_ms=True),
+    "epoll_pwait": partial(_poll, 3, mask=4, in_ms=True),
+    "epoll_pwait2": partial(_poll, 3, mask=4),
     "nanosleep": partial(_sleep, 0),
     "clock_nanosleep": partial(_sleep, 2),
 }

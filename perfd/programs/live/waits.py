@@ -11,17 +11,18 @@ import os
 import resource
 import select
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from time import monotonic_ns
 
 from perfd.model.hardware.clock import MILLISECOND
+from perfd.programs.abi import FUTEX_COMMAND, FUTEX_WAIT_BITSET, FUTEX_WAITS, INT, TIMER_ABSTIME
 from perfd.programs.link import Link
-from perfd.programs.live import libc, procfs
+from perfd.programs.live import libc, polls, procfs
 from perfd.programs.live.family import Family
-from perfd.programs.live.seccomp import Handler, Trap, When
+from perfd.programs.live.seccomp import Handler, Table, Trap, When
 from perfd.programs.live.times import (
     MONOTONIC,
     REALTIME,
@@ -38,12 +39,7 @@ from perfd.programs.process import Thread
 
 #: Linux makes this `EINTR` if a handler runs, and otherwise makes the call again.
 _ERESTARTNOHAND = 514
-_TIMER_ABSTIME = 1
-_FUTEX_WAIT, _FUTEX_WAKE, _FUTEX_WAIT_BITSET = 0, 1, 9
-_FUTEX_OTHER_WAKES = (3, 4, 5, 10)
-_FUTEX_COMMAND, _FUTEX_CLOCK_REALTIME = 0x7F, 0x100
-_POLLFD = struct.Struct("iHH")
-_SELECTED = (select.POLLIN, select.POLLOUT, select.POLLPRI)
+_FUTEX_WAKE, _FUTEX_OTHER_WAKES, _FUTEX_CLOCK_REALTIME = 1, (3, 4, 5, 10), 0x100
 _EPOLL, _SIGNALFD = "anon_inode:[eventpoll]", "anon_inode:[signalfd]"
 #: The host's timers are late by less than this.
 _LATE_NS = 150 * MILLISECOND
@@ -86,7 +82,7 @@ class Waits:
         self._resumed: dict[int, Wait] = {}
         self._has_signalfd = False
 
-    def calls(self) -> dict[str, tuple[Handler, When | None]]:
+    def calls(self) -> Table:
         handlers: dict[str, Handler] = {
             "nanosleep": lambda trap: self._sleep(trap, MONOTONIC, 0, *trap.arguments[:2]),
             "clock_nanosleep": lambda trap: self._sleep(
@@ -96,7 +92,7 @@ class Waits:
             "rt_sigtimedwait": self._sigtimedwait,
             "poll": lambda trap: self._poll(self._in_ms(trap, 2)),
             "ppoll": lambda trap: self._poll(self._masked(self._counting_down(trap, 2), 3)),
-            "select": lambda trap: self._select(self._counting_down(trap, 4, TIMEVAL)),
+            "select": lambda trap: self._poll(self._counting_down(trap, 4, TIMEVAL)),
             "pselect6": self._pselect6,
             "epoll_wait": lambda trap: self._epoll(self._in_ms(trap, 3)),
             "epoll_pwait": lambda trap: self._epoll(self._masked(self._in_ms(trap, 3), 4)),
@@ -104,10 +100,10 @@ class Waits:
             "signalfd": self._signalfd,
             "signalfd4": self._signalfd,
         }
-        futexes = (_FUTEX_WAIT, _FUTEX_WAKE, _FUTEX_WAIT_BITSET, *_FUTEX_OTHER_WAKES)
+        futexes = (*FUTEX_WAITS, _FUTEX_WAKE, *_FUTEX_OTHER_WAKES)
         conditions = {
-            "futex": When(1, _FUTEX_COMMAND, futexes),
-            "clock_nanosleep": When(0, 0xFFFFFFFF, TIMED_BY),
+            "futex": When(1, FUTEX_COMMAND, futexes),
+            "clock_nanosleep": When(0, INT, TIMED_BY),
         }
         return {name: (or_the_hosts(each), conditions.get(name)) for name, each in handlers.items()}
 
@@ -252,7 +248,7 @@ class Waits:
         return wait
 
     def _sleep(self, trap: Trap, clock: int, flags: int, asked: int, left: int) -> int:
-        is_absolute = bool(flags & _TIMER_ABSTIME)
+        is_absolute = bool(flags & TIMER_ABSTIME)
         wait = self._new(trap, read_time(trap, asked), clock, is_absolute)
         if not is_absolute:
             wait.tell_left = partial(write_times, trap, left)
@@ -266,75 +262,58 @@ class Waits:
 
     def _futex(self, trap: Trap) -> int | None:
         address, operation, value, timeout, _, bitset = trap.arguments
-        command, futex = operation & _FUTEX_COMMAND, (self._family.current.pid, address)
-        if command not in (_FUTEX_WAIT, _FUTEX_WAIT_BITSET):
+        command, futex = operation & FUTEX_COMMAND, (self._family.current.pid, address)
+        if command not in FUTEX_WAITS:
             # A waiter must expect to be woken for nothing, so a rarer kind of wake wakes them all.
             waiters = [each for each in self.by_tid.values() if each.futex == futex]
             most = max(trap.integer(2), 1) if command == _FUTEX_WAKE else None
             for waiter in waiters[:most]:
                 self._answer(waiter, 0)
             return most if most and len(waiters) >= most else None
-        is_absolute = command == _FUTEX_WAIT_BITSET
-        if address % 4 or (is_absolute and not bitset & 0xFFFFFFFF):
+        is_absolute = command == FUTEX_WAIT_BITSET
+        if address % 4 or (is_absolute and not bitset & INT):
             return None
         clock = REALTIME if operation & _FUTEX_CLOCK_REALTIME else MONOTONIC
         wait = self._new(trap, read_time(trap, timeout), clock, is_absolute)
         wait.futex, wait.word, wait.result = futex, trap.read(address, 4), -errno.ETIMEDOUT
-        is_expected = wait.word == struct.pack("I", value & 0xFFFFFFFF)
+        is_expected = wait.word == struct.pack("I", value & INT)
         return self._hold(wait) if is_expected else -errno.EAGAIN
 
     def _poll(self, wait: Wait) -> int | None:
-        address, count = wait.trap.arguments[0], _fd_count(wait.trap, 1)
-        entries = list(_POLLFD.iter_unpack(wait.trap.read(address, count * _POLLFD.size)))
-        for place, (_, _, returned) in enumerate(entries):
-            if returned:
-                wait.clears[address + place * _POLLFD.size + 6] = bytes(2)
-        return self._watch(wait, [(fd, events) for fd, events, _ in entries if fd >= 0])
+        count = wait.trap.integer(0 if "select" in wait.trap.name else 1)
+        is_valid = 0 <= count <= resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        return self._watch(wait) if is_valid else None
 
     def _pselect6(self, trap: Trap) -> int | None:
         wait = self._counting_down(trap, 4)
         if trap.arguments[5]:
             address, size = struct.unpack("2Q", trap.read(trap.arguments[5], 16))
             wait.signals = ~_signal_set(trap, address, size) if address else None
-        return self._select(wait)
-
-    def _select(self, wait: Wait) -> int | None:
-        count, wanted = _fd_count(wait.trap, 0), []
-        for address, events in zip(wait.trap.arguments[1:4], _SELECTED, strict=True):
-            if address:
-                try:
-                    words = wait.trap.read(address, 8 * -(-count // 64))
-                except OSError:  # Linux reads no further than the table of descriptors goes.
-                    self._leave_to_host(wait)
-                    return None
-                bits = int.from_bytes(words, "little")
-                wanted += [(fd, events) for fd in range(count) if bits >> fd & 1]
-                wait.clears[address] = bytes(len(words))
-        return self._watch(wait, wanted)
+        return self._poll(wait)
 
     def _epoll(self, wait: Wait) -> int | None:
         trap = wait.trap
         if trap.integer(2) <= 0 or procfs.link(trap.tid, trap.integer(0)) != _EPOLL:
             return None
-        return self._watch(wait, [(trap.integer(0), select.POLLIN)])
+        return self._watch(wait)
 
     def _signalfd(self, trap: Trap) -> None:
         """If we polled one, even within an epoll, it would look for our own signals."""
         self._has_signalfd = True
 
-    def _watch(self, wait: Wait, wanted: Iterable[tuple[int, int]]) -> int | None:
-        for fd, events in wanted:
-            link = procfs.link(wait.trap.tid, fd) if self._has_signalfd else None
-            try:
-                if link in (_EPOLL, _SIGNALFD):
+    def _watch(self, wait: Wait) -> int | None:
+        try:
+            wanted, wait.clears = polls.awaited(wait.trap)
+            for fd, events in wanted:
+                if self._has_signalfd and procfs.link(wait.trap.tid, fd) in (_EPOLL, _SIGNALFD):
                     raise NotOurs
                 wait.fds.append(libc.copy_fd(self._family.current.pidfd, fd))
-            except (OSError, NotOurs):
-                self._unwatch(wait)
-                self._leave_to_host(wait)
-                return None
-            for poll in self._polls:
-                poll.register(wait.fds[-1], events)
+                for poll in self._polls:
+                    poll.register(wait.fds[-1], events)
+        except (OSError, NotOurs):  # `select` reads no further than the table of descriptors goes.
+            self._unwatch(wait)
+            self._leave_to_host(wait)
+            return None
         if any(fd in wait.fds for fd, _ in self._polls[1].poll(0)):
             self._unwatch(wait)
             return None
@@ -345,9 +324,3 @@ def _signal_set(trap: Trap, address: int, size: int) -> int:
     if size != 8:
         raise NotOurs
     return int.from_bytes(trap.read(address, size), "little")
-
-
-def _fd_count(trap: Trap, index: int) -> int:
-    if not 0 <= trap.integer(index) <= resource.getrlimit(resource.RLIMIT_NOFILE)[1]:
-        raise NotOurs
-    return trap.integer(index)

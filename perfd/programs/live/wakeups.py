@@ -4,18 +4,13 @@ The host runs the polls, on pipes that stay readable. So a wakeup is taken back 
 a thread whose poll must have seen it.
 """
 
-import re
-import struct
-from collections.abc import Iterable
 from contextlib import suppress
 
-from perfd.programs.live import procfs
+from perfd.programs.live import polls, procfs
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.seccomp import Trap
 from perfd.programs.process import Ring
-
-POLLS = ("poll", "ppoll", "select", "pselect6", "epoll_wait", "epoll_pwait", "epoll_pwait2")
 
 
 class Wakeups:
@@ -52,19 +47,7 @@ class Wakeups:
 
     def _see(self, trap: Trap, rings: set[Ring]) -> None:
         with suppress(OSError):  # The poll fails too.
-            polled = (self._files.find(trap.tid, fd) for fd in _descriptors(trap))
+            polled = (self._files.find(trap.tid, fd) for fd in polls.members(trap))
             if seen := rings.intersection(held.event.ring for held in polled if held):
                 self._seen[trap.tid] = seen
                 del self._polling[trap.tid]
-
-
-def _descriptors(trap: Trap) -> Iterable[int]:
-    if "epoll" in trap.name:
-        listed = procfs.read(f"{trap.tid}/fdinfo/{trap.integer(0)}")
-        return map(int, re.findall(rb"tfd: *(\d+)", listed))
-    if "select" in trap.name:
-        count = trap.arguments[0] & 0xFFFFF
-        bits = int.from_bytes(trap.read(trap.arguments[1], -(-count // 8)), "little")
-        return (fd for fd in range(min(count, bits.bit_length())) if bits >> fd & 1)
-    entries = trap.read(trap.arguments[0], 8 * (trap.arguments[1] & 0xFFFFF))
-    return (fd for (fd,) in struct.iter_unpack("i4x", entries))
