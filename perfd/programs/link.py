@@ -205,8 +205,7 @@ class Link:
         return min(thread.affinity or self.online, key=drawbacks)
 
     def switch(self, thread: Thread) -> None:
-        """It leaves its CPU and comes back, as a real one soon would. Only then do the members of a
-        closed leader get on a counter."""
+        """It leaves its CPU and is back, as a real one soon would. Some events start only then."""
         name = self.tasks.get(thread, "")
         if name == next(reversed(self._queues[thread.cpu]), None):
             self.call("task.sleep", name=name)

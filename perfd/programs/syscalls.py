@@ -176,6 +176,8 @@ class SystemCalls:
             self._breakpoints.add(event)
         for code, said in opening.unserved(event, pmu):
             self._note(code, said)
+        if not attr.disabled:
+            self._let_member_on(event)
         self.observer.opened(event)
         return event
 
@@ -328,7 +330,14 @@ class SystemCalls:
         elif request == Ioctl.RESET or not event.removed:
             whole = request != Ioctl.REFRESH and bool(argument & abi.PERF_IOC_FLAG_GROUP)
             self._link.use(event, thread, _SWITCHES[request], group=whole)
+        if request == Ioctl.ENABLE:
+            self._let_member_on(event)
         self.observer.controlled(event, request, argument)
+
+    def _let_member_on(self, event: OpenEvent) -> None:
+        """Linux leaves a software member of a task's running group off until a switch."""
+        if event.leader and event.target and event.attr.type == Type.SOFTWARE:
+            self._link.switch(event.target)
 
     @_supports("mmap munmap", but="A trace's ring stays empty")
     def mmap(
@@ -375,7 +384,7 @@ class SystemCalls:
         self._link.use(event, thread, "event.close")
         self.observer.closing(event)
         event.released = True
-        if event.siblings and event.target is not None:
+        if event.siblings and event.target is not None:  # Its members go on, each by itself.
             self._link.switch(event.target)
         event.leave_group()
         self._breakpoints.discard(event)

@@ -189,11 +189,17 @@ static void closed(void) {
     hit(3);
 }
 
-static void orphaned(void) {
+static void late_members(void) {
     struct perf_event_attr clock = {USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK};
     int leader = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
     int member = syscall(SYS_perf_event_open, &clock, 0, -1, leader, 0);
     close(leader);
+    usleep(1000);
+    work(20 * MS);
+    assert(word(member, 0) > 10 * MS);
+
+    leader = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK);
+    member = syscall(SYS_perf_event_open, &clock, 0, -1, leader, 0);
     usleep(1000);
     work(20 * MS);
     assert(word(member, 0) > 10 * MS);
@@ -256,6 +262,6 @@ int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
-    RUN(closed) RUN(orphaned) RUN(woken)
+    RUN(closed) RUN(late_members) RUN(woken)
     return 2;
 }

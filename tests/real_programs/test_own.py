@@ -135,7 +135,7 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
         "traced",
         "watermark",
         "closed",
-        "orphaned",
+        "late_members",
     ],
 )
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, kept_clock, check):
