@@ -14,7 +14,7 @@ from perfd.errors import BadInput
 from perfd.programs.strace import threads
 from perfd.programs.strace.calls import LoggedProgram
 from perfd.programs.strace.lenient import LenientLink, LogOptions
-from perfd.workloads.program.logfile import read_lines
+from perfd.workloads.program.logfile import read_blocks
 from tests.programs import logs
 from tests.programs.logs import EXEC, EXIT, FORK, THREAD, by, close, opened, pin, read
 
@@ -73,7 +73,7 @@ def test_a_damaged_log_is_replayed_or_refused(lines, junk):
     replayer = Replayer()
     data = "\n".join(lines).encode() + junk
     try:
-        replayer.feed(read_lines(io.BytesIO(data), replayer.notes, lambda count: None))
+        replayer.feed(read_blocks(io.BytesIO(data), replayer.notes, lambda count: None))
     except BadInput as error:
         assert "the log uses CPU" in str(error) or "centuries" in str(error)
     else:

@@ -18,6 +18,7 @@ from perfd.programs.strace.other_files import OtherFiles
 from perfd.programs.strace.refusals import Refusals
 from perfd.programs.strace.sharing import Sharing, StrangerTable
 from perfd.programs.strace.silences import Silences
+from perfd.programs.strace.skimming import READS, TRANSFERS
 from perfd.programs.strace.threads import Threads
 from perfd.programs.syscalls import SystemCalls
 
@@ -75,8 +76,8 @@ class LoggedProgram:
             "sendmsg": self._sendmsg,
             "bpf": lambda thread, record: link.notes.of_bpf(leading(record.arguments)),
             **dict.fromkeys(("open", "openat", "openat2"), self._others.open),
-            **dict.fromkeys(lines.TRANSFERS, self._others.access),
-            **dict.fromkeys(lines.READS, self._read),
+            **dict.fromkeys(TRANSFERS, self._others.access),
+            **dict.fromkeys(READS, self._read),
             **dict.fromkeys(("dup", "dup2", "dup3"), self._dup),
             **dict.fromkeys(("fcntl", "fcntl64"), self._fcntl),
             **dict.fromkeys(("execve", "execveat"), self._exec),
@@ -95,7 +96,7 @@ class LoggedProgram:
 
     def follow_files(self, files: Sequence[LogFile]) -> None:
         if len(files) == 1:
-            self.follow(files[0].lines(self._link.notes))
+            self.follow(files[0].blocks(self._link.notes))
         else:
             self._play(merged(files, self._handlers, self._link.notes))
         self._link.finish()

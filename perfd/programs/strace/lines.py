@@ -3,24 +3,20 @@
 import re
 import signal
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from perfd.programs.noting import Notes
 from perfd.programs.strace.arguments import descriptor
 from perfd.programs.strace.mending import LINE, Mender
+from perfd.programs.strace.skimming import FREQUENT, PATHS_THAT_MATTER, Skimmer
 from perfd.programs.strace.times import LogClock, is_gap
 
 #: Records that are not finished system calls. No call can have these names.
 EXITED, CHILD_ENDED, ATTACHED, CLONING = "+exited", "+child ended", "+attached", "+cloning"
 CLONES = ("clone", "clone2", "clone3", "fork", "vfork")
 UNFINISHED_MAX = 16_384
-#: An event can be read only by the first few. A driver's file takes them all.
-READS = ("read", "readv", "preadv2")
-TRANSFERS = (*READS, "pread64", "preadv", "write", "writev", "pwrite64", "pwritev", "pwritev2")
-# Most of these concern other files, and are passed over unparsed.
-_FREQUENT = frozenset((*TRANSFERS, "close"))
-# What -y puts after such a descriptor.
-_SHOWN_TO_MATTER = ("<anon_inode:[perf_event]", "</dev/cpu/", "</dev/msr", "</sys/", "</proc/sys/")
+_SHOWN_TO_MATTER = re.compile(rf"\d++<(?:{PATHS_THAT_MATTER})")
 _BRACKET_WITHIN = 24
 
 _RESULT = re.compile(r"(.*)\)\s*= ?(\?|0x[0-9a-f]{1,16}|-?\d{1,20})(?: ?(E[A-Z0-9_]{1,24})\b)?")
@@ -80,10 +76,18 @@ class StraceReader:
     def has_calls(self) -> bool:
         return self._has_bare_pids is not None
 
-    def records(self, lines: Iterable[str]) -> Iterator[Record]:
+    def records(self, blocks: Iterable[str]) -> Iterator[Record]:
+        """Each block is one or more whole lines."""
         notes, mender = self._notes, self._mender
         held_at, stray = 0, ""
-        for number, piece in enumerate(lines, start=1):
+
+        def is_dull(prefix: str, pid_text: str | None, fds: Iterable[int]) -> bool:
+            # The first time is needed, and so is any line that may end or go on with another.
+            if not self.clock.origin_ns or stray or mender.held:
+                return False
+            return not any(map(partial(self._matters, self._pid(pid_text, prefix)), fds))
+
+        for number, piece in Skimmer(self._names, is_dull).lines(blocks):
             notes.line = number
             line, match = piece, LINE.match(piece)
             # With no time before it, what looks like another call may be the program's text.
@@ -133,11 +137,11 @@ class StraceReader:
             self.clock.add_gap(whole, fraction)
         if marker is None and (name or resumed) not in self._names:
             return False
-        if fd is None or name not in _FREQUENT or " = " not in line or "...>" in line[-16:]:
+        if fd is None or name not in FREQUENT or " = " not in line or "...>" in line[-16:]:
             return True
         if self._matters(self._pid(pid, line), int(fd)):
             return True
-        return line.startswith(_SHOWN_TO_MATTER, match.end() + len(fd))
+        return _SHOWN_TO_MATTER.match(line, match.end()) is not None
 
     def _pid(self, text: str | None, line: str) -> int | None:
         """On standard error a pid is in brackets, so a bare number is the program's output."""
@@ -213,7 +217,7 @@ class StraceReader:
     ) -> Record | None:
         if (found := _RESULT.match(text)) is None:
             fd, is_event = descriptor(text)
-            if name in _FREQUENT and fd >= 0 and not (is_event or self._matters(pid, fd)):
+            if name in FREQUENT and fd >= 0 and not (is_event or self._matters(pid, fd)):
                 self._notes.add("skipped", "A call on another file, whose line is cut short.")
             else:
                 self._lose(name, "A call whose line is cut short.")

@@ -23,7 +23,7 @@ _UNORDERED = (
 class LogFile(NamedTuple):
     name: str
     #: Each call reads from the start, and notes what it skips.
-    lines: Callable[[Notes], Generator[str, None, None]]
+    blocks: Callable[[Notes], Generator[str, None, None]]
 
 
 class _Placed(NamedTuple):
@@ -42,8 +42,8 @@ def merged(files: Sequence[LogFile], names: Collection[str], notes: Notes) -> It
     for pid, file in sorted(map(_with_pid, enumerate(files)), key=lambda pair: pair[0]):
         notes.source, notes.line = file.name, 0
         reader, unheard = StraceReader(names, _everything, Notes()), Notes()
-        with closing(file.lines(unheard)) as lines:
-            next((each for each in reader.records(lines) if each.name != ATTACHED), None)
+        with closing(file.blocks(unheard)) as blocks:
+            next((each for each in reader.records(blocks) if each.name != ATTACHED), None)
         if (start_ns := reader.clock.origin_ns or 0) or reader.clock.is_time_of_day:
             if reader.clock.is_time_of_day and starts:
                 start_ns = past_midnight(start_ns, starts[0][0])
@@ -81,6 +81,6 @@ def _placed(
     yield _Placed(start_ns, pid, file.name, 0, None)
     reader = StraceReader(names, _everything, notes)
     notes.source = file.name
-    for record in reader.records(file.lines(notes)):
+    for record in reader.records(file.blocks(notes)):
         yield _Placed(start_ns + reader.clock.elapsed_ns, pid, file.name, notes.line, record)
         notes.source = file.name
