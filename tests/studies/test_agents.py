@@ -10,7 +10,7 @@ import pytest
 from perfd.workloads.agent import set_up
 from tests.support import ROOT, perfd, perfd_json
 
-GUIDE = (ROOT / "docs/guides/agents.md").read_text()
+GUIDE = (ROOT / "docs/guides/compare.md").read_text()
 QUESTIONS = [
     shlex.split(block.replace("\\\n", " "))[2:]
     for block in re.findall(r"### \d\..*?```sh\n(.*?)```", GUIDE, re.S)
@@ -49,8 +49,8 @@ def agent(tmp_path):
     return written
 
 
-def test_1_jitter_lowers_reopenings_worst_second_and_not_its_total():
-    reopening = compare(*QUESTIONS[0])["policies"]["remote"]["reopening"]
+def test_7_jitter_lowers_reopenings_worst_second_and_not_its_total():
+    reopening = compare(*QUESTIONS[6])["policies"]["remote"]["reopening"]
 
     one_cgroup = 63 * 4 * 2
     assert reopening["disturbances"] == pytest.approx(4 * 12 * one_cgroup, rel=0.01)
@@ -61,8 +61,8 @@ def test_1_jitter_lowers_reopenings_worst_second_and_not_its_total():
     assert reopening["worst_second"] == {"total": one_cgroup + 2, "on_one_cpu": 8}
 
 
-def test_2_reading_at_once_shortens_the_sweep_and_disturbs_more():
-    report = compare(*QUESTIONS[1])
+def test_8_reading_at_once_shortens_the_sweep_and_disturbs_more():
+    report = compare(*QUESTIONS[7])
     in_turn, at_once = (report["policies"][each] for each in ("remote", "concurrent"))
 
     assert report["verdict"]["winner"] == "concurrent"
@@ -72,8 +72,8 @@ def test_2_reading_at_once_shortens_the_sweep_and_disturbs_more():
     assert on(5, at_once) == {"event.read": 16, "task.visit": 4}
 
 
-def test_3_reading_at_switches_sends_nothing_but_takes_longer_and_misses_isolated_cpus():
-    polling, switch = compare(*QUESTIONS[2])["policies"].values()
+def test_9_reading_at_switches_sends_nothing_but_takes_longer_and_misses_isolated_cpus():
+    polling, switch = compare(*QUESTIONS[8])["policies"].values()
 
     assert (polling["counts"]["xcalls"], switch["counts"]["xcalls"]) == (63 * 2 * 10, 0)
     assert (polling["data"]["counters"], switch["data"]["counters"]) == (128, 120)

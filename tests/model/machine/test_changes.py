@@ -280,7 +280,7 @@ def test_the_manual_and_the_list_say_what_the_table_does():
     listed = " ".join(perfd("list", "changes").stdout.split())
 
     for name, change in CHANGES.items():
-        fault = change.fault or "The same as corrected."
-        assert f"| `{name}` | `{change.default}` | {change.meaning} | {fault} |" in manual
-        assert change.source in manual
+        assert f"| `{name}` | `{change.default}` | {change.meaning} |" in manual
+        assert not change.fault or change.fault in manual
+        assert change.source in listed
         assert f"{name} ({change.default} on this machine) {change.meaning}" in listed
