@@ -1,13 +1,12 @@
 """A client whose machine is in this process: no daemon, no socket and no event loop."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import filterfalse
 from typing import Any, Self
 
 import msgspec
 from msgspec import Struct
 
-from perfd.api import find_method
+from perfd.api import METHODS, find_method
 from perfd.api.counters import Counter, counters_and_lacked, find_counters, spell
 from perfd.api.history import History
 from perfd.api.interleaving import Interleaving, LaneCall
@@ -86,7 +85,7 @@ class LocalClient(Methods):
         """Run any method to its end. Raises `PerfdError` if it is refused."""
         self.elapsed_ns = 0
         try:
-            found = find_method(method)
+            found = METHODS.get(method) or find_method(method)
             args = _checked(found, arguments)
             result = self._answer(method, args) if found.handler is None else self._run(found, args)
         except Refusal as refusal:
@@ -117,9 +116,13 @@ class LocalClient(Methods):
         taken, self._notifications = self._notifications, []
         return taken
 
-    def share_tracks(self, tracks: dict[Any, Any]) -> None:
-        """Keep what is worked out about rotation here, for other machines with the same PMUs."""
-        self._machine.system.tracks = tracks
+    def share_tracks(self, tracks: dict[Any, Any], *, shows_counters: bool = True) -> None:
+        """Keep what is worked out about rotation here, for other machines with the same PMUs.
+
+        That is far less work for a caller who will never ask which counter an event has.
+        """
+        system = self._machine.system
+        system.tracks, system.shows_counters = tracks, shows_counters
 
     def overhear(self, listener: Callable[[Disturbance], None]) -> None:
         """Tell it of each disturbance. Those that come with time are told late, and in batches."""
@@ -184,8 +187,7 @@ class LocalClient(Methods):
     def settle(self) -> None:
         """Serve mailboxes, oldest first, until all are empty or held."""
         dispatcher = self._machine.system.dispatcher
-        mailboxes, held = dispatcher.mailboxes, dispatcher.held
-        while mailboxes and (cpu := next(filterfalse(held.__contains__, mailboxes), None)):
+        while dispatcher.mailboxes and (cpu := dispatcher.next_to_serve()):
             dispatcher.serve(cpu)
         dispatcher.finished.clear()
 

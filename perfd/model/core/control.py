@@ -1,6 +1,6 @@
 """Enable, disable, reset, pause and period: the ioctls, and their in-kernel relatives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack
 
 from perfd.errors import Refusal
@@ -13,8 +13,6 @@ from perfd.model.core.event import OFF, Event
 from perfd.model.core.operation import MAY_PAUSE, Operation, Steps
 from perfd.model.core.read import ForMany, refresh
 from perfd.model.core.routing import Gathered, note_stale, reach, reach_all
-
-_Work = Steps[None] | tuple[()]
 
 
 def enable_here(event: Event, cpu: CpuContext) -> None:
@@ -38,13 +36,7 @@ def begin_disable(event: Event) -> bool:
     return event.state > OFF
 
 
-def _switch(op: Operation, action: Action, event: Event, gathered: Gathered) -> _Work:
-    if action == "enable":
-        return reach(op, action, event, enable_here, gathered) if begin_enable(event) else ()
-    return reach(op, action, event, disable_here, gathered) if begin_disable(event) else ()
-
-
-def _switch_group(op: Operation, action: Action, members: list[Event], gathered: Gathered) -> _Work:
+def _switch(op: Operation, action: Action, members: list[Event], gathered: Gathered) -> Steps[None]:
     is_enable = action == "enable"
 
     def switch_all(first: Event, cpu: CpuContext) -> None:
@@ -53,15 +45,11 @@ def _switch_group(op: Operation, action: Action, members: list[Event], gathered:
             if member.ctx is first.ctx and not member.closed and member.leader is not None:
                 (enable_here if is_enable else disable_here)(member, cpu)
 
-    due = list(filter(begin_enable if is_enable else begin_disable, members))
-    return reach(op, action, due[0], switch_all, gathered) if due else ()
+    if due := list(filter(begin_enable if is_enable else begin_disable, members)):
+        yield from reach(op, action, due[0], switch_all, gathered)
 
 
-def _reset(op: Operation, action: Action, event: Event, gathered: Gathered) -> _Work:
-    return _reset_group(op, action, [event], gathered)
-
-
-def _reset_group(op: Operation, _: Action, members: list[Event], gathered: Gathered) -> Steps[None]:
+def _reset(op: Operation, _: Action, members: list[Event], gathered: Gathered) -> Steps[None]:
     """Zero the counts. The times stay, and so do the counts of children that have exited."""
 
     def zero() -> None:
@@ -87,7 +75,6 @@ def ioctl(op: Operation, events: Iterable[Event], action: Action, whole_group: b
 
     A family's call to many CPUs is made under its locks, or a fork or a disable could split it.
     """
-    apply = _reset if action == "reset" else _switch
     gathered: Gathered = []
     for number, event in enumerate(events):
         try:
@@ -97,30 +84,24 @@ def ioctl(op: Operation, events: Iterable[Event], action: Action, whole_group: b
                 raise
             continue  # It has been closed since, and what was done to the others stands.
         with mutex:
-            members = (event.leader, *event.leader.siblings) if whole_group else (event,)
-            if whole_group and op.cpu.system.series.whole_groups:
-                yield from _whole_groups(op, action, members, gathered)
-                continue
-            for member in members:
-                if member.child_mutex is None:
-                    yield from apply(op, action, member, gathered)
-                    continue
-                with (yield from member.child_mutex.acquire(op)):
-                    yield from apply(op, action, member, gathered)
-                    for child in member.children:
-                        yield from apply(op, action, child, gathered)
-                        yield MAY_PAUSE
-                    yield from reach_all(op, gathered)
+            members = [event.leader, *event.leader.siblings] if whole_group else [event]
+            is_one_call = op.cpu.system.series.whole_groups
+            for together in [members] if is_one_call else [[each] for each in members]:
+                yield from _with_copies(op, action, together, gathered)
         if number:
             yield MAY_PAUSE
     if gathered:
         yield from reach_all(op, gathered)
 
 
-def _whole_groups(
-    op: Operation, action: Action, members: Sequence[Event], gathered: Gathered
+def _with_copies(
+    op: Operation, action: Action, members: list[Event], gathered: Gathered
 ) -> Steps[None]:
-    """One call for the group, and one for each inherited copy."""
+    """One call for these members of a group, and one for each inherited copy of them."""
+    apply = _reset if action == "reset" else _switch
+    if members[0].child_mutex is None:
+        yield from apply(op, action, members, gathered)
+        return
     groups: dict[Event, list[Event]] = {}
     with ExitStack() as held:
         for member in members:
@@ -128,12 +109,10 @@ def _whole_groups(
             for copy in (member, *member.children):
                 groups.setdefault(copy.leader, []).append(copy)
         for group in groups.values():
-            apply = _reset_group if action == "reset" else _switch_group
             yield from apply(op, action, group, gathered)
             if len(groups) > 1:
                 yield MAY_PAUSE
-        if members[0].child_mutex is not None:
-            yield from reach_all(op, gathered)
+        yield from reach_all(op, gathered)
 
 
 def enable_local(cpu: CpuContext, event: Event) -> None:

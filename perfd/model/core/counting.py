@@ -7,6 +7,7 @@ somebody looks, or before that rate can change.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from perfd.model.core import overflow
@@ -16,17 +17,35 @@ if TYPE_CHECKING:
     from perfd.model.core.driver import Pmu
     from perfd.model.core.event import Event
 
+_DEALS_KEPT_MAX = 1024
+_attr_and_placement = attrgetter("attr", "placement")
+
 
 def place(members: Sequence[Event], cpu: CpuContext) -> bool:
     """Whether the drivers have room for all of these at once. If so, `start` each of them."""
     if len(members) == 1:
-        pmu = members[0].pmu
-        return pmu.counters is None or pmu.place(members, cpu.counting.get(pmu, ()))
+        return _fits(members[0].pmu, members, cpu)
     by_pmu: dict[Pmu, list[Event]] = {}
     for member in members:
-        if member.pmu.counters is not None:
-            by_pmu.setdefault(member.pmu, []).append(member)
-    return all(pmu.place(each, cpu.counting.get(pmu, ())) for pmu, each in by_pmu.items())
+        by_pmu.setdefault(member.pmu, []).append(member)
+    return all(_fits(pmu, each, cpu) for pmu, each in by_pmu.items())
+
+
+def _fits(pmu: Pmu, arriving: Sequence[Event], cpu: CpuContext) -> bool:
+    """A core's driver is slow to answer, and CPU after CPU asks it the same."""
+    present = cpu.counting.get(pmu, ())
+    if not pmu.remembers_placement:
+        return pmu.counters is None or pmu.place(arriving, present)
+    events = [*present, *arriving]
+    question = len(present), *map(_attr_and_placement, events)
+    if (answer := pmu.deals.get(question)) is None:
+        if len(pmu.deals) >= _DEALS_KEPT_MAX:
+            pmu.deals.clear()
+        answer = pmu.place(arriving, present), [event.placement for event in events]
+        pmu.deals[question] = answer
+    for event, placement in zip(events, answer[1]):  # noqa: B905
+        event.placement = placement
+    return answer[0]
 
 
 def end_pass(cpu: CpuContext) -> None:
@@ -67,12 +86,8 @@ def read(event: Event, cpu: CpuContext) -> None:
     if event.counted_until != now or event.pmu.has_registers:
         update(event, cpu)
     if event.progress != event.progress_read:
-        _take_progress(event)
-
-
-def _take_progress(event: Event) -> None:
-    event.count += event.progress - event.progress_read
-    event.progress_read = event.progress
+        event.count += event.progress - event.progress_read
+        event.progress_read = event.progress
 
 
 def update(event: Event, cpu: CpuContext) -> None:
@@ -85,8 +100,8 @@ def update(event: Event, cpu: CpuContext) -> None:
         overflow.sample_by_frequency(event, cpu, pmu.growth(event, cpu, then, now), now - then)
     elif event.period:
         overflow.sample(event, cpu, then, now)
-    else:
-        overflow.credit(event, cpu, pmu.growth(event, cpu, then, now), 0)
+    elif (growth := pmu.growth(event, cpu, then, now)) or pmu.has_registers:
+        overflow.credit(event, cpu, growth, 0)
 
 
 def update_all(cpu: CpuContext) -> None:
@@ -116,7 +131,8 @@ def credit_turns(event: Event, cpu: CpuContext, turns: int, growth_per_turn: int
         overflow.sample_by_frequency(event, cpu, growth, event.scheduled_on.interval_ns * turns)
     else:
         overflow.credit(event, cpu, growth, event.period and overflow.allowance(event) * turns)
-    _take_progress(event)
+    event.count += event.progress - event.progress_read
+    event.progress_read = event.progress
 
 
 def occur(cpu: CpuContext, counts: Mapping[str, int], *, kernel: bool) -> list[overflow.Overflow]:
@@ -127,7 +143,8 @@ def occur(cpu: CpuContext, counts: Mapping[str, int], *, kernel: bool) -> list[o
             if (signal := pmu.signal(event)) and signal in counts and pmu.modes(event, cpu)[kernel]:
                 update(event, cpu)
                 overflow.credit(event, cpu, counts[signal], overflow.UNLIMITED)
-                _take_progress(event)
+                event.count += event.progress - event.progress_read
+                event.progress_read = event.progress
     for pmu in cpu.system.pmus_with_registers:
         pmu.occur(cpu, counts)
     return overflow.deliver(cpu) if cpu.overflowed else []

@@ -178,6 +178,7 @@ class Bookmark:
     def _find_track(self) -> Track:
         cpu, numbers = self.cpu, self._numbers
         situation = (
+            cpu.system.shows_counters,
             tuple(scheduler.situation(cpu, pmu) for pmu in self.pmus),
             tuple(len(group) for group in self.members),
             self._on(),
@@ -229,7 +230,8 @@ class Bookmark:
             tuple(line.wants_turn for line in self.lines),
             tuple((number, new) for number, (new, old) in changed if new != old),
         )
-        deciding = placements if self.position < EXACT_TICKS else self._deciding()
+        is_exact = self.position < EXACT_TICKS and self.cpu.system.shows_counters
+        deciding = placements if is_exact else self._deciding()
         kept = self.track.extend(outcome, placements, deciding, self.leaders)
         if kept is not placements:
             for event, placement in zip(self.events, kept, strict=True):

@@ -68,6 +68,13 @@ class Dispatcher:
         if self._resume(op, None) and self.runnable:
             self.run()
 
+    def next_to_serve(self) -> CpuContext | None:
+        """The CPU with the oldest mail, of those that are not held."""
+        for cpu in self.mailboxes:
+            if cpu not in self.held:
+                return cpu
+        return None
+
     def serve(self, cpu: CpuContext) -> None:
         """Run a CPU's functions, oldest first, then let their callers go on.
 

@@ -97,6 +97,8 @@ class Pmu:
         #: How many of them lack `exclude_guest`.
         self.users_in_guests = 0
         self.tracepoints: dict[str, Tracepoint] = {}
+        #: What `place` has answered, and the placements that it left. The core keeps this.
+        self.deals: dict[Hashable, tuple[bool, list[Hashable]]] = {}
 
     def follow_interval(self) -> None:
         """Take the interval of rotation from `spec`, at first and when it is set."""

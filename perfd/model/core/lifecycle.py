@@ -183,8 +183,8 @@ def account(op: Operation, event: Event, change: int, *, of_task: bool) -> None:
         debug_store.count_user(op, change)
     system.static_keys.count(op, event, change, of_task=of_task)
     if event.attr.freq:
-        is_first = not system.frequency_events
-        for cpu in system.cpus:
+        is_first, is_last = not system.frequency_events, not system.frequency_events + change
+        for cpu in system.cpus if is_first or is_last else ():
             if cpu.is_tickless and cpu.online:
                 catch_up(cpu)
                 # It is kicked, so that it starts its tick.

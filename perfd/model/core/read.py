@@ -44,7 +44,7 @@ def _route(caller: CpuContext, event: Event, home: CpuContext, action: Action = 
         if is_shared and (home.online or scope == "system"):
             return _HERE
     series = home.system.series
-    if series.plugins:
+    if action in series.for_plugins:
         return series.route(action, event, caller, home)
     # perfd's own changes look only at these, so their answers can be kept.
     if not caps & (READ_ANY_CPU | READ_ON_CPUS):
@@ -112,30 +112,29 @@ def _in_error() -> Refusal:
 
 
 def read_at_once(op: Operation, event: Event) -> tuple[int, int, int] | CrossCall | None:
-    """The usual read, with no generators: of an event on a CPU that has no rotation to catch up on,
-    and with nobody in the way. `make bench` misses its targets without it.
+    """The usual read, with no generators: of an enabled event whose CPU has no rotation to catch
+    up on, and with nobody in the way. `make bench` misses its targets without it.
 
     If it returns a call, it holds the context's mutex, and `finish_read` must follow the call.
     """
-    home, caller, mutex = event.oncpu, op.cpu, event.ctx.mutex
-    if home is None or mutex.holder or event.child_mutex:
+    home, mutex = event.oncpu, event.ctx.mutex
+    cpu = home or event.ctx.cpu
+    if cpu is None or mutex.holder or event.child_mutex or event.state < INACTIVE:
         return None
-    if home.now != home.system.clock.now and is_behind(home):
-        if home.schedule.armed:
+    if cpu.now != cpu.system.clock.now and is_behind(cpu):
+        if cpu.schedule.armed:
             return None
-        catch_up(home)
+        catch_up(cpu)
     if mutex.free_ns > op.began_ns:
         mutex.delay(op)
-    if home is caller:
-        op.locks = op.local_calls = 1
-        _refresh_here(event, False, caller)
+    op.locks = 1
+    if home is op.cpu:
+        op.local_calls = 1
+        _refresh_here(event, False, cpu)
         return event.count, event.enabled, event.running
-    op.locks += 1
-    if event.group_caps > SOFTWARE or home.system.series.plugins:
-        call = refresh(op, event)
-        mutex.holder = op
-        return call or finish_read(event)
     mutex.holder = op
+    if home is None or event.group_caps > SOFTWARE or "read" in cpu.system.series.for_plugins:
+        return refresh(op, event) or finish_read(event)
     return CrossCall(home, partial(_refresh_when_called, event, False))
 
 

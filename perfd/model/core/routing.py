@@ -34,7 +34,9 @@ class Series:
         #: The names of those that are not perfd's own.
         self.plugins = tuple(plugins)
         self.whole_groups = False
-        #: Reads' routes, for a kernel with no plug-in.
+        #: The actions that one of those is asked about.
+        self.for_plugins: set[Action] = set()
+        #: Reads' routes, where no plug-in is asked.
         self.known: dict[Hashable, Route] = {}
         self.asked: dict[Action, list[tuple[str, Change]]] = {action: [] for action in ACTIONS}
         for name, kind in changes:
@@ -45,6 +47,8 @@ class Series:
             self.whole_groups |= bool(kind.whole_groups)
             for action in dict.fromkeys(kind.actions):
                 self.asked[action].append((name, made))
+                if name in self.plugins:
+                    self.for_plugins.add(action)
 
     def route(self, action: Action, event: Event, caller: CpuContext, target: CpuContext) -> Route:
         call = _view(action, event, caller, target)

@@ -92,6 +92,8 @@ class System:
         self.overflow_listeners: list[Callable[[Overflow], None]] = []
         #: Rotations that some CPU has been through, by how they began.
         self.tracks: dict[Hashable, Track] = {}
+        #: Whether anybody may ask which counter an event has. If not, rotations repeat sooner.
+        self.shows_counters = True
 
         self.domains: dict[Hashable, dict[Hashable, Domain]] = {}
         self.pmus = {pmu.name: pmu for pmu in pmus if pmu.is_registered}

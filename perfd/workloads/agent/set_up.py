@@ -112,8 +112,7 @@ class SetUp:
         self.opening: LedgerView | None = None
         events = sum(len(each.names) for each in self.handles if each.arguments is not None)
         if only is None and events > EVENTS_OPENED_AS_THE_AGENT_MAX and not keep_steps:
-            for each in self.handles:
-                self._open(each, each.cpu)
+            self.open_cheaply(self.handles)
         else:
             self.client.stats_reset()
             self.open(self.handles)
@@ -177,6 +176,11 @@ class SetUp:
         for each in self._as_the_agent(handles):
             self._open(each, each.opener)
 
+    def open_cheaply(self, handles: Iterable[Handle]) -> None:
+        """Open each from its own CPU, where what that costs is not wanted."""
+        for each in handles:
+            self._open(each, each.cpu)
+
     def close(self, handles: Iterable[Handle]) -> None:
         call = self.client.call
         for each in self._as_the_agent(handles):
@@ -230,24 +234,27 @@ class SetUp:
                     self.guest_counters[name] = group.text, cpu
 
 
-def _what_it_opens(plan: Plan) -> object:
+def _what_it_opens(question: Question, plan: Plan) -> object:
+    """Besides any hooks."""
     groups = [(group.text, group.pinned, group.read == "msr") for group in plan.groups]
-    return plan.description, groups, plan.cpus, plan.way == "switch"
+    return plan.description, groups, plan.cpus, cgroups_opened(question, plan)
 
 
 def set_up_each(question: Question, plans: Sequence[Plan], *, keep_steps: bool) -> Iterator[SetUp]:
     """Set up each plan. Those that open the same events get copies, which are ten times as fast."""
-    kinds = [_what_it_opens(plan) for plan in plans]
+    kinds = [_what_it_opens(question, plan) for plan in plans]
     saved: dict[int, bytes] = {}
     for plan, kind in zip(plans, kinds, strict=True):
         if (first := kinds.index(kind)) in saved:
             set_up: SetUp = pickle.loads(saved[first])
             set_up.follow(question, plan)
+            set_up.open_cheaply(each for each in set_up.handles if each.group is None)
             yield set_up
             continue
         set_up = SetUp(question, plan, keep_steps=keep_steps)
         events = sum(len(handle.names) for handle in set_up.handles)
-        if set_up.opening is None and kinds.count(kind) > 1 and events <= _EVENTS_COPIED_MAX:
+        is_wanted = set_up.opening is None and kinds.count(kind) > 1 and plan.way != "switch"
+        if is_wanted and events <= _EVENTS_COPIED_MAX:
             # Somebody's own driver may hold what cannot be copied.
             with suppress(pickle.PicklingError, TypeError):
                 saved[first] = snapshot(set_up)

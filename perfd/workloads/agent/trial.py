@@ -79,7 +79,7 @@ class Trial:
         self._question, self._plan, self._set_up = question, plan, set_up
         self._on_span = on_span
         self.client, self._steps = set_up.client, set_up.steps
-        self.client.share_tracks(question.setting.tracks)
+        self.client.share_tracks(question.setting.tracks, shows_counters=False)
         self._now = 0
         self._filed: list[ScenarioStep] = []
         #: The CPUs where a program at context switches never runs.
@@ -146,12 +146,13 @@ class Trial:
         client, began_ns = self.client, self.client.timeline.frontier_ns
         # By CPU: how long its threads have run. They run beside those of other CPUs.
         spent: Counter[int] = Counter()
+        total_ns = 0
         sampled_at: list[int] = []
         latencies: list[int] = []
         for sampler in samplers:
             unread = dict(self._sweeps[sampler])
             for stops in [list(unread)] if plan.one_thread else [[cpu] for cpu in unread]:
-                elapsed_ns = from_ns = spent.total() if in_turn else spent[stops[0]]
+                elapsed_ns = from_ns = total_ns if in_turn else spent[stops[0]]
                 client.thread_ns = None if in_turn or plan.one_thread else began_ns + from_ns
                 thread = self._set_up.thread(sampler, stops[0])
                 by_timer = stops[0] == home or plan.way == "rdpmc"
@@ -162,12 +163,13 @@ class Trial:
                         sampled_at.append(elapsed_ns + waits[0])
                         sampled_at.append(elapsed_ns := elapsed_ns + sum(waits))
                 spent[stops[0]] += elapsed_ns - from_ns
+                total_ns += elapsed_ns - from_ns
         client.thread_ns = None
         for ns, reads in Counter(latencies).items():
             # A refused read takes no time.
             self.latencies[ns] += reads * stands_for if ns else 0
         skew_ns = max(sampled_at, default=0) - min(sampled_at, default=0)
-        lengths = max(spent.values()), spent.total()
+        lengths = max(spent.values()), total_ns
         return SweepTimes(lengths[in_turn], skew_ns, *lengths)
 
     def reopen(self, handles: Sequence[Handle]) -> None:

@@ -3,7 +3,7 @@
 It is written from the rules in docs/internals/scheduling.md, and C3 or T7 in a comment names one.
 
     lines      what is kept for each context and CPU, and the order of groups in a line
-    clocks     when clocks move, and the one place where an event's state and times change
+    clocks     when clocks move, and how an event's times are settled as its state changes
     dealing    offering a line its PMU, and the occasions: an event, a task, a cgroup or hotplug
     events     installing, removing, enabling and disabling; siblings joining and leaving
     rotation   the timer's tick, and what `cycles` needs in order to repeat ticks

@@ -145,8 +145,8 @@ def _gains_time(event: Event) -> bool:
 
 def settle(event: Event) -> None:
     """T2: credit it with what its clock's reading has gained."""
-    if gain := event.timeline.reading - event.stamp:
-        event.stamp += gain
+    if (reading := event.timeline.reading) != event.stamp:
+        gain, event.stamp = reading - event.stamp, reading
         if _gains_time(event):
             event.enabled += gain
             if event.state is ACTIVE:

@@ -68,7 +68,8 @@ def _enabled_members(leader: Event) -> list[Event]:
 
 def _start(members: list[Event], line: Line, cpu: CpuContext) -> None:
     for member in members:
-        set_state(member, ACTIVE)
+        settle(member)
+        member.state = ACTIVE
         counting.start(member, cpu)
     leader = members[0]
     line.on[leader] = None
@@ -81,7 +82,8 @@ def take_off(event: Event) -> None:
     if (cpu := event.oncpu) is None:
         return
     counting.stop(event, cpu)
-    set_state(event, INACTIVE)
+    settle(event)
+    event.state = INACTIVE
     if event.leader is event:
         del line_of(event).on[event]
     pmu = event.scheduled_on
@@ -91,17 +93,13 @@ def take_off(event: Event) -> None:
             del cpu.schedule.held[pmu]
 
 
-def take_off_with_siblings(event: Event) -> None:
-    take_off(event)
-    for sibling in event.siblings:
-        take_off(sibling)
-
-
 def step_aside(line: Line, cpu: CpuContext) -> None:
     """Take all of a line's groups off, so that it wants no turn (C8)."""
     line.wants_turn = False
     for leader in list(line.on):
-        take_off_with_siblings(leader)
+        take_off(leader)
+        for sibling in leader.siblings:
+            take_off(sibling)
 
 
 def _ranking(cpu_ctx: Context, task_ctx: Context | None) -> list[tuple[Context, bool]]:

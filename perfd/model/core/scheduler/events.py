@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from perfd.model.core.event import ACTIVE, ERROR, INACTIVE, OFF, SOFTWARE, Event, State
 from perfd.model.core.scheduler import clocks
 from perfd.model.core.scheduler.clocks import count_cgroup_event, set_state
-from perfd.model.core.scheduler.dealing import deal_for, take_off, take_off_with_siblings
+from perfd.model.core.scheduler.dealing import deal_for, take_off
 from perfd.model.core.scheduler.lines import line_of, may_count_on, queue_key
 
 if TYPE_CHECKING:
@@ -84,7 +84,8 @@ def enable(event: Event, cpu: CpuContext) -> None:
 def disable(event: Event, cpu: CpuContext) -> None:
     if event.state > OFF:
         clocks.update_own_clocks(event, cpu, cpu.now)
-        take_off_with_siblings(event)  # D7
+        for member in (event, *event.siblings):  # D7
+            take_off(member)
         set_state(event, OFF)
 
 
