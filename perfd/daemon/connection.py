@@ -2,9 +2,8 @@
 
 Requests are started, and replies written, by whichever task finds that it can: the reader when
 bytes arrive, or the CPU's task that finishes the request before. Handing each step to a task of
-its own would cost a pass through trio's scheduler, which is longer than most calls take. The
-connection's second task only picks up what had to be left, as when a time slice is spent, and its
-third watches a full socket.
+its own would cost a pass through trio's scheduler, which is longer than most calls take. What has
+to be left, as when a time slice is spent, goes to `Leftovers`, which all connections share.
 """
 
 import math
@@ -32,7 +31,7 @@ from perfd.daemon.framing import (
     open_odd_envelope,
 )
 from perfd.daemon.session import LOGIN, Session
-from perfd.daemon.turns import Doorbell, TimeSlice
+from perfd.daemon.turns import Doorbell, Leftovers, TimeSlice
 from perfd.errors import Refusal
 
 #: Past this much unsent output, a client's requests wait until it reads.
@@ -64,6 +63,8 @@ class Connection:
         sock: socket.socket,
         session: Session,
         time_slice: TimeSlice,
+        leftovers: Leftovers,
+        nursery: trio.Nursery,
         log: FilteringBoundLogger,
     ) -> None:
         self._socket = sock
@@ -75,11 +76,12 @@ class Connection:
         #: The id of the request that is under way on a machine.
         self._awaited: int | None = None
         self._phase = _READING
-        self._leftovers = Doorbell()
+        self._leftovers = leftovers
+        self._nursery = nursery
         self._room_to_read = Doorbell()
-        self._socket_full = Doorbell()
+        self._socket_is_full = False
         self._scope = trio.CancelScope()
-        self._missed = self._passes_owed = 0
+        self._missed = 0
         session.notify = self._notify
 
     async def run(self) -> None:
@@ -87,16 +89,16 @@ class Connection:
             if not self._session.logged_in:
                 self._scope.deadline = trio.current_time() + LOGIN_SECONDS
             with self._scope:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._finish_leftovers)
-                    nursery.start_soon(self._wait_for_room)
-                    await self._read()
+                await self._read()
+                await trio.sleep_forever()
             if self._phase is _BROKEN:
                 await self._linger()
-        except* Exception as bug:
-            self._log.error("connection_failed", exc_info=bug)
+        except Exception:
+            self._log.exception("connection_failed")
         finally:
             self._phase = _CLOSED
+            self._scope.cancel()
+            trio.lowlevel.notify_closing(self._socket)
             self._socket.close()
             # The session may outlive us, and must not keep our buffers.
             self._session.notify = lambda topic, notice: None
@@ -108,7 +110,7 @@ class Connection:
         """Answer what has been received, and then close."""
         if self._phase is _READING:
             self._phase = _DRAINING
-        self._leftovers.ring()
+        self._leftovers.add(self._carry_on)
 
     async def _read(self) -> None:
         backlog = self._framer.backlog
@@ -129,7 +131,7 @@ class Connection:
             self._framer.feed(data)
             if len(backlog) > len(data):
                 # Earlier requests may have been left for others' sake.
-                self._leftovers.ring()
+                self._leftovers.add(self._carry_on)
             else:
                 self._slice.begin()
                 self._work()
@@ -138,21 +140,23 @@ class Connection:
             while len(backlog) > MESSAGE_BYTES_MAX:
                 await self._room_to_read.wait()
 
-    async def _finish_leftovers(self) -> None:
-        while True:
-            await self._leftovers.wait()
-            await self._slice.sit_out(self._passes_owed)
-            self._passes_owed = 0
+    def _carry_on(self) -> None:
+        if self._scope.cancel_called:
+            return
+        try:
             self._slice.begin()
             self._work()
             self._flush()
+        except Exception:
+            self._abort()
 
     async def _wait_for_room(self) -> None:
         """Requests go on meanwhile: a client may send all of them before it reads."""
-        while True:
-            await self._socket_full.wait()
-            await trio.lowlevel.wait_writable(self._socket)
-            self._leftovers.ring()
+        with suppress(trio.ClosedResourceError):
+            if self._phase is not _CLOSED:
+                await trio.lowlevel.wait_writable(self._socket)
+        self._socket_is_full = False
+        self._leftovers.add(self._carry_on)
 
     async def _linger(self) -> None:
         """Closing with input unread resets the stream, and the client may lose our last words."""
@@ -175,8 +179,7 @@ class Connection:
                     if len(outbox) >= OUTBOX_BYTES_MAX:
                         break
                 if expired():
-                    self._passes_owed = self._slice.passes_owed()
-                    self._leftovers.ring()
+                    self._leftovers.add(self._carry_on, self._slice.passes_owed())
                     break
                 if (frame := framer.next_frame()) is None:
                     caught_up = True
@@ -229,7 +232,7 @@ class Connection:
         self._awaited = request_id
         if self._outbox:
             # One write for many replies is far cheaper, but a long wait must not hold them back.
-            self._leftovers.ring()
+            self._leftovers.add(self._carry_on)
 
     def _on_done(self, request: Request) -> None:
         request_id, self._awaited = self._awaited, None
@@ -255,7 +258,7 @@ class Connection:
             self._missed += 1
         else:
             self._outbox += encode_notification(topic, notice)
-        self._leftovers.ring()
+        self._leftovers.add(self._carry_on)
 
     def _flush(self) -> None:
         if self._missed and len(self._outbox) < NOTIFICATION_BACKLOG_BYTES_MAX:
@@ -270,5 +273,6 @@ class Connection:
         except OSError:
             # Nobody is listening. What the client sent still takes effect.
             self._outbox.clear()
-        if self._outbox or self._missed:
-            self._socket_full.ring()
+        if (self._outbox or self._missed) and not self._socket_is_full:
+            self._socket_is_full = True
+            self._nursery.start_soon(self._wait_for_room)

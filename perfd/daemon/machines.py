@@ -1,9 +1,7 @@
-"""The machines that a daemon holds, and the memory that they take."""
+"""The machines that a daemon holds, and their limits."""
 
 import gc
-import mmap
 import os
-import sys
 import time
 from functools import partial
 from itertools import count
@@ -12,8 +10,8 @@ from pathlib import Path
 import trio
 from structlog.typing import FilteringBoundLogger
 
-from perfd.api.machines import Memory
 from perfd.daemon.logs import sink_of
+from perfd.daemon.memory import EVENTS_PER_FREEZE, Freezer, MemoryGauge
 from perfd.daemon.running import RunningMachine
 from perfd.daemon.turns import PASSES_SAT_OUT, TimeSlice
 from perfd.errors import ChangeFailed, Refusal, no_such, quoted
@@ -21,26 +19,6 @@ from perfd.formats.journal import JournalWriter
 from perfd.model.machine.build import count_cpus
 from perfd.model.machine.description import Description
 from perfd.model.machine.machine import Machine
-
-_STATM = Path("/proc/self/statm")
-# A collection stops every machine, so clients get this share of the daemon's time for them.
-_SHARE_MAX = 0.2
-
-
-class MemoryGauge:
-    def __init__(self) -> None:
-        self._rests_until = 0.0
-
-    def read(self) -> Memory:
-        if (began := time.monotonic()) < self._rests_until:
-            wait = self._rests_until - began
-            raise Refusal("EBUSY", f"memory was just measured; ask again in {wait:.2f} s")
-        gc.collect()
-        pages = int(_STATM.read_text().split()[1]) if sys.platform == "linux" else 0
-        memory = Memory(sys.getallocatedblocks(), pages * mmap.PAGESIZE)
-        self._rests_until = began + (time.monotonic() - began) / _SHARE_MAX
-        return memory
-
 
 DEFAULT_MACHINE = "default"
 NAMED_MACHINES_MAX = 256
@@ -61,13 +39,14 @@ class Machines:
         self.sizes: dict[RunningMachine, int] = {}
         self.time_slice = TimeSlice()
         self.memory = MemoryGauge()
+        self.freezer = Freezer()
         self.journals_failed = 0
         self._nursery = nursery
         self._log = log
         self._journals = journals
         self._serials = count(1)
         #: Only grows between counts, since a count visits every machine.
-        self._events_at_most = 0
+        self._events_at_most = self._next_count = 0
 
     @property
     def events(self) -> int:
@@ -77,9 +56,14 @@ class Machines:
     def log_lines_dropped(self) -> int:
         return sink_of(self._log).dropped
 
+    def _count_events(self) -> None:
+        self._events_at_most = self.events
+        self._next_count = self._events_at_most + EVENTS_PER_FREEZE // 10
+        self.freezer.follow(self._events_at_most)
+
     def _admit_events(self, more: int) -> None:
-        if self._events_at_most + more > ALL_EVENTS_MAX:
-            self._events_at_most = self.events
+        if self._events_at_most + more > min(self._next_count, ALL_EVENTS_MAX):
+            self._count_events()
         if self._events_at_most + more > ALL_EVENTS_MAX:
             raise Refusal(
                 "ENOSPC",
@@ -167,6 +151,8 @@ class Machines:
     def end(self, running: RunningMachine) -> None:
         running.stop()
         del self.sizes[running]
+        if self._events_at_most >= EVENTS_PER_FREEZE // 2:
+            self._count_events()
 
     def destroy(self, name: str) -> None:
         self.end(self.find(name))

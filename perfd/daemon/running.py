@@ -4,13 +4,13 @@ A CPU's task starts with the first call to it, so an 8,192-CPU machine is quick 
 task does the chores: it carries on with long work, and delivers replies that no CPU's task will.
 
 A cross-call wakes its target's task, with one exception. A pass through trio's scheduler takes
-longer than a whole read, and all that it decides is which of the waiting calls goes first. So while
-only one call is under way, the CPU task that is awake serves the next mailbox too, until its time
-slice ends. That is a client reading CPU after CPU with its requests sent ahead. The dispatcher
-takes the same steps either way, so replies, counts and journals are the same.
+longer than a whole read, and all that it decides is how the calls of several connections overlap.
+So a connection that has made many cross-calls in a row, with nobody else calling, serves the
+mailboxes itself, until another's first call. The dispatcher takes the same steps either way, so
+replies, counts and journals are the same.
 
-Serving a lone call in the connection's own task would be faster still, but then every call would
-end before the next was read, and those of two connections would never overlap.
+Serving every lone call so would be simpler, but then each would end before the next was read, and
+those of two connections would never overlap.
 """
 
 from collections import deque
@@ -28,6 +28,7 @@ from perfd.api.machines import SubscribeArguments, subscribe
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
 from perfd.api.tasks import AdvanceArguments
+from perfd.daemon.memory import free_events
 from perfd.daemon.turns import Doorbell, TimeSlice
 from perfd.errors import ChangeFailed, Refusal
 from perfd.formats.journal import JournalWriter
@@ -71,6 +72,8 @@ OnDone = Callable[[Request], None]
 _DAEMON: Owner = 0
 _PACE_SECONDS = 0.01
 _TASKS_ENDED_PER_PASS = 64
+#: After so many calls that waited, and none of anybody else's, a connection is taken to be alone.
+CALLS_UNTIL_ALONE = 16
 
 
 def unheeded(request: Request) -> None:
@@ -92,7 +95,10 @@ class RunningMachine:
         self.machine: Machine | None = machine
         self._why_ended = Refusal("ENODEV", "the machine was destroyed")
         self._dispatcher = machine.system.dispatcher
-        self._dispatcher.signal = self._signal
+        #: CPUs that have got mail, and whose tasks have yet to be woken.
+        self._called: deque[CpuContext] = deque()
+        self._dispatcher.signal = self._called.append
+        self._last_owner, self._calls_alone = _DAEMON, 0
         self._dispatcher.hurry = self._hurry
         self._dispatcher.should_pause = time_slice.expired
         self._slice = time_slice
@@ -112,7 +118,7 @@ class RunningMachine:
         self._to_start: deque[Request] = deque()
         #: CPUs that met long work. They go before new requests, which could be long work again.
         self._overdue: dict[CpuContext, None] = {}
-        nursery.start_soon(self._run)
+        nursery.start_soon(self._run, machine)
 
     @property
     def events(self) -> int:
@@ -138,6 +144,8 @@ class RunningMachine:
             self._admit_events(new_events)
         request = Request(machine, method, args, owner)
         finished = dispatcher.finished
+        if owner != self._last_owner and owner != _DAEMON:
+            self._last_owner, self._calls_alone = owner, 0
         if dispatcher.runnable or self._to_start or self._overdue:
             self._to_start.append(request)
         else:
@@ -145,6 +153,8 @@ class RunningMachine:
                 self._journal.start(request)
             try:
                 dispatcher.start(request)
+                if self._called:
+                    self._pass_calls_on()
             except Exception as bug:
                 self._fail(bug)
                 request.refusal = self._why_ended
@@ -209,19 +219,37 @@ class RunningMachine:
         self._overdue[cpu] = None
         self._chores.ring()
 
-    def _signal(self, cpu: CpuContext) -> None:
-        doorbell = self._doorbells.get(cpu)
-        if doorbell is None:
-            self._to_spawn.append(cpu)
-            self._chores.ring()
-        else:
-            doorbell.ring()
+    def _pass_calls_on(self) -> None:
+        """Serve the mail that a lone connection's call has sent, or else wake the CPUs' tasks."""
+        called, dispatcher = self._called, self._dispatcher
+        self._calls_alone += 1
+        if self._calls_alone > CALLS_UNTIL_ALONE and not self._unanswered:
+            while called and called[0] in self._doorbells:
+                if dispatcher.runnable or dispatcher.held or self._slice.expired():
+                    break
+                self._serve(called.popleft())
+        if called:
+            self._wake_the_called()
 
-    async def _run(self) -> None:
+    def _wake_the_called(self) -> None:
+        while self._called:
+            if doorbell := self._doorbells.get(cpu := self._called.popleft()):
+                doorbell.ring()
+            else:
+                self._to_spawn.append(cpu)
+                self._chores.ring()
+
+    def _serve(self, cpu: CpuContext) -> None:
+        if cpu in self._dispatcher.mailboxes:
+            if self._journal:
+                self._journal.serve(cpu.number)
+            self._dispatcher.serve(cpu)
+
+    async def _run(self, machine: Machine) -> None:
         async with trio.open_nursery() as cpus:
             try:
                 while self.machine is not None:
-                    await self._wait_for_chores(self.machine.system)
+                    await self._wait_for_chores(machine.system)
                     self._do_chores(cpus)
             except Exception as bug:
                 self._fail(bug)
@@ -234,12 +262,19 @@ class RunningMachine:
                 if len(self._doorbells) % _TASKS_ENDED_PER_PASS == 0:
                     await trio.lowlevel.checkpoint()
         await self._in_slices(self._refuse_the_unanswered())
+        await self._in_slices(free_events(machine))
         # Sessions may still point here, and must not keep the machine.
         del self._dispatcher
 
     def _refuse_the_unanswered(self) -> Iterator[None]:
         unanswered, self._unanswered = self._unanswered, {}
-        for table in (self._to_spawn, self._to_start, self._overdue, self._deadlocked):
+        for table in (
+            self._called,
+            self._to_spawn,
+            self._to_start,
+            self._overdue,
+            self._deadlocked,
+        ):
             table.clear()
         for request in unanswered:
             request.refusal = self._why_ended
@@ -283,15 +318,15 @@ class RunningMachine:
             dispatcher.start(request)
             if self._slice.expired():
                 break
+        if not dispatcher.runnable:
+            self._called += self._overdue
+        self._wake_the_called()
         while self._to_spawn:
             cpu = self._to_spawn.popleft()
             if cpu not in self._doorbells:
                 self._doorbells[cpu] = Doorbell()
                 cpus.start_soon(self._run_cpu, cpu, self._doorbells[cpu], name=f"cpu{cpu.number}")
             self._doorbells[cpu].ring()
-        if not dispatcher.runnable:
-            for cpu in self._overdue:
-                self._signal(cpu)
         self._deliver()
 
     async def _run_cpu(self, cpu: CpuContext, doorbell: Doorbell) -> None:
@@ -302,33 +337,17 @@ class RunningMachine:
                 if cpu in self._overdue:
                     del self._overdue[cpu]
                     self._chores.ring()
-                self._serve(cpu)
+                if self.machine is None or cpu in self._dispatcher.held:
+                    continue
+                if not self._dispatcher.runnable:
+                    self._serve(cpu)
+                    self._wake_the_called()
+                    # A connection starts its next request from here.
+                    self._deliver()
+                elif cpu in self._dispatcher.mailboxes:
+                    self._overdue[cpu] = None
         except Exception as bug:
             self._fail(bug)
-
-    def _serve(self, cpu: CpuContext) -> None:
-        """Serve this mailbox, and then those that a lone caller goes on to."""
-        dispatcher, expired = self._dispatcher, self._slice.expired
-        mailboxes = dispatcher.mailboxes
-        called: list[CpuContext] = []
-        dispatcher.signal = called.append
-        while cpu in mailboxes and cpu not in dispatcher.held and self.machine:
-            if dispatcher.runnable:
-                self._overdue[cpu] = None
-                break
-            if self._journal:
-                self._journal.serve(cpu.number)
-            dispatcher.serve(cpu)
-            # A connection starts its next request from here.
-            self._deliver()
-            if expired():
-                break
-            if called and len(self._unanswered) == 1:
-                cpu = called.pop()
-        dispatcher.signal = self._signal
-        for cpu in called:
-            if cpu in mailboxes:
-                self._signal(cpu)
 
     def _deliver(self) -> None:
         dispatcher = self._dispatcher

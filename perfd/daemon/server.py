@@ -15,6 +15,7 @@ from perfd.daemon.listeners import accept, address_of
 from perfd.daemon.logs import sink_of
 from perfd.daemon.machines import DEFAULT_MACHINE, Machines
 from perfd.daemon.session import Session
+from perfd.daemon.turns import Leftovers
 from perfd.errors import Refusal
 from perfd.model.machine.changes import plugins
 from perfd.model.machine.description import Description
@@ -44,6 +45,7 @@ class Daemon:
         self._default = default
         self._log = log
         self._connections: set[Connection] = set()
+        self._leftovers = Leftovers()
         self._owners = count(1)
         self._accepting = trio.CancelScope()
 
@@ -57,6 +59,7 @@ class Daemon:
                 self._log.warning("plugin_unusable", plugin=name, reason=found)
         async with trio.open_nursery() as machine_tasks:
             machines = Machines(machine_tasks, self._log, self._journals)
+            machine_tasks.start_soon(self._leftovers.run)
             machines.create(self._default, DEFAULT_MACHINE)
             async with trio.open_nursery() as connections:
                 with self._accepting:
@@ -72,6 +75,7 @@ class Daemon:
                     connection.drain()
                 connections.cancel_scope.deadline = trio.current_time() + DRAIN_SECONDS
             machine_tasks.cancel_scope.cancel()
+        machines.freezer.follow(0)
         self._log.info("stopped")
         sink_of(self._log).finish()
 
@@ -91,7 +95,9 @@ class Daemon:
             # A Unix socket's own permissions say who gets in.
             token = None if sock.family == socket.AF_UNIX else self._token
             session = Session(owner, machines, self._connections.__len__, token)
-            connection = Connection(sock, session, machines.time_slice, log)
+            connection = Connection(
+                sock, session, machines.time_slice, self._leftovers, nursery, log
+            )
             self._connections.add(connection)
             nursery.start_soon(self._serve, connection, log)
 

@@ -1,5 +1,6 @@
 """How tasks take turns: waking one from code that cannot await, and how long it may then work."""
 
+from collections.abc import Callable
 from time import perf_counter
 
 import trio
@@ -69,3 +70,32 @@ class TimeSlice:
         """For work that thousands of tasks may come to at once: only a few go on in each pass."""
         async with self._turns:
             pass
+
+
+class Leftovers:
+    """One task that takes up what any connection had to leave.
+
+    With one for each, a full garbage collection of an idle daemon would take twice as long.
+    """
+
+    def __init__(self) -> None:
+        self._doorbell = Doorbell()
+        self._passes_owed: dict[Callable[[], None], int] = {}
+
+    def add(self, work: Callable[[], None], passes: int = 0) -> None:
+        """Call it once in the next pass, or after sitting out so many. It must not raise."""
+        self._passes_owed[work] = max(passes, self._passes_owed.get(work, 0))
+        self._doorbell.ring()
+
+    async def run(self) -> None:
+        while True:
+            await self._doorbell.wait()
+            self._pass()
+
+    def _pass(self) -> None:
+        due, self._passes_owed = self._passes_owed, {}
+        for work, passes in due.items():
+            if passes:
+                self.add(work, passes - 1)
+            else:
+                work()

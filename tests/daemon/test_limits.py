@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from perfd.daemon import machines, server
+from perfd.daemon import machines, memory, server
 from perfd.daemon.framing import MESSAGE_BYTES_MAX, MESSAGE_ITEMS_MAX
 from perfd.model.core.context import Context, CpuContext, Task
 from perfd.model.core.event import Event
@@ -181,3 +181,31 @@ def test_a_large_build_leaves_the_collector_as_it_was(client, enabled):
         assert eventually(lambda: gc.isenabled() == enabled)
     finally:
         gc.enable()
+
+
+def test_an_ended_machines_events_are_freed_without_the_collector(client, census):
+    client.machine_create(name="m")
+    before = census(Event)
+    client.pipeline(
+        ("event.open", {"name": f"e{n}", "event": "hw/a/", "cpu": 1}) for n in range(100)
+    )
+
+    client.machine_destroy("m")
+
+    # Those that are on its four counters wait for it.
+    eventually(lambda: census(Event) <= before + 4)
+
+
+def test_events_are_hidden_from_the_collector_only_while_they_are_many(client, monkeypatch):
+    for module in (memory, machines):
+        monkeypatch.setattr(module, "EVENTS_PER_FREEZE", 20)
+    gc.unfreeze()
+    client.machine_create(name="m")
+    client.pipeline(
+        ("event.open", {"name": f"e{n}", "event": "hw/a/", "cpu": 1}) for n in range(30)
+    )
+    assert gc.get_freeze_count() > 0
+
+    client.machine_destroy("m")
+
+    assert gc.get_freeze_count() == 0

@@ -8,7 +8,7 @@ import trio.testing
 
 from perfd.api import find_method
 from perfd.api.events import EventArguments, OpenArguments
-from perfd.daemon.running import RunningMachine
+from perfd.daemon.running import CALLS_UNTIL_ALONE, RunningMachine
 from perfd.daemon.turns import TimeSlice
 from perfd.model.core import counting
 from perfd.model.machine.description import Description
@@ -110,33 +110,22 @@ class EndlessSlice(TimeSlice):
         return False
 
 
-@pytest.mark.parametrize(
-    ("callers", "tasks"),
-    [
-        ({0: [2, 3, 4]}, {2: "cpu2", 3: "cpu2", 4: "cpu2"}),
-        ({0: [2, 3], 1: [4, 5]}, {2: "cpu2", 3: "cpu3", 4: "cpu4", 5: "cpu5"}),
-    ],
-    ids=["alone", "overlapping"],
-)
-async def test_only_a_lone_callers_next_cross_call_stays_in_the_task_that_is_awake(
-    nursery, sim, callers, tasks
-):
-    for cpu in tasks:
-        sim.event_open(f"e{cpu}", "hw/a/", cpu=cpu)
-    running, served_by = RunningMachine(sim.machine, nursery, EndlessSlice(), print), {}
+async def test_a_connection_serves_its_own_cross_calls_only_while_it_is_alone(nursery, sim):
+    sim.event_open("e", "hw/a/", cpu=2)
+    sim.stats_reset()
+    running = RunningMachine(sim.machine, nursery, EndlessSlice(), pytest.fail)
 
-    def read(caller, cpus):
-        def on_done(request):
-            assert request.xcalls == cpus[:1]
-            served_by[cpus[0]] = trio.lowlevel.current_task().name
-            if cpus[1:]:
-                read(caller, cpus[1:])
+    async def waits_for_the_cpus_task(owner):
+        ended = []
+        at_once = running.submit(
+            find_method("event.read"), EventArguments("e"), owner, ended.append
+        )
+        await trio.testing.wait_all_tasks_blocked()
+        assert [each.result.xcalls for each in ended or [at_once]] == [[2]]
+        return at_once is None
 
-        args = EventArguments(f"e{cpus[0]}", caller)
-        running.submit(find_method("event.read"), args, caller, on_done)
+    owners = [1] * (CALLS_UNTIL_ALONE + 2) + [2, 1] * CALLS_UNTIL_ALONE
+    waited = [await waits_for_the_cpus_task(owner) for owner in owners]
 
-    for caller, cpus in callers.items():
-        read(caller, cpus)
-    await trio.testing.wait_all_tasks_blocked()
-
-    assert served_by == tasks
+    assert waited == [True] * CALLS_UNTIL_ALONE + [False] * 2 + [True] * 2 * CALLS_UNTIL_ALONE
+    assert sim.total()["ipis"] == len(owners)
