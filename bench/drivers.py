@@ -133,10 +133,10 @@ def in_process_rate(callers: int, calls_each: int) -> float:
             def begin(cpu: int) -> None:
                 args, left = EventArguments(str((cpu + 1) % callers), cpu), iter(range(calls_each))
 
-                def again(_: Request | None = None) -> None:
-                    if next(left, None) is not None:
-                        running.submit(read, args, cpu, again)
-                        return
+                def again(ended: Request | None = None) -> None:
+                    for _ in left:
+                        if running.submit(read, args, cpu + 1, again) is None:
+                            return
                     unfinished.remove(cpu)
                     if not unfinished:
                         nursery.cancel_scope.cancel()

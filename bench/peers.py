@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from compileall import compile_dir
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,18 +15,18 @@ RELEASES = {"0.1.0": "8d17a90", "0.2.0": "ff15f19"}
 _ROOT = Path(__file__).parent.parent
 
 
-def released_perfd(release: str) -> Path:
-    """The release's command, installed from this repository's history on first use."""
-    home = _ROOT / "build" / release
-    perfd, source = home / "bin" / "perfd", home / "source.tar"
-    if not perfd.exists():
-        for command in (
-            [sys.executable, "-m", "venv", "--clear", str(home)],
-            ["git", "archive", "--prefix=perfd/", f"--output={source}", RELEASES[release]],
-            [f"{home}/bin/pip", "install", "--quiet", "--disable-pip-version-check", str(source)],
-        ):
-            subprocess.run(command, cwd=_ROOT, check=True)
-    return perfd
+def released_perfd(release: str) -> tuple[str, ...]:
+    """The release's command. It is unpacked from this repository's history on first use, and runs
+    on the same libraries as today's perfd."""
+    home = _ROOT / "build" / f"perfd-{release}"
+    if not (unpacked := home / ".unpacked").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        archive = subprocess.check_output(["git", "archive", RELEASES[release]], cwd=_ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=home, check=True)
+        for package in ("perfd", "clients/python"):
+            compile_dir(home / package, quiet=1)
+        unpacked.touch()
+    return "env", f"PYTHONPATH={home}:{home}/clients/python", sys.executable, "-P", "-m", "perfd"
 
 
 def serve_aio_msgpack_rpc(path: str) -> None:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -26,8 +26,11 @@ from perfd.daemon.service import allow_descriptors
 from perfd.model.machine.description import Description, PmuDescription
 from perfd.report.terminal import show_table
 from perfd_client import Client
+from perfd_client.wire import Call
 
 ROUNDS = 9
+#: The host changes speed from second to second, so rounds that can be short are, and are many.
+SHORT_ROUNDS = 25
 PERFD = Path(sys.executable).with_name("perfd")
 Measure = Callable[[], float]
 
@@ -87,10 +90,10 @@ def over_a_socket() -> Iterator[Row]:
         local, remote, ours = reads[:1], reads[1:], daemon.address
 
         def rate(address: str, requests: list[bytes]) -> Measure:
-            return lambda: drivers.pipelined_rate(address, requests, 20_000)
+            return lambda: drivers.pipelined_rate(address, requests, 6000)
 
         def latency(address: str, requests: list[bytes]) -> Measure:
-            return lambda: drivers.median_latency(address, requests, 3000)
+            return lambda: drivers.median_latency(address, requests, 1000)
 
         for work, requests, peer, target in (
             ("local reads, 256 in flight : aio-msgpack-rpc", local, aio, ">= 1.5"),
@@ -98,12 +101,14 @@ def over_a_socket() -> Iterator[Row]:
             ("remote reads, 256 in flight : aio-msgpack-rpc", remote[:1], aio, ">= 0.5"),
             ("the same, of 63 CPUs in turn : aio-msgpack-rpc", remote, aio, ">= 0.8"),
         ):
-            yield paired(work, rate(ours, requests), rate(peer, requests), "/s", target)
+            sides = rate(ours, requests), rate(peer, requests)
+            yield paired(work, *sides, "/s", target, SHORT_ROUNDS)
         for work, requests, target in (
             ("one local read's latency : bare trio", local, "<= 1.5"),
             ("one remote read's latency : bare trio", remote[:1], "<= 2"),
         ):
-            yield paired(work, latency(ours, requests), latency(bare, requests), " µs", target)
+            sides = latency(ours, requests), latency(bare, requests)
+            yield paired(work, *sides, " µs", target, SHORT_ROUNDS)
 
 
 def real_clock(cpus: int = 256, rounds: int = ROUNDS) -> Iterator[Row]:
@@ -138,10 +143,11 @@ def real_clock(cpus: int = 256, rounds: int = ROUNDS) -> Iterator[Row]:
 def in_process() -> Iterator[Row]:
     yield paired(
         "64 callers' remote reads, in process : SimPy",
-        lambda: drivers.in_process_rate(64, 500),
-        lambda: peers.simpy_calls_per_second(64, 500),
+        lambda: drivers.in_process_rate(64, 200),
+        lambda: peers.simpy_calls_per_second(64, 200),
         "/s",
         ">= 0.5",
+        SHORT_ROUNDS,
     )
 
 
@@ -168,42 +174,45 @@ def many_connections() -> Iterator[Row]:
         )
 
 
+def open_sweep_close(client: Client, cgroups: int) -> Iterator[float]:
+    """The seconds that each cgroup's calls take. Every CPU runs a task of one of the cgroups, so
+    some reads are remote."""
+    client.machine_create(preset="amd-server")
+    for cgroup in range(cgroups):
+        client.cgroup_create(f"c{cgroup}")
+    for cpu in range(256):
+        client.task_create(f"t{cpu}", cgroup=f"c{cpu % cgroups}")
+        client.task_run(f"t{cpu}", cpu)
+    events = ("cycles", "instructions", "branches", "branch-misses", "cs", "faults", "r1", "r2")
+    for method, cgroup in product(("event.open", "event.read", "event.close"), range(cgroups)):
+        calls: list[Call] = []
+        if (method, cgroup) == ("event.read", 0):
+            calls.append(("clock.advance", {"ns": 10**9}))
+        for cpu, event in product(range(256), events):
+            on = {"event": event, "cpu": cpu, "cgroup": f"c{cgroup}"}
+            arguments = on if method == "event.open" else {}
+            calls.append((method, {"name": f"{cgroup}.{cpu}.{event}", **arguments}))
+        started = time.perf_counter()
+        send_all(client, calls)
+        yield time.perf_counter() - started
+
+
 def many_events() -> Iterator[Row]:
-    """Every CPU runs a task of one of the cgroups, so some reads are remote."""
-    peaks_mib = []
-    names = ("cycles", "instructions", "branches", "branch-misses", "cs", "faults", "r1", "r2")
-
-    def open_sweep_close(cgroups: int) -> float:
-        with daemon_process() as daemon, Client(daemon.address) as client:
-            client.machine_create(preset="amd-server")
-            for cgroup in range(cgroups):
-                client.cgroup_create(f"c{cgroup}")
-            for cpu in range(256):
-                client.task_create(f"t{cpu}", cgroup=f"c{cpu % cgroups}")
-                client.task_run(f"t{cpu}", cpu)
-            events = {
-                f"{cgroup}.{cpu}.{event}": {"event": event, "cpu": cpu, "cgroup": f"c{cgroup}"}
-                for cgroup, cpu, event in product(range(cgroups), range(256), names)
-            }
-            started = time.perf_counter()
-            send_all(client, (("event.open", {"name": name, **on}) for name, on in events.items()))
-            client.clock_advance(10**9)
-            for method in ("event.read", "event.close"):
-                send_all(client, ((method, {"name": name}) for name in events))
-            seconds = time.perf_counter() - started
-            peaks_mib.append(memory_mib(daemon.process.pid, "VmHWM"))
-        return seconds
-
-    work = "409,600 events opened, swept and closed"
-    yield paired(
-        f"{work} : a tenth",
-        lambda: open_sweep_close(200),
-        lambda: open_sweep_close(20),
-        " s",
-        "<= 11",
-        rounds=3,
-    )
-    yield Row("the daemon's peak memory for them, MiB", "", "", max(peaks_mib), "<= 400")
+    """Two daemons take 60 turns each, so that drift in the machine favours neither."""
+    with (
+        daemon_process() as large,
+        daemon_process() as small,
+        Client(large.address) as to_large,
+        Client(small.address) as to_small,
+    ):
+        ours, theirs, steps = 0.0, 0.0, open_sweep_close(to_large, 200)
+        for seconds in open_sweep_close(to_small, 20):
+            theirs += seconds
+            ours += sum(islice(steps, 10))
+        peak_mib = memory_mib(large.process.pid, "VmHWM")
+    work = "409,600 events opened, swept and closed : a tenth"
+    yield Row(work, f"{ours:.2f} s", f"{theirs:.2f} s", ours / theirs, "<= 11")
+    yield Row("the daemon's peak memory for them, MiB", "", "", peak_mib, "<= 400")
 
 
 def idle() -> Iterator[Row]:
@@ -319,14 +328,14 @@ def against_the_releases() -> Iterator[Row]:
         ("amd-server, 5 policies : 0.1.0", (*compare, "amd-server", *policies), first, "<= 0.25"),
         ("zen3 : 0.2.0", (*compare, "zen3"), second, "<= 0.6"),
     ):
-        ours, theirs = timed(PERFD, *command), timed(released, *command)
+        ours, theirs = timed(PERFD, *command), timed(*released, *command)
         yield paired(f"perfd compare node_exporter on {work}", ours, theirs, " s", target, rounds=3)
     seconds = timed(PERFD, *compare, "amd-server", "--isolated", "16-255")()
     yield Row("node_exporter on 256 CPUs, all policies, s", "", "", seconds, "<= 30")
     with TemporaryDirectory() as folder:
         write_log(log := Path(folder, "agent.log"), 50 * 10**6)
         replay = ("replay", log, "--machine", "intel-server", "--json")
-        ours, theirs = timed(PERFD, *replay), timed(first, *replay)
+        ours, theirs = timed(PERFD, *replay), timed(*first, *replay)
         yield paired("perfd replay of 50 MB : 0.1.0", ours, theirs, " s", "<= 1", rounds=3)
 
 
@@ -339,7 +348,7 @@ def software_events() -> Iterator[Row]:
         return time.perf_counter() - started
 
     work = "10,000 software events opened on one CPU : a tenth"
-    yield paired(work, lambda: opening(10_000), lambda: opening(1000), " ms", "<= 12", rounds=3)
+    yield paired(work, lambda: opening(10_000), lambda: opening(1000), " ms", "<= 12")
 
 
 def guests_in_time() -> Iterator[Row]:
