@@ -375,10 +375,29 @@ def test_it_writes_a_profile_that_other_commands_take(pretend, monkeypatch, tmp_
 
 @on_linux
 def test_the_other_times_of_a_profile_are_measured(monkeypatch, nothing_left_behind):
-    monkeypatch.setattr(profile, "_MOVES", 5)
+    monkeypatch.setattr(profile, "_ROUNDS", 2)
     caller, target = need_to_count_interrupts()
 
     times = profile.time_the_rest(Mock(caller=caller, target=target))
 
     assert times.keys() == {"open", "close", "queued_move"}
     assert min(times.values()) > 0
+
+
+def test_a_move_s_wait_is_averaged_over_the_whole_tick(monkeypatch):
+    """A visitor waits for the 4 ms tick in the first quarter after one, and otherwise never."""
+    now = Mock(ns=0)
+
+    def wait(ns):
+        now.ns += ns
+
+    def move(cpu):
+        wait(-now.ns % 4_000_000 if cpu == 1 and now.ns % 4_000_000 < 1_000_000 else 1)
+
+    clock = Mock(monotonic_ns=lambda: now.ns, perf_counter_ns=lambda: now.ns)
+    monkeypatch.setattr(profile, "time", clock)
+    kernel = Mock(caller=0, target=1, wait=wait, move=move)
+
+    waits = [profile._round_of_moves(kernel) for _ in range(profile._ROUNDS)]
+
+    assert sum(waits) / len(waits) == pytest.approx((3.5e6 + 4e6 + 4e6) / 3 / 4, rel=0.1)

@@ -19,7 +19,9 @@ from perfd.studies.verify.linux import LinuxKernel, native_architecture
 from perfd.studies.verify.measure import busy_target
 from perfd.studies.verify.operations import Subject, there_and_back
 
-_OPENS, _MOVES = 2000, 200
+_OPENS, _ROUNDS, _MOVES_IN_A_ROUND = 2000, 150, 3
+# No multiple of any tick, so that rounds start evenly all through the time between two.
+_ROUND_NS = 14_472_000
 _Result = TypeVar("_Result")
 
 
@@ -56,12 +58,24 @@ def time_the_rest(result: Verification) -> dict[str, float]:
         kernel.open(Subject.CALLER_CPU)
         opens, closes = zip(*(_open_and_close(kernel) for _ in range(_OPENS)), strict=True)
         # Most of the waiting is in a few long waits, so a median would miss it.
-        queued_ns = statistics.mean(_time(there_and_back(kernel))[0] for _ in range(_MOVES))
+        queued_ns = statistics.mean(_round_of_moves(kernel) for _ in range(_ROUNDS))
     return {
         "open": statistics.median(opens),
         "close": statistics.median(closes),
         "queued_move": queued_ns,
     }
+
+
+def _round_of_moves(kernel: LinuxKernel) -> float:
+    """Wake by a timer, as a reader does, and give the mean time of a few moves there and back.
+
+    A visitor gets in at once if the spinner has had its slice, and otherwise at the next tick. So
+    after one wait, moves with no pause between them fall in step with the tick, and all wait for
+    a whole one. Only moves that start at any moment show the mean.
+    """
+    kernel.wait(-time.monotonic_ns() % _ROUND_NS)
+    move = there_and_back(kernel)
+    return statistics.mean(_time(move)[0] for _ in range(_MOVES_IN_A_ROUND))
 
 
 def _open_and_close(kernel: LinuxKernel) -> tuple[int, int]:

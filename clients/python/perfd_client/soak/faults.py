@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import msgpack
 
@@ -22,11 +22,10 @@ from perfd_client.wire import RECEIVE_BYTES, Call, PerfdError
 
 
 class RudeClient:
-    """Closing it is what the daemon sees of a killed process: no goodbye, and replies unread."""
+    """Closing its socket is all that the daemon sees of a killed process."""
 
-    def __init__(self, address: str, tally: Tally, timeout: float) -> None:
-        self._socket = open_socket(address, timeout)
-        self._socket.settimeout(timeout)
+    def __init__(self, connected: socket.socket, tally: Tally) -> None:
+        self.socket = connected
         self._tally = tally
         self._ids = count()
         self._unpacker = msgpack.Unpacker()
@@ -44,14 +43,8 @@ class RudeClient:
         """Send without reading, and give the requests' ids."""
         ids = [next(self._ids) for _ in calls]
         self._tally.sent(len(calls))
-        self.send_bytes(b"".join(map(encode_request, ids, calls)))
+        self.socket.sendall(b"".join(map(encode_request, ids, calls)))
         return ids
-
-    def send_bytes(self, data: bytes) -> None:
-        self._socket.sendall(data)
-
-    def half_close(self) -> None:
-        self._socket.shutdown(socket.SHUT_WR)
 
     def replies(self) -> Iterator[tuple[int | None, str | None, Any]]:
         """Each (id, error, result), until the daemon hangs up."""
@@ -60,21 +53,12 @@ class RudeClient:
                 if len(message) == 4:
                     yield message[1], message[2], message[3]
             try:
-                data = self._socket.recv(RECEIVE_BYTES)
+                data = self.socket.recv(RECEIVE_BYTES)
             except ConnectionResetError:
                 return
             if not data:
                 return
             self._unpacker.feed(data)
-
-    def close(self) -> None:
-        self._socket.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def encode_request(request_id: int, call: Call) -> bytes:
@@ -90,7 +74,9 @@ _NOT_REQUESTS = (7, "hello", {"method": "event.read"}, [0, 1], [9, 1, "machine.i
 
 @contextmanager
 def _rude_client(stage: Stage) -> Iterator[RudeClient]:
-    with RudeClient(stage.subject.address, stage.tally, stage.patience_seconds) as client:
+    with open_socket(stage.subject.address, stage.patience_seconds) as connected:
+        connected.settimeout(stage.patience_seconds)
+        client = RudeClient(connected, stage.tally)
         client.call("machine.use", name=stage.name)
         yield client
 
@@ -145,7 +131,7 @@ class Saboteur(Actor):
             self.tally.unheard(cause, cpu)
         self._hold(self.client, cpu)
         victim.send(calls)
-        victim.close()
+        victim.socket.close()
         # A round trip gives the daemon time to see all that.
         self.client.machine_list()
         self.client.cpu_release(cpu)
@@ -155,7 +141,7 @@ class Saboteur(Actor):
         whole = encode_request(
             1, ("event.disable", {"name": self.stage.witness(self.steady_cpu())})
         )
-        victim.send_bytes(whole[: self.random.randrange(1, len(whole))])
+        victim.socket.sendall(whole[: self.random.randrange(1, len(whole))])
 
     def _die_holding(self, victim: RudeClient) -> None:
         self._hold(victim, self.steady_cpu())
@@ -174,7 +160,7 @@ class Saboteur(Actor):
 
     def _send_garbage(self, victim: RudeClient) -> None:
         start = self.random.choice([_NOT_MESSAGEPACK, *map(msgpack.packb, _NOT_REQUESTS)])
-        victim.send_bytes(start + self.random.randbytes(self.random.randrange(2000)))
+        victim.socket.sendall(start + self.random.randbytes(self.random.randrange(2000)))
         errnos = [str(error).partition(":")[0] for _, error, _ in victim.replies()]
         self.checks.equal("answers", f"garbage that began {start!r}", errnos, ["EPROTO"])
 
@@ -189,7 +175,7 @@ class Staller(Actor):
             asked = reader.send([("machine.info", {})] * requests)
             over.wait()
             if self.random.random() < 0.5:
-                reader.half_close()
+                reader.socket.shutdown(socket.SHUT_WR)
                 answered = [each for each, error, _ in reader.replies() if error is None]
                 problem = f"a stalled reader got {len(answered)} of {requests}, or out of order"
                 self.checks.require("answers", answered == asked, problem)
