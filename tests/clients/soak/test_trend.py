@@ -27,3 +27,12 @@ def test_a_cache_that_fills_once_is_no_leak(filled_at):
 
 def test_a_short_run_is_not_judged():
     assert trend_of(lambda second: 10**6 * second, samples=9).least_step() is None
+
+
+def test_a_slow_host_s_many_samples_of_the_warm_up_are_not_judged():
+    trend = Trend(from_requests=30_000)
+    for requests in range(0, 45_000, 500):
+        trend.add(min(requests, 30_000), requests)
+        assert not trend.least_step()
+
+    assert trend.least_step() == 0

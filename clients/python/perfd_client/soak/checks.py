@@ -23,11 +23,13 @@ class Sample(NamedTuple):
 
 
 class Trend:
-    def __init__(self) -> None:
+    def __init__(self, from_requests: int = 0) -> None:
+        self._from_requests = from_requests
         self._samples: list[Sample] = []
 
     def add(self, value: int, requests: int) -> None:
-        self._samples.append(Sample(value, requests))
+        if requests >= self._from_requests:
+            self._samples.append(Sample(value, requests))
         if len(self._samples) == _SAMPLES_MAX:
             self._samples = list(map(min, self._samples[::2], self._samples[1::2]))
 
@@ -100,7 +102,7 @@ class Checks:
         self.require("leaks", not wrong, "there are " + "; ".join(wrong))
 
     def memory(self, trend: Trend, unit: str, room: int = 0) -> None:
-        """`room` is for what a large machine fills in as it is used."""
+        """`room` is for what is bounded, but fills in with use."""
         if (step := trend.least_step()) is not None:
             floors = ", ".join(f"{floor.value:,}" for floor in trend.floors())
             self.require(

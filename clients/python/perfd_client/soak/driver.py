@@ -213,6 +213,10 @@ class Epoch:
 
 #: A machine's ledger and lists fill in as its CPUs meet each cause.
 _BLOCKS_FOR_EACH_CPU = 100
+#: Its caches fill steadily, as a leak would, but within so many requests, however slow the host.
+_WARM_UP_REQUESTS = 30_000
+#: The caches that machines share take some epochs to fill, and what they hold varies by preset.
+_BLOCKS_FOR_SHARED_CACHES = 4000
 
 
 @dataclass(frozen=True)
@@ -298,7 +302,7 @@ class Driver:
                     self._checks.leaks(resources.settle(idle), idle)
                 summary.end = resources.footprint()
                 self._idle_blocks.add(summary.end.blocks, summary.requests)
-                self._checks.memory(self._idle_blocks, "blocks")
+                self._checks.memory(self._idle_blocks, "blocks", room=_BLOCKS_FOR_SHARED_CACHES)
                 self._check_log()
                 self._subject.discard_journals()
 
@@ -315,7 +319,8 @@ class Driver:
             stage = Stage(
                 machine, described, random, owner, self._tally, subject, plan.patience_seconds
             )
-            resources, blocks = Resources(owner, subject.pid, plan.patience_seconds), Trend()
+            resources = Resources(owner, subject.pid, plan.patience_seconds)
+            blocks = Trend(from_requests=summary.requests + _WARM_UP_REQUESTS)
             epoch = Epoch(stage, plan.mix, random, resources, stack)
             while True:
                 epoch.play_round(min(plan.round_seconds, end - summary.seconds))
