@@ -1,5 +1,6 @@
 """Clients that do as little as they can, so that it is the server that is measured."""
 
+import os
 import re
 import selectors
 import socket
@@ -7,10 +8,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from time import perf_counter
 
 import msgpack
@@ -34,6 +36,26 @@ def cpu_ms(pid: int) -> float:
 def memory_mib(pid: int, field: str) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+
+def side_by_side(ours: Sequence[str | Path], peer: Sequence[str | Path]) -> tuple[float, float]:
+    """The CPU seconds of two commands that share one CPU, so that drift in it favours neither.
+
+    Ours runs again until the peer has ended, and its figure is the mean.
+    """
+
+    def run(command: Sequence[str | Path]) -> float:
+        pinned = ("taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *command)
+        with subprocess.Popen(pinned, stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0
+        return usage.ru_utime + usage.ru_stime
+
+    with ThreadPoolExecutor() as pool:
+        theirs, times = pool.submit(run, peer), [run(ours)]
+        while not theirs.done():
+            times.append(run(ours))
+        return fmean(times), theirs.result()
 
 
 def send_all(client: Client, calls: Iterable[Call]) -> None:

@@ -153,12 +153,14 @@ class RunningMachine:
                 self._journal.start(request)
             try:
                 dispatcher.start(request)
-                if self._called:
-                    self._pass_calls_on()
+                if self._called and not self._unanswered:
+                    self._serve_if_alone()
             except Exception as bug:
                 self._fail(bug)
                 request.refusal = self._why_ended
                 return request
+            if self._called:
+                self._wake_the_called()
             if finished and finished[-1] is request:
                 finished.pop()
                 if self._journal:
@@ -219,17 +221,17 @@ class RunningMachine:
         self._overdue[cpu] = None
         self._chores.ring()
 
-    def _pass_calls_on(self) -> None:
-        """Serve the mail that a lone connection's call has sent, or else wake the CPUs' tasks."""
+    def _serve_if_alone(self) -> None:
+        """Serve the mail of the one call that is under way, if nobody else has called lately."""
         called, dispatcher = self._called, self._dispatcher
         self._calls_alone += 1
-        if self._calls_alone > CALLS_UNTIL_ALONE and not self._unanswered:
-            while called and called[0] in self._doorbells:
-                if dispatcher.runnable or dispatcher.held or self._slice.expired():
-                    break
-                self._serve(called.popleft())
-        if called:
-            self._wake_the_called()
+        while self._calls_alone > CALLS_UNTIL_ALONE and called and called[0] in self._doorbells:
+            if dispatcher.runnable or dispatcher.held or self._slice.expired():
+                return
+            if (cpu := called.popleft()) in dispatcher.mailboxes:
+                if self._journal:
+                    self._journal.serve(cpu.number)
+                dispatcher.serve(cpu)
 
     def _wake_the_called(self) -> None:
         while self._called:
@@ -238,12 +240,6 @@ class RunningMachine:
             else:
                 self._to_spawn.append(cpu)
                 self._chores.ring()
-
-    def _serve(self, cpu: CpuContext) -> None:
-        if cpu in self._dispatcher.mailboxes:
-            if self._journal:
-                self._journal.serve(cpu.number)
-            self._dispatcher.serve(cpu)
 
     async def _run(self, machine: Machine) -> None:
         async with trio.open_nursery() as cpus:
@@ -337,17 +333,26 @@ class RunningMachine:
                 if cpu in self._overdue:
                     del self._overdue[cpu]
                     self._chores.ring()
-                if self.machine is None or cpu in self._dispatcher.held:
-                    continue
-                if not self._dispatcher.runnable:
-                    self._serve(cpu)
-                    self._wake_the_called()
-                    # A connection starts its next request from here.
-                    self._deliver()
-                elif cpu in self._dispatcher.mailboxes:
-                    self._overdue[cpu] = None
+                self._serve(cpu)
         except Exception as bug:
             self._fail(bug)
+
+    def _serve(self, cpu: CpuContext) -> None:
+        """Serve a mailbox for as long as it has mail, or until the time slice ends."""
+        dispatcher = self._dispatcher
+        while cpu in dispatcher.mailboxes and cpu not in dispatcher.held and self.machine:
+            if dispatcher.runnable:
+                self._overdue[cpu] = None
+                return
+            if self._journal:
+                self._journal.serve(cpu.number)
+            dispatcher.serve(cpu)
+            if self._called:
+                self._wake_the_called()
+            # A connection starts its next request from here.
+            self._deliver()
+            if self._slice.expired():
+                return
 
     def _deliver(self) -> None:
         dispatcher = self._dispatcher

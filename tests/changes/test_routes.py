@@ -10,6 +10,7 @@ from perfd.changes import Change, Route, check_change
 from perfd.cost.result import by_cause
 from perfd.cost.setting import Options, load_setting
 from perfd.errors import ChangeFailed
+from perfd.model.core.routing import Series
 from perfd.model.machine.changes import built_in, plugins
 from perfd.workloads.program.habits import habits_of
 from perfd.workloads.program.play import play
@@ -273,3 +274,10 @@ def test_how_stale_a_rotating_count_is_does_not_depend_on_who_has_looked(route):
             yield [sim.event_read(name) for name in "abcde"]
 
     assert list(readings(1)) == list(readings(143))
+
+
+def test_a_change_that_is_not_asked_about_reads_leaves_them_their_shortcut(monkeypatch):
+    sim = counting(always(Route.SKIP, actions=("enable", "reset")))
+    monkeypatch.setattr(Series, "route", lambda *_: pytest.fail("a route was worked out"))
+
+    assert sim.event_read("e") == {"value": 100, "enabled": 100, "running": 100, "xcalls": [3]}

@@ -177,8 +177,8 @@ class SetUp:
             self._open(each, each.opener)
 
     def open_cheaply(self, handles: Iterable[Handle]) -> None:
-        """Open each from its own CPU, where what that costs is not wanted."""
-        for each in handles:
+        """Open them CPU by CPU, each from its own, where what that costs is not wanted."""
+        for each in sorted(handles, key=lambda handle: handle.cpu):
             self._open(each, each.cpu)
 
     def close(self, handles: Iterable[Handle]) -> None:
@@ -276,6 +276,7 @@ def estimate_open_cost(
     kinds = _kinds(question, handles)
     set_up = SetUp(question, plan, keep_steps=False, only=set(kinds))
     assert set_up.opening is not None
+    set_up.client.share_tracks(question.setting.tracks, shows_counters=False)
     set_up.client.clock_advance(min(question.interval_ns, SECOND))
     ledgers = set_up.opening, set_up.close_all()
     asked: Counter[int] = Counter()
