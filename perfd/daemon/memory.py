@@ -12,6 +12,7 @@ from pathlib import Path
 
 from perfd.api.machines import Memory
 from perfd.errors import Refusal
+from perfd.model.core.context import CpuContext
 from perfd.model.machine.machine import Machine
 
 _STATM = Path("/proc/self/statm")
@@ -57,12 +58,17 @@ class Freezer:
             self._frozen_at = 0
 
 
-def free_events(machine: Machine) -> Iterator[None]:
-    """Free an ended machine's events, a step at a time. The collector would take them in one."""
-    of_tasks = [task.ctx for task in machine.tasks.items.values()]
-    for ctx in [cpu.ctx for cpu in machine.system.cpus] + of_tasks:
-        ctx.events.clear()
-        ctx.schedule.lines.clear()
+def take_apart(machine: Machine) -> Iterator[None]:
+    """Free most of an ended machine, a step at a time. The collector would take it in one."""
+    for task in machine.tasks.items.values():
+        del task.ctx.events, task.ctx.schedule, task.ctx
+        yield
+    for cpu in machine.system.cpus:
+        del cpu.ctx.events, cpu.ctx.schedule
+        if cpu.watchdog is not None:
+            cpu.watchdog.retire()
+        for part in CpuContext.__slots__:
+            delattr(cpu, part)
         yield
     while machine.events.items:
         machine.events.items.popitem()[1].retire()

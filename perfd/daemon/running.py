@@ -28,7 +28,7 @@ from perfd.api.machines import SubscribeArguments, subscribe
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
 from perfd.api.tasks import AdvanceArguments
-from perfd.daemon.memory import free_events
+from perfd.daemon.memory import take_apart
 from perfd.daemon.turns import Doorbell, TimeSlice
 from perfd.errors import ChangeFailed, Refusal
 from perfd.formats.journal import JournalWriter
@@ -98,9 +98,9 @@ class RunningMachine:
         #: CPUs that have got mail, and whose tasks have yet to be woken.
         self._called: deque[CpuContext] = deque()
         self._dispatcher.signal = self._called.append
-        self._last_owner, self._calls_alone = _DAEMON, 0
         self._dispatcher.hurry = self._hurry
         self._dispatcher.should_pause = time_slice.expired
+        self._last_owner, self._calls_alone = _DAEMON, 0
         self._slice = time_slice
         self._on_bug = on_bug
         self._journal = journal
@@ -113,11 +113,11 @@ class RunningMachine:
         self._unanswered: dict[Request, int] = {}
         #: Requests that will be answered with a deadlock's report, however they end.
         self._deadlocked: dict[Request, Refusal] = {}
-        # These wait for the chores task: CPUs with no task yet, and requests that met long work.
-        self._to_spawn: deque[CpuContext] = deque()
+        #: Requests that met long work. They wait for the chores task.
         self._to_start: deque[Request] = deque()
         #: CPUs that met long work. They go before new requests, which could be long work again.
         self._overdue: dict[CpuContext, None] = {}
+        self._nursery = nursery
         nursery.start_soon(self._run, machine)
 
     @property
@@ -235,42 +235,34 @@ class RunningMachine:
 
     def _wake_the_called(self) -> None:
         while self._called:
-            if doorbell := self._doorbells.get(cpu := self._called.popleft()):
-                doorbell.ring()
-            else:
-                self._to_spawn.append(cpu)
-                self._chores.ring()
+            if (doorbell := self._doorbells.get(cpu := self._called.popleft())) is None:
+                doorbell = self._doorbells[cpu] = Doorbell()
+                self._nursery.start_soon(self._run_cpu, cpu, doorbell, name=f"cpu{cpu.number}")
+            doorbell.ring()
 
     async def _run(self, machine: Machine) -> None:
-        async with trio.open_nursery() as cpus:
-            try:
-                while self.machine is not None:
-                    await self._wait_for_chores(machine.system)
-                    self._do_chores(cpus)
-            except Exception as bug:
-                self._fail(bug)
-            finally:
-                if self._journal:
-                    self._journal.close()
-            # Cancelling them would wake thousands of tasks in one pass.
-            while self._doorbells:
-                self._doorbells.popitem()[1].ring()
-                if len(self._doorbells) % _TASKS_ENDED_PER_PASS == 0:
-                    await trio.lowlevel.checkpoint()
+        try:
+            while self.machine is not None:
+                await self._wait_for_chores(machine.system)
+                self._do_chores()
+        except Exception as bug:
+            self._fail(bug)
+        finally:
+            if self._journal:
+                self._journal.close()
+        # Cancelling them would wake thousands of tasks in one pass.
+        while self._doorbells:
+            self._doorbells.popitem()[1].ring()
+            if len(self._doorbells) % _TASKS_ENDED_PER_PASS == 0:
+                await trio.lowlevel.checkpoint()
         await self._in_slices(self._refuse_the_unanswered())
-        await self._in_slices(free_events(machine))
+        await self._in_slices(take_apart(machine))
         # Sessions may still point here, and must not keep the machine.
         del self._dispatcher
 
     def _refuse_the_unanswered(self) -> Iterator[None]:
         unanswered, self._unanswered = self._unanswered, {}
-        for table in (
-            self._called,
-            self._to_spawn,
-            self._to_start,
-            self._overdue,
-            self._deadlocked,
-        ):
+        for table in (self._to_start, self._overdue, self._deadlocked):
             table.clear()
         for request in unanswered:
             request.refusal = self._why_ended
@@ -301,7 +293,7 @@ class RunningMachine:
             self._slice.begin()
             self._keep_pace(self._epoch_ns, tell_listeners=True)
 
-    def _do_chores(self, cpus: trio.Nursery) -> None:
+    def _do_chores(self) -> None:
         if self.machine is None:
             return
         dispatcher = self._dispatcher
@@ -317,18 +309,14 @@ class RunningMachine:
         if not dispatcher.runnable:
             self._called += self._overdue
         self._wake_the_called()
-        while self._to_spawn:
-            cpu = self._to_spawn.popleft()
-            if cpu not in self._doorbells:
-                self._doorbells[cpu] = Doorbell()
-                cpus.start_soon(self._run_cpu, cpu, self._doorbells[cpu], name=f"cpu{cpu.number}")
-            self._doorbells[cpu].ring()
         self._deliver()
 
     async def _run_cpu(self, cpu: CpuContext, doorbell: Doorbell) -> None:
         try:
-            while self.machine is not None:
+            while True:
                 await doorbell.wait()
+                if self.machine is None:
+                    return
                 self._slice.begin()
                 if cpu in self._overdue:
                     del self._overdue[cpu]
@@ -348,6 +336,8 @@ class RunningMachine:
                 self._journal.serve(cpu.number)
             dispatcher.serve(cpu)
             if self._called:
+                if len(self._unanswered) == 1:
+                    self._serve_if_alone()
                 self._wake_the_called()
             # A connection starts its next request from here.
             self._deliver()

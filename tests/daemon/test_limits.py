@@ -192,8 +192,7 @@ def test_an_ended_machines_events_are_freed_without_the_collector(client, census
 
     client.machine_destroy("m")
 
-    # Those that are on its four counters wait for it.
-    eventually(lambda: census(Event) <= before + 4)
+    eventually(lambda: census(Event) == before)
 
 
 def test_events_are_hidden_from_the_collector_only_while_they_are_many(client, monkeypatch):

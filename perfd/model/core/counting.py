@@ -34,8 +34,10 @@ def place(members: Sequence[Event], cpu: CpuContext) -> bool:
 def _fits(pmu: Pmu, arriving: Sequence[Event], cpu: CpuContext) -> bool:
     """A core's driver is slow to answer, and CPU after CPU asks it the same."""
     present = cpu.counting.get(pmu, ())
-    if not pmu.remembers_placement:
-        return pmu.counters is None or pmu.place(arriving, present)
+    if pmu.counters is None:
+        return True
+    if not pmu.spec.is_core:
+        return pmu.place(arriving, present)
     events = [*present, *arriving]
     question = len(present), *map(_attr_and_placement, events)
     if (answer := pmu.deals.get(question)) is None:
@@ -86,8 +88,12 @@ def read(event: Event, cpu: CpuContext) -> None:
     if event.counted_until != now or event.pmu.has_registers:
         update(event, cpu)
     if event.progress != event.progress_read:
-        event.count += event.progress - event.progress_read
-        event.progress_read = event.progress
+        _take_progress(event)
+
+
+def _take_progress(event: Event) -> None:
+    event.count += event.progress - event.progress_read
+    event.progress_read = event.progress
 
 
 def update(event: Event, cpu: CpuContext) -> None:
@@ -131,8 +137,7 @@ def credit_turns(event: Event, cpu: CpuContext, turns: int, growth_per_turn: int
         overflow.sample_by_frequency(event, cpu, growth, event.scheduled_on.interval_ns * turns)
     else:
         overflow.credit(event, cpu, growth, event.period and overflow.allowance(event) * turns)
-    event.count += event.progress - event.progress_read
-    event.progress_read = event.progress
+    _take_progress(event)
 
 
 def occur(cpu: CpuContext, counts: Mapping[str, int], *, kernel: bool) -> list[overflow.Overflow]:
@@ -143,8 +148,7 @@ def occur(cpu: CpuContext, counts: Mapping[str, int], *, kernel: bool) -> list[o
             if (signal := pmu.signal(event)) and signal in counts and pmu.modes(event, cpu)[kernel]:
                 update(event, cpu)
                 overflow.credit(event, cpu, counts[signal], overflow.UNLIMITED)
-                event.count += event.progress - event.progress_read
-                event.progress_read = event.progress
+                _take_progress(event)
     for pmu in cpu.system.pmus_with_registers:
         pmu.occur(cpu, counts)
     return overflow.deliver(cpu) if cpu.overflowed else []

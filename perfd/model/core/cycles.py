@@ -196,10 +196,10 @@ class Bookmark:
             tuple(scheduler.standing(leader, cpu) for leader in self.leaders),
         )
         tracks = cpu.system.tracks
-        track = tracks.pop(situation, None) or Track(max(len(self.leaders), 1))
-        tracks[situation] = track
-        if len(tracks) > TRACKS_MAX:
-            del tracks[next(iter(tracks))]
+        if (track := tracks.get(situation)) is None:
+            if len(tracks) >= TRACKS_MAX:
+                del tracks[next(iter(tracks))]
+            track = tracks[situation] = Track(max(len(self.leaders), 1))
         return track
 
     @property

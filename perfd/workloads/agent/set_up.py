@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from perfd.api.client import LocalClient
 from perfd.api.snapshot import snapshot
@@ -31,7 +32,7 @@ EVENTS_OPENED_AS_THE_AGENT_MAX = 1000
 class Handle(Struct, gc=False):
     """One of the agent's groups, on one CPU, for one cgroup or none."""
 
-    #: Its members', leader first.
+    #: Its members', leader first. With none, it only brings its thread to the opener.
     names: list[str]
     #: Its place among the plan's groups; None for the hook of the policy `switch`.
     group: int | None
@@ -92,18 +93,18 @@ def _handles(question: Question, plan: Plan) -> Iterator[Handle]:
 
 class SetUp:
     def __init__(
-        self, question: Question, plan: Plan, *, keep_steps: bool, only: set[int] | None = None
+        self, question: Question, plan: Plan, *, keep_steps: bool, sample: Sequence[Handle] = ()
     ) -> None:
-        """With `only`, the agent's events are opened on just those CPUs."""
+        """With a `sample` of the plan's handles, only those are opened."""
         #: The client's calls, if they are kept.
         self.steps: list[ScenarioStep] = []
         self.client = (
             _Scribe(plan.description, self.steps) if keep_steps else LocalClient(plan.description)
         )
-        self.follow(question, plan)
+        self.follow(question, plan, sample)
         #: Name → (event string, CPU).
         self.guest_counters: dict[str, tuple[str, int]] = {}
-        self._home, self._only = question.setting.home, only
+        self._home = question.setting.home
         self._root = {"cgroup": "/"} if question.ancestors else {}
         self._threads: set[str] = set()
         self._start_containers(question)
@@ -111,7 +112,7 @@ class SetUp:
         #: None if that is left to `estimate_open_cost`.
         self.opening: LedgerView | None = None
         events = sum(len(each.names) for each in self.handles if each.arguments is not None)
-        if only is None and events > EVENTS_OPENED_AS_THE_AGENT_MAX and not keep_steps:
+        if not sample and events > EVENTS_OPENED_AS_THE_AGENT_MAX and not keep_steps:
             self.open_cheaply(self.handles)
         else:
             self.client.stats_reset()
@@ -119,9 +120,9 @@ class SetUp:
             self.opening = self.client.stats_ledger()
         self._open_guests_events(question)
 
-    def follow(self, question: Question, plan: Plan) -> None:
+    def follow(self, question: Question, plan: Plan, sample: Sequence[Handle] = ()) -> None:
         """Take up a plan that has the same events."""
-        self.handles = list(_handles(question, plan))
+        self.handles = list(sample or _handles(question, plan))
         self._one_thread = plan.one_thread
 
     def __getstate__(self) -> dict[str, Any]:
@@ -150,7 +151,7 @@ class SetUp:
 
     def _as_the_agent(self, handles: Iterable[Handle]) -> Iterator[Handle]:
         """Each one, while the thread that opens it is running where it does that."""
-        home, only = self._home, self._only
+        home = self._home
         work: defaultdict[int, dict[int, list[Handle]]] = defaultdict(lambda: {home: []})
         for handle in handles:
             if handle.arguments is not None:
@@ -159,11 +160,10 @@ class SetUp:
             for stops in [list(by_cpu)] if self._one_thread else [[cpu] for cpu in by_cpu]:
                 thread = self.thread(sampler, stops[0])
                 for cpu in self.tour(thread, stops, by_timer=stops[0] == home):
-                    there = by_cpu.pop(cpu, ())
-                    yield from (each for each in there if only is None or each.cpu in only)
+                    yield from by_cpu.pop(cpu, ())
 
     def _open(self, handle: Handle, caller: int) -> None:
-        if handle.arguments is not None:
+        if handle.arguments is not None and handle.names:
             self.client.call(
                 "event.open",
                 name=handle.names[0],
@@ -274,17 +274,22 @@ def estimate_open_cost(
     """
     handles = [each for each in handles if each.arguments is not None]
     kinds = _kinds(question, handles)
-    set_up = SetUp(question, plan, keep_steps=False, only=set(kinds))
-    assert set_up.opening is not None
-    set_up.client.share_tracks(question.setting.tracks, shows_counters=False)
-    set_up.client.clock_advance(min(question.interval_ns, SECOND))
-    ledgers = set_up.opening, set_up.close_all()
     asked: Counter[int] = Counter()
     run: Counter[int] = Counter()
+    sample, stops = [], set()
     for each in handles:
         asked[each.opener] += len(each.names)
         if each.cpu in kinds:
             run[each.opener] += len(each.names)
+            sample.append(each)
+        elif (each.sampler, each.opener) not in stops:
+            stops.add((each.sampler, each.opener))
+            sample.append(replace(each, names=[]))
+    set_up = SetUp(question, plan, keep_steps=False, sample=sample)
+    assert set_up.opening is not None
+    set_up.client.share_tracks(question.setting.tracks, shows_counters=False)
+    set_up.client.clock_advance(min(question.interval_ns, SECOND))
+    ledgers = set_up.opening, set_up.close_all()
     for ledger in ledgers:
         _fill_in(ledger, kinds, asked, run)
     return ledgers
