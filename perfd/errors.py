@@ -3,8 +3,10 @@
 import heapq
 from collections.abc import Collection
 from difflib import SequenceMatcher, get_close_matches
+from importlib import import_module
 from itertools import islice
 from traceback import walk_tb
+from types import ModuleType
 
 CHOICES_SHOWN_MAX = 48
 # A machine can hold half a million names, and a refusal must stay quick.
@@ -46,6 +48,18 @@ class ChangeFailed(BadInput):
     @classmethod
     def raising(cls, name: str, error: BaseException) -> "ChangeFailed":
         return cls(name, f"raised {described(error)}")
+
+
+def import_extra(module: str, extra: str, option: str) -> ModuleType:
+    """Import what only one of perfd's extras installs, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError:
+        package = module.partition(".")[0]
+        raise BadInput(
+            f"{option} needs the {package} package: install perfd's `{extra}` extra, "
+            f"or `pip install {package}`"
+        ) from None
 
 
 def described(error: BaseException) -> str:

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import click
@@ -28,7 +29,7 @@ from perfd.formats.outputs import write_whole
 from perfd.notes import CODES
 from perfd.report.answer import headline
 from perfd.report.document import Document
-from perfd.report.text import show
+from perfd.report.terminal import show, show_answer
 from perfd.studies.answer import Answer
 
 
@@ -105,14 +106,15 @@ def give(
     *,
     stderr: bool = False,
 ) -> None:
-    """Print the answer, and write its files. Each form is built only if it is wanted."""
+    """Print the answer, and write its files. Each form is built once, and only if it is wanted."""
+    document = cache(document)
     if given.get("as_json"):
         print_json(as_json())
     else:
-        show(document(), verbose=given["verbose"], stderr=stderr)
+        show_answer(document(), verbose=given["verbose"], stderr=stderr)
     if given.get("as_json") or not (stderr or answer.passes or sys.stdout.isatty()):
         # The answer went to a file or a program, and whoever sees the failure wants its cause.
-        show(Document("", headline(answer)), stderr=True)
+        show(*headline(answer), stderr=True)
     if given.get("json_file") is not None:
         write_whole(given["json_file"], [json.dumps(as_json()).encode(), b"\n"])
     if given["report"] is not None:

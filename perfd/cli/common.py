@@ -2,12 +2,12 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import reduce, wraps
+from functools import partial, reduce
 from math import isnan
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import click
 
@@ -89,75 +89,59 @@ def machine_option(**settings: Any) -> Callable[[F], F]:
     )
 
 
-def _parse_changes(
-    ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]
-) -> Mapping[str, str] | None:
-    if not texts:
-        return None
-    from perfd.formats.changes import parse_changes
+def _gather(ctx: click.Context, param: click.Parameter, value: Any) -> None:
+    kernel = ctx.params.setdefault("kernel", {})
+    if param.name == "changes" and value:
+        from perfd.formats.changes import parse_changes
 
-    try:
-        return parse_changes(texts)
-    except BadInput as error:
-        raise click.BadParameter(str(error)) from None
+        value = parse_changes(value)
+    if value not in (None, ()):
+        kernel[param.name] = value
 
 
-change_option = click.option(
+#: The command gets those that were given in one argument, `kernel`, as `load_machine` takes them.
+_kernel_option = partial(click.option, expose_value=False, callback=_gather)
+change_option = _kernel_option(
     "--change",
     "changes",
     multiple=True,
     metavar="NAME=FORM",
-    callback=_parse_changes,
     help="Make a kernel change absent, as_posted or corrected: see `perfd list changes`. "
     "Your own needs only its name, or its FILE.py. May be repeated.",
 )
-
-_KERNEL_OPTIONS = {
-    "hz": click.option(
+kernel_options = stacked(
+    _kernel_option(
         "--hz", type=click.IntRange(1, 1000), metavar="N", help="The kernel's ticks a second."
     ),
-    "nmi_watchdog": click.option(
+    _kernel_option(
         "--nmi-watchdog/--no-nmi-watchdog",
         default=None,
         help="Whether the watchdog takes a counter on each CPU.",
     ),
-    "nohz_full": click.option(
+    _kernel_option(
         "--nohz-full",
         metavar="CPUS",
         help="The kernel's nohz_full CPUs, which have no tick or watchdog; or `none`.",
     ),
-    "isolcpus": click.option(
+    _kernel_option(
         "--isolcpus",
         metavar="CPUS",
         help="The kernel's isolcpus, which a program is not given at its start; or `none`.",
     ),
-    "max_sample_rate": click.option(
+    _kernel_option(
         "--max-sample-rate",
         type=click.IntRange(1, 2**31 - 1),
         metavar="N",
         help="The most samples a second for each event.",
     ),
-    "counters": click.option(
+    _kernel_option(
         "--counters",
         type=click.IntRange(1, 16),
         metavar="N",
         help="Each CPU's general counters, of which a guest may have few.",
     ),
-    "changes": change_option,
-}
-
-
-def kernel_options(command: F) -> F:
-    """The command gets those that were given as `kernel`, for `load_machine`."""
-
-    @wraps(command)
-    def gathering(**given: Any) -> Any:
-        kernel = {key: value for key in _KERNEL_OPTIONS if (value := given.pop(key)) is not None}
-        return command(**given, kernel=kernel)
-
-    return cast(F, stacked(*_KERNEL_OPTIONS.values())(gathering))
-
-
+    change_option,
+)
 costs_option = click.option(
     "--costs",
     metavar="PROFILE",

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from perfd.cli.answer import answer_options, budget_for, collecting_seldom, give, setting_for
-from perfd.cli.common import OutputPath, exit_unless, json_option, machine_option, stacked
+from perfd.cli.common import OutputPath, exit_unless, json_option, machine_option
 from perfd.cli.help import Command
 from perfd.cost.setting import options_in
 from perfd.formats.agent import choose_agent
@@ -18,42 +18,6 @@ from perfd.workloads.agent.policies import POLICIES
 from perfd.workloads.agent.question import AgentOptions, pose
 
 _POSITIVE = click.IntRange(1, 2**63 - 1)
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "--freq": {
-        "type": _POSITIVE,
-        "metavar": "HZ",
-        "help": "Take HZ samples a second, and read nothing.",
-    },
-    "--period": {
-        "type": _POSITIVE,
-        "metavar": "N",
-        "help": "Take a sample every N occurrences instead.",
-    },
-    "--reopen": {"metavar": "TIME", "help": "Close and reopen every event at this interval."},
-    "--jitter": {
-        "metavar": "TIME",
-        "help": "Spread reopening and reading at random over this much time.",
-    },
-    "--seed": {"type": click.IntRange(0, 2**63 - 1), "metavar": "N", "help": "Picks the jitter."},
-    "--ancestors": {
-        "type": click.IntRange(0, 32),
-        "metavar": "N",
-        "help": "Also count on N cgroups above each container.",
-    },
-    "--readers": {
-        "type": click.Choice(["together", "in_turn"]),
-        "help": "Whether the agent's threads run at once.",
-    },
-    "--switch-rate": {
-        "metavar": "[CPUS=]N",
-        "multiple": True,
-        "help": "Context switches a second on each CPU, for --policy switch.",
-    },
-}
-AGENT_OPTION_NAMES = tuple(flag.removeprefix("--").replace("-", "_") for flag in _OPTIONS)
-agent_options = stacked(*(click.option(flag, **settings) for flag, settings in _OPTIONS.items()))
-
-
 DEFAULT_MACHINE = "skylake-x"
 policy_option = click.option(
     "--policy",
@@ -76,7 +40,34 @@ policy_option = click.option(
 @click.option(
     "--interval", metavar="TIME", help="How often the agent reads its counters, such as 10ms."
 )
-@agent_options
+@click.option(
+    "--freq", type=_POSITIVE, metavar="HZ", help="Take HZ samples a second, and read nothing."
+)
+@click.option(
+    "--period", type=_POSITIVE, metavar="N", help="Take a sample every N occurrences instead."
+)
+@click.option("--reopen", metavar="TIME", help="Close and reopen every event at this interval.")
+@click.option(
+    "--jitter", metavar="TIME", help="Spread reopening and reading at random over this much time."
+)
+@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="Picks the jitter.")
+@click.option(
+    "--ancestors",
+    type=click.IntRange(0, 32),
+    metavar="N",
+    help="Also count on N cgroups above each container.",
+)
+@click.option(
+    "--readers",
+    type=click.Choice(["together", "in_turn"]),
+    help="Whether the agent's threads run at once.",
+)
+@click.option(
+    "--switch-rate",
+    metavar="[CPUS=]N",
+    multiple=True,
+    help="Context switches a second on each CPU, for --policy switch.",
+)
 @click.option(
     "--span",
     metavar="TIME",

@@ -11,7 +11,7 @@ from perfd.cost.saved import load_side
 from perfd.errors import BadInput
 from perfd.report.diff import Report, as_document, as_json
 from perfd.report.markdown import as_markdown
-from perfd.report.text import show
+from perfd.report.terminal import show_answer
 
 _PERCENT_MAX = 1_000_000
 
@@ -57,7 +57,7 @@ def give_difference(report: Report, given: Mapping[str, Any]) -> None:
         # As bytes, since a comment is UTF-8 whatever the runner's locale.
         click.echo(as_markdown(as_document(report)).encode())
     else:
-        show(as_document(report), verbose=given["verbose"])
+        show_answer(as_document(report), verbose=given["verbose"])
     exit_unless(not given["fail_if_worse"] or report.difference.verdict in ("better", "same"))
 
 

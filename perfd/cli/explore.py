@@ -1,10 +1,12 @@
+from typing import Any
+
 import click
 
 from perfd.api.interleaving import parse_order
 from perfd.cli.common import change_option, exit_unless, json_option, print_json, trace_option
 from perfd.cli.help import Command
 from perfd.errors import BadInput
-from perfd.formats.changes import load_invariants, with_changes
+from perfd.formats.changes import load_invariants
 from perfd.formats.scenario.load import load_scenarios
 from perfd.report import explore as report
 from perfd.report.perfetto import trace_writer
@@ -42,7 +44,7 @@ def explore(
     only: int | None,
     order: str | None,
     invariant_files: tuple[str, ...],
-    changes: dict[str, str] | None,
+    kernel: dict[str, Any],
     trace: str | None,
     as_json: bool,
 ) -> None:
@@ -51,9 +53,8 @@ def explore(
     FILE may be an example's name, such as harvest: see `perfd list examples`. --trace draws
     the shortest order that fails, or else the one with the most cross-calls.
     """
-
-    loaded = [with_changes(each, changes) for each in load_scenarios(file, races_first=True)]
-    scenarios = dict(enumerate(loaded, start=1))
+    changes = kernel.get("changes")
+    scenarios = dict(enumerate(load_scenarios(file, changes, races_first=True), start=1))
     if only is not None and only not in scenarios:
         raise BadInput(f"--scenario: {file} holds {len(scenarios)}")
     invariants, findings = load_invariants(invariant_files), []

@@ -54,7 +54,7 @@ PURPOSES: dict[str, dict[str, Entry]] = {
         "versus": Entry(
             "Run another command without and with a kernel change.",
             "perfd versus pause vpmu demo",
-            "perfd versus pt_local=as_posted,corrected run intel-pt",
+            "perfd versus read_any_cpu=absent,as_posted load -n 100",
         ),
         "run": Entry("Run a scenario: a file of calls, and what to expect.", "perfd run reads"),
         "explore": Entry(
@@ -102,7 +102,8 @@ COMMANDS = {name: entry for commands in PURPOSES.values() for name, entry in com
 
 _SHARED = {
     "The machine and its kernel": (
-        "--machine --hz --nmi-watchdog --nohz-full --max-sample-rate --counters --change --costs"
+        "--machine --hz --nmi-watchdog --nohz-full --isolcpus --max-sample-rate --counters"
+        " --change --costs"
     ),
     "What the machine is doing": (
         "--busy --guest --idle --containers --container --already --guest-events"

@@ -4,12 +4,14 @@ from typing import Any
 
 import click
 
+from perfd.api.client import LocalClient
 from perfd.cli.common import costs_option, json_option, kernel_options, machine_option, print_json
 from perfd.cli.help import Command
 from perfd.formats.capture.files import HOW
 from perfd.formats.machine import load_machine
 from perfd.report.listing import TOPICS, show_topics
-from perfd.report.machine import machine_facts, machine_yaml, say_assumptions, show_machine
+from perfd.report.machine import machine_facts, machine_summary, machine_yaml, say_assumptions
+from perfd.report.terminal import show
 
 
 @click.command(cls=Command)
@@ -45,7 +47,7 @@ def machine(
     elif as_yaml:
         click.echo(machine_yaml(loaded), nl=False)
     else:
-        show_machine(loaded)
+        show(*machine_summary(loaded))
 
 
 @click.command("list", cls=Command)
@@ -58,6 +60,7 @@ def list_(topics: tuple[str, ...], machine: str | None, kernel: dict[str, Any]) 
     A TOPIC is pmus, events, presets, processors, profiles, agents, changes, examples, methods or
     plugins.
     """
-    description, notes = load_machine(machine, kernel=kernel)
-    say_assumptions(note.text for note in notes)
-    show_topics(topics or ("pmus", "events", "presets", "examples"), description)
+    loaded = load_machine(machine, kernel=kernel)
+    say_assumptions(loaded.assumptions)
+    info = LocalClient(loaded.description).machine_info()
+    show_topics(topics or ("pmus", "events", "presets", "examples"), info)

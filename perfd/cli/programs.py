@@ -2,8 +2,8 @@
 
 import sys
 import traceback
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,31 +47,26 @@ from perfd_client import Client, PerfdError
 _DAEMON_TIMEOUT_S = 30
 
 
+@contextmanager
+def _own_failures() -> Iterator[None]:
+    """Say what went wrong, and exit with a status that programs leave to whatever runs them."""
+    try:
+        yield
+    except click.exceptions.Exit:
+        raise
+    except Exception as error:
+        if isinstance(error, click.ClickException):
+            error.show()
+        elif isinstance(error, BadInput | CannotRun | Refusal | PerfdError | OSError):
+            say(f"perfd: {error}", stderr=True)
+        else:
+            traceback.print_exception(error)
+        sys.exit(error.status if isinstance(error, CannotRun) else OWN_FAILURE)
+
+
 class _Exec(Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except Exception as error:
-            raise _own_failure(error) from None
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except Exception as error:
-            raise _own_failure(error) from None
-
-
-def _own_failure(error: Exception) -> BaseException:
-    """Say what went wrong, and return the exception to leave by."""
-    if isinstance(error, click.exceptions.Exit):
-        return error
-    if isinstance(error, click.ClickException):
-        error.show()
-    elif isinstance(error, BadInput | CannotRun | Refusal | PerfdError | OSError):
-        say(f"perfd: {error}", stderr=True)
-    else:
-        traceback.print_exception(error)
-    return SystemExit(error.status if isinstance(error, CannotRun) else OWN_FAILURE)
+    parse_args = _own_failures()(Command.parse_args)
+    invoke = _own_failures()(Command.invoke)
 
 
 @click.command("exec", cls=_Exec, context_settings={"allow_interspersed_args": False})

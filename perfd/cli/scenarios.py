@@ -22,7 +22,6 @@ from perfd.cli.help import Command
 from perfd.cost.caveats import about_scenarios, keys_in_words
 from perfd.daemon.release import refuse_first_release
 from perfd.errors import BadInput, no_such
-from perfd.formats.changes import with_changes
 from perfd.formats.examples import describe_example, names_of, shipped
 from perfd.formats.guest.load import load_guests
 from perfd.formats.guest.model import Guest
@@ -36,8 +35,7 @@ from perfd.report.document import tally
 from perfd.report.machine import say_assumptions
 from perfd.report.perfetto import trace_writer
 from perfd.report.progress import progress
-from perfd.report.terminal import paragraph, say
-from perfd.report.text import show_blocks
+from perfd.report.terminal import paragraph, say, show
 from perfd.studies.demo import designs_of, play
 from perfd.workloads.guest.run import POLICIES, compare_policies
 from perfd.workloads.scenario import run_scenario
@@ -55,7 +53,7 @@ from perfd_client import Client
 def run(
     files: tuple[str, ...],
     connect: str | None,
-    changes: dict[str, str] | None,
+    kernel: dict[str, Any],
     as_json: bool,
     report: str | None,
     trace: str | None,
@@ -66,7 +64,7 @@ def run(
     Each FILE is YAML, JSON or JSON Lines, gzipped or not; - is standard input. It may also be an
     example's name, such as reads: see `perfd list examples`.
     """
-    scenarios = [with_changes(each, changes) for file in files for each in load_scenarios(file)]
+    scenarios = [each for file in files for each in load_scenarios(file, kernel.get("changes"))]
     caveats = about_scenarios(scenarios)
     say_assumptions(caveats)
     results = []
@@ -85,7 +83,7 @@ def run(
     if as_json:
         print_json(scenario_report.as_json(results, caveats))
     else:
-        show_blocks([tally([not each.failed_steps for each in results])])
+        show(tally([not each.failed_steps for each in results]))
     if report is not None:
         from perfd.report.html import write_page
 
@@ -126,21 +124,20 @@ def vpmu(
             with progress(guest.name, len(POLICIES) * guest.length) as advance:
                 runs.append(compare_policies(client, guest, advance, tracer))
             if not as_json:
-                guest_report.show_guest(runs[-1])
+                show(*guest_report.costs(runs[-1]))
+                say("")
             guest_report.show_failures(runs[-1])
     if as_json:
         print_json(guest_report.as_json(runs))
     else:
-        show_blocks([tally([each.passed for each in runs])])
+        show(tally([each.passed for each in runs]))
     exit_unless(all(each.passed for each in runs))
 
 
 def guests_in(files: Sequence[str], machine: str | None, kernel: dict[str, Any]) -> list[Guest]:
-    changes = kernel.pop("changes", None)
     host = None if machine is None else load_machine(machine, kernel=kernel)
     with progress("Bytes read", None) as advance:
-        guests = [each for file in files for each in load_guests(file, host, advance)]
-    return [with_changes(each.with_kernel(kernel), changes) for each in guests]
+        return [g.with_options(kernel) for file in files for g in load_guests(file, host, advance)]
 
 
 @click.command(cls=Command)
@@ -156,17 +153,19 @@ def demo(names: tuple[str, ...]) -> None:
     passed = True
     with connected(None) as client:
         for name in names or tour:
-            path, designs, is_guest = str(known[name]), [], known[name] in guests.values()
-            for guest in load_guests(path) if is_guest else ():
-                designs += designs_of(ran := compare_policies(client, guest))
-                guest_report.show_failures(ran)
-                passed &= ran.passed
-            for scenario in () if is_guest else load_scenarios(path):
-                result, design = play(client, scenario)
-                designs.append(design)
-                scenario_report.show_failures(result)
-                passed &= not result.failed_steps
-            show_blocks(section_of(describe_example(name, known[name]), designs, is_guest=is_guest))
+            path, designs = str(known[name]), []
+            if is_guest := known[name] in guests.values():
+                for guest in load_guests(path):
+                    designs += designs_of(ran := compare_policies(client, guest))
+                    guest_report.show_failures(ran)
+                    passed &= ran.passed
+            else:
+                for scenario in load_scenarios(path):
+                    result, design = play(client, scenario)
+                    designs.append(design)
+                    scenario_report.show_failures(result)
+                    passed &= not result.failed_steps
+            show(*section_of(describe_example(name, known[name]), designs, is_guest=is_guest))
             say("")
     paragraph(
         "A cross-call is a function that one CPU queues for another, and an IPI is the interrupt "

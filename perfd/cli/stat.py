@@ -12,8 +12,9 @@ from perfd.errors import BadInput, quoted
 from perfd.formats.machine import load_machine
 from perfd.model.hardware.clock import MILLISECOND, parse_duration
 from perfd.report import stat as report
-from perfd.report.terminal import show_caveats
-from perfd.studies.stat.counting import PerfStat, plan_counters, plan_schedule
+from perfd.report.document import paragraphs
+from perfd.report.terminal import show
+from perfd.studies.stat.counting import PerfStat, plan_schedule
 
 
 @click.command(cls=Command, context_settings={"allow_interspersed_args": False})
@@ -60,7 +61,6 @@ def stat(
 
     Time is the machine's. Unless told otherwise, a run lasts 1 s, or 5 intervals with -I.
     """
-
     if as_json and separator is not None:
         raise BadInput("give either -x or -j, not both")
     layout = report.Layout(
@@ -75,30 +75,27 @@ def stat(
     loaded = load_machine(machine, kernel=kernel)
     description, statement = assign_activity(loaded.description, busy, guest, idle)
     client = LocalClient(description)
-    plan = plan_counters(client, events, cpu_list)
-
-    perf = PerfStat(client, plan)
-    intervals = perf.run(schedule)
+    perf = PerfStat(client, events, cpu_list, schedule)
     about = about_machine(loaded)
-    said = [*(note.text for note in about if note.is_caveat), *assumptions_of(plan.counters)]
+    said = [*(note.text for note in about if note.is_caveat), *assumptions_of(perf.counters)]
     notes = [
         machine_in_words(machine, description),
-        *plan.warnings,
+        *assumptions_of(perf.counters),
+        *perf.warnings,
         *perf.refused.values(),
         *(note.text for note in about if not note.is_caveat),
         statement,
     ]
     if layout.for_programs:
         # They find the cost table at the top of standard error.
-        notes = list(dict.fromkeys([*said, *notes]))
+        notes = [*said, *notes]
     else:
-        show_caveats(said, stderr=True)
-    report.show_counts(intervals, layout)
+        show(*paragraphs(said, "caveat"), stderr=True)
+    report.show_counts(perf.run(), layout)
     report.show_cost(client.stats_ledger(), notes, layout)
 
 
 def _span_ns(command: tuple[str, ...], duration: str | None) -> int | None:
-
     if not command:
         return None if duration is None else parse_duration(duration, option="--duration")
     if len(command) != 2 or command[0].rpartition("/")[2] != "sleep":

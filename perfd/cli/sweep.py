@@ -1,18 +1,18 @@
 import os
 import sys
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import click
 
 from perfd.cli.common import OutputPath, exit_unless, kernel_options, machine_option
-from perfd.cli.compare import AGENT_OPTION_NAMES, DEFAULT_MACHINE, compare, policy_option
+from perfd.cli.compare import DEFAULT_MACHINE, compare, policy_option
 from perfd.cli.help import Command
-from perfd.errors import BadInput
+from perfd.errors import BadInput, import_extra
+from perfd.formats.agent import OVERRIDES
 from perfd.report.progress import progress
 from perfd.report.sweep import show_crossovers, show_sweep
-from perfd.report.terminal import paragraph, say
+from perfd.report.terminal import say
 from perfd.studies.sweep import grid
 from perfd.studies.sweep.curves import trace_curves
 from perfd.studies.sweep.points import Point
@@ -22,10 +22,11 @@ from perfd.studies.sweep.store import Store
 
 _FROM_COMPARE = (
     *("events", "span", "costs", "busy", "guest", "idle", "containers", "container"),
-    *("already", "guest_events", "caller", "isolated", "mask", "full"),
-    *AGENT_OPTION_NAMES,
+    *("already", "guest_events", "caller", "isolated", "mask", "full", "switch_rate"),
+    *OVERRIDES,
 )
 _COMPARE_AXES = ("machine", "agent", "interval", "policy")
+_notify = partial(say, stderr=True)
 
 
 @click.command(cls=Command)
@@ -80,7 +81,6 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
     Repeat --machine, --agent, --interval and --policy to make the grid. The same command resumes
     an interrupted sweep. Most other options are those of `perfd compare`.
     """
-
     runner = _runner(given["scheduler"], given["jobs"])
     points = _points(given)
     if chart is not None:
@@ -94,11 +94,6 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
         with progress("Sweeping", len(job.remaining)) as advance:
             job.run(runner, advance)
     show_sweep(job, out)
-    for machine in dict.fromkeys(row.machine for row in job.reread):
-        _notify(
-            f"An earlier release read {machine} as another machine. Its rows are kept, and are "
-            "taken to have had the same files and options. A new --out runs them again."
-        )
     panels = trace_curves(job.rows, given["cost"], given["against"])
     show_crossovers(panels, given["cost"])
     if chart is not None:
@@ -116,14 +111,8 @@ def sweep(out: str, chart: str | None, **given: Any) -> None:
 sweep.params += [each for each in compare.params if each.name in _FROM_COMPARE]
 
 
-def _notify(message: str) -> None:
-
-    say(message, stderr=True)
-
-
 def _points(given: dict[str, Any]) -> list[Point]:
     """Build the grid, and print what was assumed about each machine."""
-
     if given["seeds"] is not None and not given["explore"]:
         raise BadInput("--seeds is for --explore FILE; a soak takes --soak-seeds")
     points = []
@@ -135,7 +124,7 @@ def _points(given: dict[str, Any]) -> list[Point]:
             raise BadInput("a comparison needs --agent (see `perfd list agents`), or -e")
         machines = given["machine"] or [DEFAULT_MACHINE]
         axes = machines, given["agent"], given["interval"], given["policy"]
-        points += grid.compare_points(*axes, given, lambda said: paragraph(said, stderr=True))
+        points += grid.compare_points(*axes, given, _notify)
     for file in given["explore"]:
         seeds = [1] if given["seeds"] is None else grid.parse_seeds(given["seeds"])
         points += grid.explore_points(file, seeds, given["bound"], given["kernel"].get("changes"))
@@ -147,13 +136,12 @@ def _points(given: dict[str, Any]) -> list[Point]:
 
 
 def _runner(scheduler: str | None, jobs: int | None) -> Runner:
-
     if scheduler is None:
         usable = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         return partial(run_locally, jobs or usable or 1)
     if jobs is not None:
         raise BadInput("--jobs is for local processes; a cluster's workers set their own")
-    _require("distributed", "--scheduler", "dask")
+    import_extra("distributed", "dask", "--scheduler")
     from perfd.studies.sweep.cluster import run_on_cluster
 
     return partial(run_on_cluster, scheduler, _notify)
@@ -164,15 +152,4 @@ def _check_chart(path: str, points: list[Point]) -> None:
         raise BadInput.at(path, None, "a chart's name must end in .png or .svg")
     if not any(point.labels["kind"] == "compare" for point in points):
         raise BadInput("--chart draws policies, so it needs --agent or -e")
-    _require("matplotlib", "--chart", "chart")
-
-
-def _require(package: str, option: str, extra: str) -> None:
-
-    try:
-        import_module(package)
-    except ImportError:
-        raise BadInput(
-            f"{option} needs the {package} package: install perfd's `{extra}` extra, "
-            f"or `pip install {package}`"
-        ) from None
+    import_extra("matplotlib", "chart", "--chart")

@@ -11,7 +11,7 @@ import click
 from perfd.api.client import LocalClient
 from perfd.cli import compare, load, programs, scenarios
 from perfd.cli.answer import collecting_seldom
-from perfd.cli.common import OutputPath, change_option, connected, json_option, kernel_options
+from perfd.cli.common import OutputPath, change_option, connected, json_option
 from perfd.cli.diff import check_one_format, difference_options, give_difference
 from perfd.cli.help import Command
 from perfd.cost.caveats import about_scenarios
@@ -21,7 +21,7 @@ from perfd.cost.setting import Options, Setting, options_in
 from perfd.cost.transcript import Listener
 from perfd.errors import BadInput
 from perfd.formats.agent import choose_agent
-from perfd.formats.changes import parse_changes, with_changes
+from perfd.formats.changes import parse_changes
 from perfd.formats.scenario.load import load_scenarios
 from perfd.model.machine.changes import CHANGES
 from perfd.programs.live.host import CannotRun, host_architecture
@@ -98,7 +98,7 @@ def _two_scenarios(second: str, **own: Any) -> None:
     given, judging = _given(own)
     names = [given["change"], second]
     workloads = [_scenarios((file,), None) for file in names]
-    sides = [workload(own["changes"] or {}, lambda *_: None) for workload in workloads]
+    sides = [workload(own["kernel"].get("changes", {}), lambda *_: None) for workload in workloads]
     found = diff(*sides, labels=("first", "second"), **judging)
     give_difference(Report(found, names, ("first", "second"), shows_avoided=True), given)
 
@@ -110,10 +110,13 @@ def _like(command: click.Command) -> Callable[[_Prepare], _Prepare]:
         def both(**own: Any) -> None:
             given, judging = _given(own)
             series, forms = _two_forms(given["change"])
-            for change in series:
-                _check(command, own, change)
-            workload = prepare(series=series, forms=forms, **own)
-            found, steps = study.versus(workload, series, forms, own["changes"] or {}, **judging)
+            others = own["kernel"].get("changes", {})
+            _check(command, own, series, others)
+            try:
+                workload = prepare(series=series, forms=forms, **own)
+                found, steps = study.versus(workload, series, forms, others, **judging)
+            except CannotRun as error:
+                raise BadInput(str(error)) from None
             names = [f"{'+'.join(series)}={form}" for form in forms]
             give_difference(Report(found, names, forms, steps, shows_avoided=True), given)
 
@@ -124,16 +127,16 @@ def _like(command: click.Command) -> Callable[[_Prepare], _Prepare]:
     return add
 
 
-def _check(command: click.Command, own: dict[str, Any], change: str) -> None:
-    alone = f"run `perfd {command.name} --change {change}=FORM`"
+def _check(command: click.Command, own: dict[str, Any], series: list[str], others: Changes) -> None:
+    alone = f"run `perfd {command.name} --change {series[0]}=FORM`"
     for param in command.params:
-        if own[str(param.name)] is None:
+        if own.get(str(param.name)) is None:
             continue
         if isinstance(param.type, OutputPath):
             raise click.UsageError(f"both runs would write {param.opts[0]}'s file; {alone}")
         if param.name in ("budget", "burst"):
             raise click.UsageError(f"versus judges no {param.opts[0]}; {alone}")
-    if change in (own["changes"] or {}):
+    for change in others.keys() & series:
         raise click.UsageError(f"versus chooses the form of {change}, so leave out its --change")
 
 
@@ -148,27 +151,26 @@ def _scenarios(files: tuple[str, ...], connect: str | None, **_: Any) -> Workloa
 
     def workload(changes: Changes, hear: Listener) -> Side:
         with connected(connect) as client:
-            runs = [run_scenario(client, with_changes(s, changes), hear=hear) for s in loaded]
+            runs = [run_scenario(client, s.with_changes(changes), hear=hear) for s in loaded]
         return side_of({"scenarios": runs, "caveats": about_scenarios(loaded)})
 
     return workload
 
 
 @_like(scenarios.vpmu)
-@kernel_options
 def _guests(connect: str | None, **given: Any) -> Workload:
     guests = scenarios.guests_in(given["files"], given["machine"], given["kernel"])
 
     def workload(changes: Changes, hear: Listener) -> Side:
         with LocalClient() if connect is None else Client(connect) as client:
-            runs = [compare_policies(client, with_changes(g, changes), hear=hear) for g in guests]
+            changed = (each.with_options({"changes": changes}) for each in guests)
+            runs = [compare_policies(client, each, hear=hear) for each in changed]
         return side_of({"guests": runs})
 
     return workload
 
 
 @_like(compare.compare)
-@kernel_options
 def _agent(agent: str | None, machine: str, **given: Any) -> Workload:
     setting_with = _settings(machine, given)
     chosen = choose_agent(agent, given["events"], given["interval"], given)
@@ -183,7 +185,6 @@ def _agent(agent: str | None, machine: str, **given: Any) -> Workload:
 
 
 @_like(load.load)
-@kernel_options
 def _load(kernel: dict[str, Any], **given: Any) -> Workload:
     if given["connect"] or given["rate"] or given["processes"] > 1:
         raise click.UsageError("versus runs a load with no daemon: no --connect, --rate or -p")
@@ -199,7 +200,6 @@ def _load(kernel: dict[str, Any], **given: Any) -> Workload:
 
 
 @_like(programs.replay)
-@kernel_options
 def _log(logs: tuple[str, ...], machine: str, scale_to: str | None, **given: Any) -> Workload:
     setting_with = _settings(programs.machine_for(logs, machine, scale_to), given)
     # A kernel that has the change takes every call that one without it does.
@@ -210,12 +210,8 @@ def _log(logs: tuple[str, ...], machine: str, scale_to: str | None, **given: Any
 
 
 @_like(programs.exec_)
-@kernel_options
 def _program(command: tuple[str, ...], duration: float | None, **given: Any) -> Workload:
-    try:
-        host_architecture()  # What follows cannot even be imported off Linux.
-    except CannotRun as error:
-        raise BadInput(str(error)) from None
+    host_architecture()  # What follows cannot even be imported off Linux.
 
     from perfd.workloads.program.live import run_program
 
@@ -229,11 +225,9 @@ def _program(command: tuple[str, ...], duration: float | None, **given: Any) -> 
         setting = setting_with(changes)
         if latest is None or not would_do_the_same(*latest, setting):
             recorder = Recorder(command[0], setting.build())
-            try:
-                with _program_prints_to_standard_error():
-                    latest = run_program(command, recorder, setting, duration), setting
-            except CannotRun as error:
-                raise BadInput(str(error)) from None
+            with _program_prints_to_standard_error():
+                run = run_program(command, recorder, setting, duration, given["paranoid"])
+            latest = run, setting
         if (status := latest[0].status) and not latest[0].counts:
             raise BadInput(f"the program exits with status {status}, before any perf call")
         return programs_side(latest[0], setting)

@@ -1,23 +1,16 @@
 """Kernel changes as users write them on a command line, and the Python files that it may name."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, get_args
 
 from perfd.errors import BadInput, described, no_such, quoted
 from perfd.formats.text import read_text
 from perfd.model.machine.changes import CHANGES, fault_in_name, plugins
 from perfd.model.machine.description import Form
 
-if TYPE_CHECKING:
-    from perfd.formats.guest.model import Guest
-    from perfd.formats.scenario.model import Scenario
-
 FORMS: tuple[str, ...] = get_args(Form)
-
-
-T = TypeVar("T", "Scenario", "Guest")
 
 
 def _run(path: str) -> dict[str, Any]:
@@ -73,14 +66,3 @@ def parse_changes(texts: Iterable[str]) -> dict[str, str]:
             raise BadInput(no_such("form", form, FORMS))
         changes[name] = form
     return changes
-
-
-def with_changes(subject: T, changes: Mapping[str, str] | None) -> T:
-    """A scenario or a guest, with these changes to its machine and no others."""
-    if not changes:
-        return subject
-    own = subject.machine.get("changes") or {}
-    if not isinstance(own, dict):
-        # Left for `machine.create` to refuse, with the file's line.
-        return subject
-    return subject._replace(machine={**subject.machine, "changes": {**own, **changes}})

@@ -9,7 +9,7 @@ anything that perfd has learnt to report since.
 
 import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from io import RawIOBase
@@ -23,6 +23,7 @@ from perfd.api.internal import INTERNAL_METHODS
 from perfd.api.request import Request
 from perfd.api.table import NoArguments
 from perfd.errors import BadInput, Refusal, no_such
+from perfd.formats.expected import differences
 from perfd.formats.migrations import MODEL, machine_as_recorded, migrate_machine
 from perfd.model.core.operation import Operation
 from perfd.model.hardware.ledger import OnSpan
@@ -55,13 +56,13 @@ class Judge:
                 replayed, recorded = self._aligned(method, replayed, recorded)
             except (LookupError, TypeError, AttributeError):
                 return f"recorded {recorded}, which is not a reply of that method"
-        return next(_differences(replayed, recorded, ()), None)
+        return _difference(replayed, recorded)
 
     def _aligned(self, method: str, replayed: Reply, recorded: Reply) -> tuple[Reply, Reply]:
         if method == "stats.ledger" and "entries" in recorded:
             return self._aligned_ledgers(replayed, recorded)
         if not self._same_release:
-            if method == "stats.get" and any(_differences(replayed, recorded, ())):
+            if method == "stats.get" and _difference(replayed, recorded):
                 return self._stats_as_then(replayed), recorded
             if method in _INVENTORIES:
                 return _inventory_as_then(replayed, recorded, *_INVENTORIES[method]), recorded
@@ -78,7 +79,7 @@ class Judge:
             new = [now.pop(name) for name in list(now) if self._is_new(now[name]["cause"])]
             # Overflows show in no other reply, so they may never drop out of the totals.
             new = [row for row in new if row["cause"] != "overflow"]
-            if any(_differences(total, recorded.get("total", {}), ())):
+            if _difference(total, recorded.get("total", {})):
                 total = _without(total, new)
             self.new_causes.update(row["cause"] for row in new)
         # A row that only one side has is all noughts on the other.
@@ -134,25 +135,14 @@ def _inventory_as_then(replayed: Reply, recorded: Reply, field: str, key: str) -
     return {**replayed, field: items}
 
 
-def _differences(replayed: Any, recorded: Any, path: tuple[str, ...]) -> Iterator[str]:
-    if replayed == recorded:
-        return
-    if isinstance(replayed, dict) and isinstance(recorded, dict):
-        if isinstance(recorded.get("error"), str):
-            errnos = (str(each.get("error")).partition(":")[0] for each in (replayed, recorded))
-            yield from _differences(next(errnos), next(errnos), (*path, "error"))
-            return
-        for key, each in recorded.items():
-            if key != "estimates":
-                yield from _differences(replayed.get(key, "nothing"), each, (*path, key))
-    elif (
-        isinstance(replayed, list) and isinstance(recorded, list) and len(replayed) == len(recorded)
-    ):
-        for index, each in enumerate(recorded):
-            yield from _differences(replayed[index], each, (*path, str(index)))
-    else:
-        place = f", at {'/'.join(path)}" if path else ""
-        yield f"recorded {recorded}, replayed {replayed}{place}"
+def _difference(replayed: Any, recorded: Any) -> str | None:
+    for path, then, now in differences(recorded, replayed):
+        keys = path.split(".")
+        if keys[-1] == "error":
+            then, now = (str(each).partition(":")[0] for each in (then, now))
+        if then != now and "estimates" not in keys:
+            return f"recorded {then}, replayed {now}" + f", at {path}" * bool(path)
+    return None
 
 
 FORMAT = "perfd-journal"

@@ -44,21 +44,26 @@ def load_machine(
 ) -> LoadedMachine:
     """`costs` is a built-in profile's name or a file, and replaces the machine's own.
 
-    So does each key of `kernel`, which may have `changes` and `counters` too.
+    `kernel` has the options of `with_options`.
     """
-    kernel = dict(kernel or {})
-    changes, counters = kernel.pop("changes", None), kernel.pop("counters", None)
-    description, notes = _load(source, check(kernel, Kernel))
-    if changes:
-        description = replace(description, changes={**(description.changes or {}), **changes})
-    if kernel:
-        description = with_kernel(description, **kernel)
-    if counters:
-        description = with_counters(description, counters)
+    kernel = kernel or {}
+    description, notes = _load(source, with_options(Description(), kernel).kernel or Kernel())
+    if "counters" in kernel:
         notes = [note for note in notes if note.about != ("counters",)]
     if costs is not None:
         description = replace(description, costs=load_profile(costs))
-    return LoadedMachine(description, notes)
+    return LoadedMachine(with_options(description, kernel), notes)
+
+
+def with_options(description: Description, options: Mapping[str, Any]) -> Description:
+    """Override a machine's `changes`, its general `counters`, and keys of its kernel."""
+    kernel = dict(options)
+    if changes := kernel.pop("changes", None):
+        description = replace(description, changes={**(description.changes or {}), **changes})
+    if counters := kernel.pop("counters", None):
+        description = with_counters(description, counters)
+    check(kernel, Kernel)
+    return with_kernel(description, **kernel) if kernel else description
 
 
 def with_kernel(description: Description, **settings: Any) -> Description:

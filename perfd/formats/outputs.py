@@ -106,17 +106,6 @@ def writing_whole(path: str) -> Iterator[Callable[[bytes], None]]:
             gathered.close()
 
 
-def append_whole(path: str, data: bytes) -> None:
-    with naming(path):
-        size = Path(path).stat().st_size
-        try:
-            with Path(path).open("ab") as file:
-                file.write(data)
-        except OSError:
-            os.truncate(path, size)
-            raise
-
-
 def _replace(target: Path, chunks: Iterable[bytes], on_draft: Callable[[int], None]) -> None:
     draft = target.with_name(f".perfd-draft-{os.urandom(8).hex()}")
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from perfd.cost.causes import cause_name
-from perfd.cost.diff import PROGRAM, Counts, Difference, Pair, Shift
+from perfd.cost.diff import FAILED_STEPS, PROGRAM, Counts, Difference, Pair, Shift
 from perfd.cost.transcript import Disagreement
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.report.document import Block, Document, Table, Text, Tone, paragraphs
@@ -146,6 +146,10 @@ def _sentences(report: Report) -> Iterator[str]:
         if isolated := difference.isolated:
             who = f"isolated CPU{'s' * (len(isolated) > 1)} {_cpus(isolated)}"
         start = "Disturbances" if pair.name == PROGRAM else f"For “{pair.name}”, disturbances"
+        failed: Any = pair.facts.get(FAILED_STEPS)
+        if failed:
+            yield f"For “{pair.name}”, steps that fail their `expect` {_from_to(Shift(*failed))}."
+            start = "Disturbances"
         yield f"{start} of {who} {_from_to(pair.disturbances)}{_UNITS[pair.basis]}."
         if pair.worse_cpu:
             yield f"But CPU {pair.worse_cpu[0]}'s {_from_to(pair.worse_cpu[1])}."

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from perfd.report.terminal import say, show_caveats
+from perfd.report.document import paragraphs
+from perfd.report.terminal import say, show
 from perfd.studies.explore import Exploration
 
 
@@ -29,7 +30,7 @@ def replay_command(
 
 
 def show_exploration(result: Exploration, command: str | None, seed: int) -> None:
-    show_caveats(result.assumptions)
+    show(*paragraphs(result.assumptions, "caveat"))
     if result.exhaustive:
         tried = f"all {result.orders:,} orders"
     elif result.orders == 1:

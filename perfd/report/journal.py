@@ -3,8 +3,8 @@
 from typing import Any
 
 from perfd.formats.journal import Replay, look
-from perfd.report.ledger import show_per_cpu
-from perfd.report.terminal import say
+from perfd.report.ledger import per_cpu
+from perfd.report.terminal import say, show
 
 
 def summarize(replay: Replay) -> dict[str, Any]:
@@ -25,8 +25,8 @@ def summarize(replay: Replay) -> dict[str, Any]:
 
 def show_summary(summary: dict[str, Any]) -> None:
     name = summary["machine"] or "a private machine"
-    say(f"{name}: {summary['calls']:,} calls in {summary['records']:,} records", "bold")
-    show_per_cpu(summary["ledger"], len(summary["stats"]["cpus"]))
+    title = f"{name}: {summary['calls']:,} calls in {summary['records']:,} records"
+    show(*per_cpu(title, summary["ledger"], len(summary["stats"]["cpus"])))
     if summary["cut_short"]:
         say("The last record was cut short, and is left out.")
     if summary["write_failed"]:

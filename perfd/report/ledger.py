@@ -1,13 +1,13 @@
 """The ledger as tables: who was disturbed, and why."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
 
 from perfd.cost.causes import cause_name
 from perfd.model.hardware.cpulist import format_cpu_list
 from perfd.model.hardware.ledger import OWN_WORK
-from perfd.report.terminal import paragraph, show_table
+from perfd.report.document import Block, Table, Text
 from perfd_client.shapes import Figures, LedgerView
 
 ALWAYS_SHOWN = ("xcalls", "ipis", "wakeups", "avoided", "locks")
@@ -67,7 +67,7 @@ def columns_for(totals: Sequence[Figures], *, own_work: bool = False) -> list[st
     ]
 
 
-def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
+def per_cpu(title: str, ledger: LedgerView, cpu_count: int) -> Iterator[Block]:
     columns, sums = columns_for([ledger["total"]]), summed(ledger, "cpu")
     causes: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for entry in ledger["entries"]:
@@ -82,8 +82,8 @@ def show_per_cpu(ledger: LedgerView, cpu_count: int) -> None:
         (format_cpu_list(cpus).replace(",", ", ") + (" each" if len(cpus) > 1 else ""), *row[1:])
         for row, cpus in alike.items()
     ]
-    total = ("total", *(as_counts(ledger["total"])[name] for name in columns), "")
-    show_table(["cpu", *map(figure_name, columns), "disturbed by"], [*rows, total])
     counts = as_counts(ledger["total"])
+    total = ("total", *(counts[name] for name in columns), "")
+    yield Table(title, ["cpu", *map(figure_name, columns), "disturbed by"], [*rows, total])
     if own := [f"{figure_name(name)} {counts[name]:,}" for name in OWN_WORK if counts.get(name)]:
-        paragraph(f"The CPUs' own work: {', '.join(own)}.")
+        yield Text(f"The CPUs' own work: {', '.join(own)}.")

@@ -1,12 +1,10 @@
 """A machine as a summary, as JSON, and as a description."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
-from rich.console import RenderableType
-from rich.text import Text
 
 from perfd.api.client import LocalClient
 from perfd.formats.machine import LoadedMachine
@@ -16,9 +14,9 @@ from perfd.model.machine.changes import unusual_forms
 from perfd.model.machine.costs import FIGURE_NAMES, complete_profile
 from perfd.model.machine.overview import folded, overview_of
 from perfd.model.machine.presets import processor_summaries, with_preset
-from perfd.report.terminal import console, printable, say, table
+from perfd.report.document import Block, Table, Text, counted, paragraphs
+from perfd.report.terminal import printable, say
 
-_WIDTH = 80
 _IDLE = {
     "polling": "Idle CPUs poll: a call wakes one without an IPI.",
     "halting": "Idle CPUs halt: a call needs an IPI to wake one.",
@@ -90,41 +88,23 @@ def machine_yaml(loaded: LoadedMachine) -> str:
     return comments + yaml_text([data])
 
 
-def show_machine(loaded: LoadedMachine) -> None:
+def machine_summary(loaded: LoadedMachine) -> Iterator[Block]:
     facts = machine_facts(loaded)
     if processor := facts["processor"]:
-        _line(f"{processor}: {processor_summaries()[processor]}", "bold")
-    _show_cpus(facts["cpus"])
-    online = [cpu for cpu in facts["cpus"] if cpu["online"]]
+        yield Text(f"{processor}: {processor_summaries()[processor]}", "heading")
+    yield _cpus_table(facts["cpus"])
     for level, plain in (("dies", ["package"]), ("clusters", ["package", "core"])):
-        if (groups := facts[level]) != _groups(online, *plain):
-            noun = level if len(groups) > 1 else level[:-1]
-            _line(f"{len(groups)} {noun}: {'; '.join(groups[:4])}{'; …' * (len(groups) > 4)}")
-    say("")
-    _show_pmus(facts["pmus"])
-    say("")
-    for name, counters in facts["core_counters"].items():
-        _line(f"{name} has {counters}.")
-    _line(_kernel_sentence(facts["kernel"]))
-    for sentence in unusual_forms(with_preset(loaded.description)):
-        _line(sentence)
-    say(_IDLE[facts["idle"]])
-    say("")
-    _show_costs(facts["costs"])
+        if (groups := facts[level]) != _groups(facts["cpus"], *plain):
+            listed = "; ".join(groups[:4]) + "; …" * (len(groups) > 4)
+            yield Text(f"{counted(len(groups), level[:-1])}: {listed}")
+    yield _pmus_table(facts["pmus"])
+    yield from paragraphs(f"{name} has {what}." for name, what in facts["core_counters"].items())
+    changes = unusual_forms(with_preset(loaded.description))
+    yield from paragraphs([_kernel_sentence(facts["kernel"]), *changes, _IDLE[facts["idle"]]])
+    yield _costs_table(facts["costs"])
     if loaded.assumptions:
-        say("")
-        say("Assumptions", "bold")
-    for assumption in loaded.assumptions:
-        _line(f"- {assumption}")
-
-
-def _show(what: RenderableType) -> None:
-    out = console()
-    out.print(what, width=min(out.width, _WIDTH))
-
-
-def _line(text: str, style: str = "") -> None:
-    _show(Text(printable(text), style))
+        yield Text("Assumptions", "heading")
+        yield from paragraphs(loaded.assumptions, "item")
 
 
 def _kernel_sentence(kernel: dict[str, Any] | None) -> str:
@@ -137,7 +117,7 @@ def _kernel_sentence(kernel: dict[str, Any] | None) -> str:
     )
 
 
-def _show_pmus(pmus: list[dict[str, Any]]) -> None:
+def _pmus_table(pmus: list[dict[str, Any]]) -> Table:
     def place(pmu: dict[str, Any]) -> str:
         mask = pmu["cpumask"]
         if mask is None:
@@ -149,35 +129,31 @@ def _show_pmus(pmus: list[dict[str, Any]]) -> None:
         (label, pmu["type"], pmu["counters"], place(pmu), pmu["reach"])
         for label, pmu in by_family(pmus)
     ]
-    _show(table(["PMU (first box)", "type", "counters", "on CPUs", "free to read from"], rows))
+    return Table("", ["PMU (first box)", "type", "counters", "on CPUs", "free to read from"], rows)
 
 
-def _show_cpus(cpus: list[dict[str, Any]]) -> None:
+def _cpus_table(cpus: list[dict[str, Any]]) -> Table:
     packages: defaultdict[int, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for cpu in cpus:
         if cpu["online"]:
             packages[cpu["package"]][cpu["core"]].append(cpu["cpu"])
     offline = [cpu["cpu"] for cpu in cpus if not cpu["online"]]
-    counts = {
-        "package": len(packages),
-        "core": sum(map(len, packages.values())),
-        "online CPU": len(cpus) - len(offline),
-    }
-    heading = ", ".join(f"{count} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
-    _line(heading + (f"; offline: {format_cpu_list(offline)}" if offline else ""), "bold")
+    counts = len(packages), sum(map(len, packages.values())), len(cpus) - len(offline)
+    title = ", ".join(map(counted, counts, ("package", "core", "online CPU")))
+    title += f"; offline: {format_cpu_list(offline)}" if offline else ""
     rows = []
     for package, cores in sorted(packages.items()):
         sizes = Counter(map(len, cores.values()))
         shape = " + ".join(f"{count} × {threads}" for threads, count in sizes.items())
         members = format_cpu_list(cpu for threads in cores.values() for cpu in threads)
         rows.append((package, shape, members, format_cpu_list(next(iter(cores.values())))))
-    _show(table(["package", "cores × threads", "CPUs", "first core"], rows))
+    return Table(title, ["package", "cores × threads", "CPUs", "first core"], rows)
 
 
-def _show_costs(profile: dict[str, Any]) -> None:
+def _costs_table(profile: dict[str, Any]) -> Table:
     rows = [(name, profile[name]["ns"], profile[name]["source"]) for name in FIGURE_NAMES]
     rows += [
         (f"leaving {state['name']}", state["exit_ns"], state["source"])
         for state in profile["idle_states"]
     ]
-    _show(table([f"estimated cost ({profile['name']})", "ns", "source"], rows))
+    return Table("", [f"estimated cost ({profile['name']})", "ns", "source"], rows)

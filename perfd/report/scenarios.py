@@ -6,8 +6,8 @@ from typing import Any
 
 from perfd.cost.causes import cause_name
 from perfd.report.document import Document, Panel, Text, paragraphs
-from perfd.report.ledger import disturbances, show_per_cpu
-from perfd.report.terminal import paragraph, say
+from perfd.report.ledger import disturbances, per_cpu
+from perfd.report.terminal import say, show
 from perfd.workloads.scenario import ScenarioRun
 
 _FAILURES_ON_PAGE_MAX = 3
@@ -34,9 +34,11 @@ def show_failures(result: ScenarioRun) -> None:
 
 def show_result(result: ScenarioRun) -> None:
     verdict = f"{result.failed_steps:,} FAILED" if result.failed_steps else "passed"
-    paragraph(f"{result.name}: {result.steps:,} steps, {verdict}", "bold")
-    if result.ledger is not None and result.stats is not None:
-        show_per_cpu(result.ledger, len(result.stats["cpus"]))
+    title = f"{result.name}: {result.steps:,} steps, {verdict}"
+    if result.ledger is None or result.cpus is None:
+        show(Text(title, "heading"))
+    else:
+        show(*per_cpu(title, result.ledger, len(result.cpus)))
     say("")
 
 

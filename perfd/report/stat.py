@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from perfd.cost.causes import cause_name
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND
+from perfd.report.document import Table, paragraphs
 from perfd.report.ledger import ALWAYS_SHOWN, as_counts, figure_name, summed
-from perfd.report.terminal import console, paragraph, printable, say, show_table
+from perfd.report.terminal import console, printable, say, show
 from perfd.studies.stat.counting import Interval, is_supported
 from perfd.studies.stat.rows import Metric, Row, rows_of
 from perfd_client.shapes import LedgerView
@@ -69,10 +70,9 @@ def show_cost(ledger: LedgerView, notes: Sequence[str], layout: Layout) -> None:
     ]
     if layout.timestamps and not stderr:
         say("")
-    say("What the measuring cost", "bold", stderr=stderr)
-    show_table(["cause", *(columns if stderr else map(figure_name, columns))], rows, stderr=stderr)
-    for line in notes:
-        paragraph(line, stderr=stderr)
+    headings = ["cause", *(columns if stderr else map(figure_name, columns))]
+    show(Table("What the measuring cost", headings, rows), stderr=stderr)
+    show(*paragraphs(notes), stderr=stderr)
 
 
 @contextmanager

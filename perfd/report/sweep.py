@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from perfd.report.terminal import paragraph, say
+from perfd.report.document import paragraphs
+from perfd.report.terminal import say, show
 from perfd.studies.sweep.curves import COST_NAMES, Cost, Curves
 from perfd.studies.sweep.points import ASSUMED, RELEASE, Row
 from perfd.studies.sweep.run import Sweep
@@ -28,8 +29,13 @@ def show_sweep(sweep: Sweep, file: str) -> None:
             "yellow",
         )
     assumed = (row.detail.partition(ASSUMED)[2] for row in rows if row.status == "ok")
-    for sentences in dict.fromkeys(filter(None, assumed)):
-        paragraph(f"In some rows: {sentences}", stderr=True)
+    said = [f"In some rows: {sentences}" for sentences in assumed if sentences]
+    said += [
+        f"An earlier release read {row.machine} as another machine. Its rows are kept, and are "
+        "taken to have had the same files and options. A new --out runs them again."
+        for row in sweep.reread
+    ]
+    show(*paragraphs(said), stderr=True)
     failures = [row for row in rows if row.failed]
     for row in failures[:_FAILURES_SHOWN_MAX]:
         say(f"{_name(row)}: {row.detail}", "red", stderr=True)

@@ -26,7 +26,7 @@ _SETTINGS: Any = {
 }
 # Okabe and Ito's colours, which most colour-blind people can tell apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#666666")
-_MARKERS = "osD^vph"
+_MARKERS = "osD^vph<>PX*"
 _AXIS_NAMES = {"machine": "machine, by CPUs", "interval": "interval", "agent": "agent"}
 _CROSS: dict[str, Any] = {"marker": "x", "color": "black", "markersize": 9, "linestyle": ""}
 _LOG_SCALE_RATIO = 50
@@ -48,10 +48,11 @@ def write_chart(path: str, panels: Sequence[Curves], cost: Cost) -> None:
 
 def _style(policy: str) -> dict[str, Any]:
     """Policies often tie, so each is drawn thinner than those beneath it."""
-    index = [*map(str, POLICIES)].index(policy) % len(_COLOURS)
+    number = [*map(str, POLICIES)].index(policy)
+    index = number % len(_COLOURS)
     return {
         "color": _COLOURS[index],
-        "marker": _MARKERS[index],
+        "marker": _MARKERS[number],
         "markersize": 11 - index,
         "linewidth": 3.4 - 0.4 * index,
         "zorder": 2 + index,

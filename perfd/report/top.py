@@ -171,7 +171,7 @@ def _table(frame: Frame, cpus: list[CpuInfo], width: int) -> RenderableType:
     result = table(headings, rows)
     # A folded cell would push the last rows off the screen.
     for column in result.columns:
-        column.overflow = "ellipsis"
+        column.overflow, column.no_wrap = "ellipsis", column.justify == "right"
     return result
 
 

@@ -5,7 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from perfd.model.hardware.clock import format_duration
-from perfd.report.terminal import paragraph, say, show_caveats, show_table
+from perfd.report.document import Block, Table, Text, paragraphs
+from perfd.report.terminal import say
 from perfd.workloads.guest.outcome import Failure, GuestRun, HostCount, PolicyRun
 
 _ROWS = {
@@ -36,38 +37,33 @@ _RATES = {
 _DIFFERENCES_SHOWN_MAX = 3
 
 
-def show_guest(guest: GuestRun) -> None:
+def costs(guest: GuestRun) -> Iterator[Block]:
     vcpus = f", {guest.vcpus:,} vCPUs" if guest.vcpus > 1 else ""
-    show_caveats([*_differences(guest), *guest.assumptions])
-    say(f"{guest.name} ({guest.file}){vcpus}", "bold")
-    paragraph(guest.machine)
+    yield from paragraphs([*_differences(guest), *guest.assumptions], "caveat")
+    yield Text(f"{guest.name} ({guest.file}){vcpus}", "heading")
+    yield Text(guest.machine)
     outcomes = guest.policies.values()
     rows: list[Sequence[object]] = [
         (words, *(None if each.refused else each.figures[name] for each in outcomes))
         for name, words in _ROWS.items()
     ]
     rows.append(("estimated CPU time, µs", *(_microseconds(each) for each in outcomes)))
-    show_table(["", *guest.policies], rows)
+    yield Table("", ["", *guest.policies], rows)
     if (reusing := guest.policies["reuse"]).rates:
-        say("")
         ran, elapsed = map(format_duration, (reusing.figures["ran_ns"], reusing.elapsed_ns))
-        paragraph(f"The guest's vCPUs ran for {ran} in all, within {elapsed}.")
+        title = f"The guest's vCPUs ran for {ran} in all, within {elapsed}."
         rates = [
             (words, *(each.rates and round(each.rates[name] / unit, digits) for each in outcomes))
             for name, (words, unit, digits) in _RATES.items()
         ]
-        show_table(["for each second of guest", *guest.policies], rates)
+        yield Table(title, ["for each second of guest", *guest.policies], rates)
     if names := guest.policies["reuse"].host_events:
-        say("")
         counts = [
             (f"{name} ({event.event})", *(_counted(each, name) for each in outcomes))
             for name, event in names.items()
         ]
-        show_table(["host event", *guest.policies], counts)
-    say("")
-    for sentence in (*_savings(guest), *_mediation(guest)):
-        paragraph(sentence)
-    say("")
+        yield Table("", ["host event", *guest.policies], counts)
+    yield from paragraphs([*_savings(guest), *_mediation(guest)])
 
 
 def _microseconds(outcome: PolicyRun) -> int | None:

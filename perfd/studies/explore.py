@@ -55,8 +55,8 @@ class Player:
         self._invariants = invariants or {}
         self._source = scenario.source
         self._description = described_by(scenario.machine)
-        #: What the replies of any order have said was guessed.
-        self.assumptions: dict[str, None] = {}
+        #: What its machine leaves open, and what the replies of any order have said was guessed.
+        self.assumptions = dict.fromkeys(about_scenarios([scenario]))
         steps = list(unfold(scenario.steps, {}))
         if not any(step.lanes for step in steps):
             raise BadInput.at(
@@ -218,7 +218,7 @@ def explore(
     for _ in range(0 if result.exhaustive else bound):
         result.note(player.play(chance.choice))
         on_progress()
-    result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
+    result.assumptions = list(player.assumptions)
     return result
 
 
@@ -239,7 +239,7 @@ def replay_order(
 
     player, result = Player(scenario, invariants), Exploration(scenario.name, exhaustive=False)
     result.note(run := player.play(choose, on_span))
-    result.assumptions = [*about_scenarios([scenario]), *player.assumptions]
+    result.assumptions = list(player.assumptions)
     # A run that fails stops early.
     if not run.problems and len(order) > (made := len(run.order)):
         result.assumptions.append(

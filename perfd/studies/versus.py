@@ -4,13 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from msgspec import structs
-
 from perfd.cost.diff import PROGRAM, Difference, Side, diff
 from perfd.cost.setting import Options, Setting, setting_of
 from perfd.cost.transcript import STEPS_KEPT_MAX, Disagreement, Listener, Transcript, disagreements
 from perfd.errors import BadInput, ChangeFailed, Refusal
-from perfd.formats.machine import load_machine
+from perfd.formats.machine import load_machine, with_options
 from perfd.workloads.program.habits import habits_of
 from perfd.workloads.program.play import play
 from perfd.workloads.program.tape import READS, Run
@@ -53,8 +51,7 @@ def settings_of(source: str, options: Options) -> Callable[[Changes], Setting]:
     machine = load_machine(source, options.costs, options.kernel)
 
     def setting_with(changes: Changes) -> Setting:
-        merged = {**(machine.description.changes or {}), **changes}
-        description = structs.replace(machine.description, changes=merged)
+        description = with_options(machine.description, {"changes": changes})
         return setting_of(source, machine._replace(description=description), options)
 
     return setting_with

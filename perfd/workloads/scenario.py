@@ -8,6 +8,7 @@ from typing import Any
 
 from perfd.cost.transcript import Listener
 from perfd.errors import BadInput
+from perfd.formats.expected import differences
 from perfd.formats.scenario.model import Scenario, Step, unfold
 from perfd.workloads.tracing import Tracer, hand_on
 from perfd_client import Client, PerfdError
@@ -136,17 +137,14 @@ def _forward_notices(client: Client, tracer: Tracer | None) -> int:
 
 
 def judge(source: str, step: Step, outcome: Reply | PerfdError) -> list[Failure]:
+    unmet = []
     if (choices := step.expect.get("one_of")) is None:
-        differences = _unmet(step.expect, outcome)
+        unmet = _unmet(step.expect, outcome)
     elif all(_unmet(each, outcome) for each in choices):
         got = {"error": str(outcome)} if isinstance(outcome, PerfdError) else outcome
-        differences = [("one_of", choices, got)]
-    else:
-        differences = []
-    failures = [
-        Failure(source, step.line, step.position, step.method, dict(step.bindings), *difference)
-        for difference in differences
-    ]
+        unmet = [("one_of", choices, got)]
+    where = source, step.line, step.position, step.method, dict(step.bindings)
+    failures = [Failure(*where, *difference) for difference in unmet]
     if step.lanes and not isinstance(outcome, PerfdError):
         for lane, ends in zip(step.lanes, outcome["outcomes"], strict=True):
             for call, end in zip(lane, ends, strict=True):
@@ -161,27 +159,4 @@ def _unmet(expect: dict[str, Any], outcome: Reply | PerfdError) -> list[tuple[st
         return [] if outcome.code == wanted_error else [("error", wanted_error, str(outcome))]
     if wanted_error is not None:
         return [("error", wanted_error, None)]
-    return list(_differences("", expect, outcome))
-
-
-def _differences(path: str, expected: Any, actual: Any) -> Iterator[tuple[str, Any, Any]]:
-    """A map need only have the keys that are expected; anything else must be equal."""
-    if expected == actual:
-        return
-    if isinstance(expected, dict) and isinstance(actual, dict):
-        for key, value in expected.items():
-            inner = f"{path}.{key}" if path else str(key)
-            if key in actual:
-                yield from _differences(inner, value, actual[key])
-            else:
-                yield inner, value, "no such field"
-    elif (
-        isinstance(expected, list)
-        and isinstance(actual, list)
-        and len(expected) == len(actual)
-        and all(isinstance(each, dict) for each in expected)
-    ):
-        for index, pair in enumerate(zip(expected, actual, strict=True)):
-            yield from _differences(f"{path}[{index}]", *pair)
-    else:
-        yield path, expected, actual
+    return list(differences(expect, outcome))

@@ -169,5 +169,5 @@ def test_this_releases_journal_must_have_every_row_and_is_given_no_excuse():
     result = journal.replay()
 
     assert result.exit_code == 1
-    assert "recorded 0, replayed 12, at entries/rotation on CPU 3/" in result.stdout
+    assert "recorded 0, replayed 12, at entries.rotation on CPU 3." in result.stdout
     assert "corrected" not in result.stdout

@@ -3,10 +3,12 @@ import json
 import sys
 import threading
 from html.parser import HTMLParser
+from unittest.mock import Mock
 
 import pytest
 from rich.console import Console
 
+from perfd.cli import compare
 from perfd.report import progress, top
 from perfd.report.document import Document as Page
 from perfd.report.document import Panel, Text
@@ -106,6 +108,15 @@ def test_an_agents_headline_says_pass_or_fail(tmp_path, options, word):
     perfd("compare", *agent.split(), *options.split(), "--report", tmp_path / "out.html")
 
     assert Document(tmp_path / "out.html").texts[1].startswith(word)
+
+
+def test_the_terminal_and_the_page_share_one_document(tmp_path, monkeypatch):
+    built = Mock(wraps=compare.as_document)
+    monkeypatch.setattr(compare, "as_document", built)
+    agent = "-e cycles --policy remote --machine kvm-guest"
+
+    assert perfd("compare", *agent.split(), "--report", tmp_path / "out.html").exit_code == 0
+    assert built.call_count == 1
 
 
 def test_a_scenario_passes_in_its_headline_and_a_program_that_counts_nothing_fails(run, tmp_path):
@@ -242,7 +253,7 @@ def test_a_group_may_have_any_name(tmp_path):
 
 
 def test_a_trace_without_its_extra_says_what_to_install(run, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "perfetto.protos.perfetto.trace", None)
+    monkeypatch.setitem(sys.modules, "perfetto.protos.perfetto.trace.perfetto_trace_pb2", None)
 
     result = run({"steps": [OPEN]}, "--trace", "t")
 

@@ -136,3 +136,24 @@ def test_a_program_runs_again_only_if_it_would_see_another_machine(tmp_path, cha
     versus(change, "exec", "--machine", machine, "--", "sh", "-c", 'echo >> "$0"', marks)
 
     assert marks.read_text() == "\n" * runs
+
+
+def test_a_verdict_that_rests_on_failed_steps_leads_with_them():
+    result = versus("pt_local=as_posted,corrected", "run", "intel-pt")
+
+    assert result["verdict"] == "worse"
+    assert "after: as posted" in result["sentences"][0]
+    assert "`expect` go from 0 to 1" in result["sentences"][0]
+
+
+def test_a_program_is_held_to_paranoid(monkeypatch):
+    if sys.platform != "linux":
+        missing("Linux")
+    from perfd.workloads.program import live
+
+    levels, run_program = [], live.run_program
+    monkeypatch.setattr(live, "run_program", lambda *a: levels.append(a[-1]) or run_program(*a))
+
+    versus("pause", "exec", "--machine", "kvm-guest", "--paranoid", "2", "--", "true")
+
+    assert levels == [2]

@@ -4,7 +4,7 @@ import io
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, cast
+from typing import Any
 
 import msgspec
 
@@ -20,31 +20,20 @@ from perfd.formats.text import open_input, open_text, whole_text
 _HEAD_BYTES = 256 * 1024
 
 
-class _Rejoined:
-    """A file, with what has been read of it put back."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = io.BytesIO(head), rest
-
-    def read(self, size: int) -> bytes:
-        return self._head.read(size) or self._rest.read(size)
-
-
 def load_guests(
     source: str, machine: LoadedMachine | None = None, advance: Callable[[int], object] = int
 ) -> list[Guest]:
     """`machine` replaces the file's own. `advance` is told how many bytes of a trace are read."""
     given: dict[str, Any] | None = machine and msgspec.to_builtins(machine.description)
-    with open_input(find_file(source, "guest")) as file:
-        head = file.read(_HEAD_BYTES)
-        whole = cast("IO[bytes]", _Rejoined(head, file))
+    with io.BufferedReader(open_input(find_file(source, "guest")), _HEAD_BYTES) as file:  # type: ignore[type-var]
+        head = file.peek()
         for magic, command in BINARY_FORMS.items():
             if head.startswith(magic):
                 raise BadInput.at(source, None, f"it is binary; give perfd what `{command}` prints")
         if is_trace(_first_lines(head)):
-            guests = [read_trace(source, whole, given, advance)]
+            guests = [read_trace(source, file, given, advance)]
         else:
-            guests = ProgramReader.parse(source, whole_text(source, whole), machine=given)
+            guests = ProgramReader.parse(source, whole_text(source, file), machine=given)
     assumed = machine.assumptions if machine else []
     return [guest._replace(caveats=[*guest.caveats, *assumed]) for guest in guests]
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import UNSET, Meta, UnsetType, field
+from msgspec import UNSET, Meta, UnsetType, field, to_builtins
 
 from perfd.errors import no_such, quoted
+from perfd.formats.machine import with_options
 from perfd.model.hardware.cpulist import CPUS_MAX
-from perfd.model.machine.checking import Invalid
-from perfd.model.machine.description import Name, Natural, Strict
+from perfd.model.machine.checking import Invalid, check
+from perfd.model.machine.description import Description, Name, Natural, Strict
 from perfd_client.vpmu import Msr
 from perfd_client.vpmu.msrs import Shape, Vendor, numbered
 
@@ -179,6 +180,7 @@ class Guest(NamedTuple):
     caveats: Sequence[str]
     machine_line: int | None = None
     vcpu_line: int | None = None
+    agent_line: int | None = None
     #: Steps before any vCPU starts, and at each PMI.
     host: Sequence[Step | Loop] = ()
     on_pmi: Sequence[Step | Loop] = ()
@@ -189,10 +191,10 @@ class Guest(NamedTuple):
     agent: Agent | None = None
     time_slice_ns: int = TIME_SLICE_NS
 
-    def with_kernel(self, settings: Mapping[str, Any]) -> Guest:
-        """Any setting gives a core-only host a kernel."""
-        kernel = {**(self.machine.get("kernel") or {}), **settings}
-        return self._replace(machine={**self.machine, "kernel": kernel}) if settings else self
+    def with_options(self, options: Mapping[str, Any]) -> Guest:
+        """Return it on a host with these of the command line's kernel options."""
+        host = with_options(check(self.machine, Description), options)
+        return self._replace(machine=to_builtins(host))
 
 
 def unfold(steps: Iterable[Step | Loop], vcpu: int) -> Iterator[tuple[int, Step | Loop]]:

@@ -111,6 +111,7 @@ class ProgramReader(StepReader[Guest]):
             vendors=self._vendors,
             workload=workload,
             agent=header.agent,
+            agent_line=self.line_of(data, "agent", "events"),
             time_slice_ns=header.time_slice_ns,
             caveats=list(self._stand_ins()),
         )

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 from perfd.errors import BadInput
 from perfd.formats.guest.model import STEPS_MAX, VCPUS_MAX, Guest, vendor_of
-from perfd.formats.guest.spool import FAST, INSTRUCTION, Kind, Record, Spool
-from perfd.formats.guest.trace_lines import LINE_LENGTH_MAX, Access, Exit, Lost, Other, parse_line
+from perfd.formats.guest.spool import Record, Spool
+from perfd.formats.guest.trace_lines import LINE_LENGTH_MAX, Access, Exit, Lost, parse_line
 from perfd.formats.text import open_text
 from perfd.model.machine.checking import check
 from perfd.model.machine.description import Description
@@ -121,16 +121,16 @@ class _Reader:
             case Lost(events):
                 self._meet("gaps", line)
                 self._met["lost"] += events or 0
-            case Other.EVENT:
-                self._meet("other events", line)
-            case Other.UNREADABLE:
-                self._meet("unreadable", line)
+            case str():
+                self._meet(parsed, line)
 
     def _meet(self, what: str, line: int, times: int = 1) -> None:
         self._met[what] += times
         self._first.setdefault(what, line)
 
-    def _add(self, kind: Kind, line: int, event: Access | Exit) -> tuple[_Thread, Record]:
+    def _add(
+        self, line: int, event: Access | Exit, action: str, **arguments: Any
+    ) -> tuple[_Thread, Record]:
         if self._spool.length == STEPS_MAX:
             problem = f"the limit is {STEPS_MAX:,} accesses and exits; replay a part of the trace"
             raise BadInput.at(self._source, line, problem)
@@ -140,7 +140,7 @@ class _Reader:
                 raise BadInput.at(self._source, line, f"the limit is {VCPUS_MAX:,} vCPU threads")
             self._threads[event.thread] = _Thread(len(self._threads), cpu)
         thread = self._threads[event.thread]
-        self._spool.add(record := Record(kind, thread.vcpu, cpu, line))
+        self._spool.add(record := Record(thread.vcpu, cpu, line, action, arguments))
         return thread, record
 
     def _exit(self, line: int, event: Exit) -> None:
@@ -148,22 +148,19 @@ class _Reader:
         if event.reason.startswith("MSR"):
             # Its `kvm_msr` line stands for it.
             return
-        thread, record = self._add(Kind.EXIT, line, event)
+        is_fast, for_one = event.reason == "PREEMPTION_TIMER", event.reason in _FOR_AN_INSTRUCTION
+        thread, record = self._add(line, event, "exit", instruction=for_one, fast=is_fast)
         if event.reason == "RDPMC":
             self._meet("rdpmc", line)
-            record.kind, record.number = Kind.RDPMC, thread.last_counter
+            record.action, record.arguments = "rdpmc", {"index": thread.last_counter}
         elif event.reason.endswith("NMI"):
             thread.nmi = record
-        elif event.reason in _FOR_AN_INSTRUCTION:
-            record.value = INSTRUCTION
-        elif event.reason == "PREEMPTION_TIMER":
-            record.value = FAST
 
     def _access(self, line: int, access: Access) -> None:
-        thread, record = self._add(Kind.TRAP, line, access)
-        msr, vendor = access.msr, vendor_of(access.msr)
-        is_fast = access.is_write and msr in _FAST_MSRS
-        record.value = 0 if access.faulted else INSTRUCTION | FAST * is_fast
+        msr, vendor, is_done = access.msr, vendor_of(access.msr), not access.faulted
+        is_fast = is_done and access.is_write and msr in _FAST_MSRS
+        # An access only traps, unless it is to the PMU.
+        thread, record = self._add(line, access, "trap", instruction=is_done, fast=is_fast)
         if access.faulted:
             self._meet("faults", line)
         elif msr in _NOT_MODELLED:
@@ -172,31 +169,30 @@ class _Reader:
             self._meet("other MSRs", line)
         else:
             self._meet("accesses", line)
-            record.kind, record.number = Kind.WRITE if access.is_write else Kind.READ, msr
-            record.value = access.value & _MODELLED_BITS.get(msr, -1)
+            record.action, record.arguments = "rdmsr", {"msr": msr}
             if vendor is not None:
                 self._vendors[vendor] += 1
             self._has_globals |= msr in _PERFMON_V2 or Msr.FIXED_CTR_CTRL <= msr <= Msr.GLOBAL_CTRL
             if (number := _SELECTORS.get(msr, _GENERAL.get(msr))) is not None:
                 self._counters_used |= 1 << number
             if access.is_write:
-                if record.value != access.value:
-                    self._meet("not modelled", line)
-                self._written(thread, record)
+                self._written(thread, record, msr, access.value)
             elif msr in _STATUSES and (overflowed := access.value & _COUNTER_BITS):
                 self._overflowed(thread, record, overflowed)
 
-    def _written(self, thread: _Thread, record: Record) -> None:
-        msr = record.number
+    def _written(self, thread: _Thread, record: Record, msr: int, traced: int) -> None:
+        if (value := traced & _MODELLED_BITS.get(msr, -1)) != traced:
+            self._meet("not modelled", record.line)
+        record.action, record.arguments = "wrmsr", {"msr": msr, "value": value}
         thread.last_counter = _RDPMC_INDEX.get(msr, thread.last_counter)
         if msr in _SELECTORS:
             thread.programmed |= 1 << _SELECTORS[msr]
         elif msr == Msr.FIXED_CTR_CTRL:
             thread.programmed |= _COUNTER_BITS & ~_GENERAL_BITS
         elif msr in _CONTROLS:
-            thread.stopped_by = None if record.value else thread.stopped_by or record
+            thread.stopped_by = None if value else thread.stopped_by or record
             if msr == Msr.GLOBAL_CTRL:
-                self._counters_used |= record.value
+                self._counters_used |= value
 
     def _overflowed(self, thread: _Thread, status: Record, counters: int) -> None:
         self._meet("overflows", status.line, counters.bit_count())
@@ -210,7 +206,7 @@ class _Reader:
             before.unseen |= unseen
             thread.programmed |= unseen
         if thread.nmi is not None:
-            thread.nmi.kind, thread.nmi = Kind.NOTHING, None
+            thread.nmi.action, thread.nmi = None, None
 
     def guest(self, given: dict[str, Any] | None) -> Guest:
         if not self._vendors:
@@ -296,7 +292,7 @@ class _Reader:
             "gaps": f"The figures may be wrong: gaps in the trace{lost}",
             "not modelled": "Writes for PEBS, branch records or other features not modelled",
             "unreadable": "Skipped lines that could not be read",
-            "other events": "Skipped lines of other events",
+            "other event": "Skipped lines of other events",
         }.items():
             if self._met[what]:
                 yield f"{words}: {self._met[what]:,}, from line {self._first[what]:,}."

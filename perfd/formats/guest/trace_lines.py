@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from enum import Enum, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from perfd.model.hardware.cpulist import CPUS_MAX
 
@@ -55,33 +54,31 @@ class Lost(NamedTuple):
     events: int | None
 
 
-class Other(Enum):
-    HEADING = auto()
-    EVENT = auto()
-    UNREADABLE = auto()
+#: The other kinds of line.
+Other = Literal["heading", "other event", "unreadable"]
 
 
 def parse_line(line: str) -> Access | Exit | Lost | Other:
     if len(line) > LINE_LENGTH_MAX:
-        return Other.UNREADABLE
+        return "unreadable"
     if _HEADING.match(line):
         counts = _OVERWRITTEN.match(line)
         overwritten = int(counts[2]) - int(counts[1]) if counts else 0
-        return Lost(overwritten) if overwritten > 0 else Other.HEADING
+        return Lost(overwritten) if overwritten > 0 else "heading"
     thread = cpu = None
     if found := _EVENT.search(line):
         thread, cpu = int(found["thread"]), int(found["cpu"] or found["joined_cpu"])
         if cpu >= CPUS_MAX:
-            return Other.UNREADABLE
+            return "unreadable"
     elif lost := _LOST.search(line):
         return Lost(int(number) if (number := lost[1] or lost[2]) else None)
     elif not (found := _BARE_EVENT.match(line)):
-        return Other.UNREADABLE
+        return "unreadable"
     if found["event"] == "kvm_msr":
         return _access(thread, cpu, line[found.end() :])
     if found["event"] == "kvm_exit" and (reason := _REASON.search(line, found.end())):
         return Exit(thread, cpu, reason[1].upper())
-    return Other.EVENT
+    return "other event"
 
 
 def _access(thread: int | None, cpu: int | None, text: str) -> Access | Other:
@@ -92,13 +89,12 @@ def _access(thread: int | None, cpu: int | None, text: str) -> Access | Other:
         write, msr, value, fault = (int(each, 0) for each in found.groups())
         if msr < 2**32 and value < 2**64:
             return Access(thread, cpu, bool(write), msr, value, bool(fault))
-    return Other.UNREADABLE
+    return "unreadable"
 
 
 def is_trace(first_lines: Sequence[str]) -> bool:
     """A program may quote a trace, but no trace has a program's keys."""
     return not any(map(_PROGRAM_KEY.match, first_lines)) and any(
-        line.startswith(("# tracer:", "cpus="))
-        or parse_line(line) not in (Other.HEADING, Other.UNREADABLE)
+        line.startswith(("# tracer:", "cpus=")) or parse_line(line) not in ("heading", "unreadable")
         for line in first_lines
     )

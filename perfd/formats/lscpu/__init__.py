@@ -18,7 +18,7 @@ def survey_lscpu(source: str, text: str) -> Survey | None:
         output = read_json(source, text) or read_plain(text)
         return None if output is None else _survey(output)
     except Fault as fault:
-        raise BadInput.at(source, fault.line, fault.problem) from None
+        raise BadInput.at(source, *fault.args) from None
 
 
 def _survey(output: Output) -> Survey:

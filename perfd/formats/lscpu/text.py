@@ -11,10 +11,7 @@ from perfd.formats.located import line_of
 
 
 class Fault(Exception):
-    def __init__(self, line: int | None, problem: str) -> None:
-        super().__init__(line, problem)
-        self.line = line
-        self.problem = problem
+    """Its arguments are a line's number, if there is one, and the problem."""
 
 
 def whole_number(text: str, line: int, what: str) -> int:

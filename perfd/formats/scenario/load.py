@@ -1,6 +1,6 @@
 """Reading scenario files. Whatever can be found wrong without running them is found here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -56,10 +56,12 @@ class _Parallel(Strict):
     expect: dict[Literal["error", "order"], str] | None = None
 
 
-def load_scenarios(source: str, *, races_first: bool = False) -> list[Scenario]:
+def load_scenarios(
+    source: str, changes: Mapping[str, str] | None = None, *, races_first: bool = False
+) -> list[Scenario]:
     """`source` is a file or an example's name, which a race and a scenario may share."""
     file = find_file(source, *(("race", "scenario") if races_first else ("scenario", "race")))
-    return _Reader.parse(source, read_text(file))
+    return [each.with_changes(changes) for each in _Reader.parse(source, read_text(file))]
 
 
 class _Reader(StepReader[Scenario]):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 Bindings = Mapping[str, int]
@@ -18,7 +17,7 @@ class Step(NamedTuple):
     line: int | None
     #: Its place as written, from 1: "4.2" is the second step in the loop that is step 4.
     position: str
-    bindings: Bindings = MappingProxyType({})
+    bindings: Mapping[str, int] = {}
     #: For a parallel block, the steps whose calls are in its arguments.
     lanes: Sequence[Sequence[Step]] = ()
 
@@ -63,6 +62,11 @@ class Scenario(NamedTuple):
     steps: list[Node]
     #: What its machine's source left open.
     assumptions: Sequence[str] = ()
+
+    def with_changes(self, changes: Mapping[str, str] | None) -> Scenario:
+        """Return it with these kernel changes, which override its machine's own."""
+        merged = {**(self.machine.get("changes") or {}), **(changes or {})}
+        return self._replace(machine={**self.machine, "changes": merged}) if changes else self
 
 
 def substitute(value: Any, bindings: Bindings) -> Any:

@@ -1,12 +1,12 @@
 """What perf stat opens where, and its passes over the CPUs: open, enable, read, disable, close."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, count
+from dataclasses import replace
+from itertools import count
 from typing import Any, NamedTuple
 
 from perfd.api.client import LocalClient
-from perfd.api.counters import Counter, assumptions_of, behind_slots
+from perfd.api.counters import Counter, behind_slots
 from perfd.errors import BadInput, Refusal, quoted
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS
 from perfd.model.hardware.cpulist import parse_cpu_list
@@ -33,25 +33,12 @@ _CALLS_TO_WAIT = 3
 Group = Sequence[Counter]
 
 
-@dataclass(frozen=True)
-class Plan:
-    groups: Sequence[Group]
-    warnings: Sequence[str]
-
-    @property
-    def counters(self) -> list[Counter]:
-        return [counter for group in self.groups for counter in group]
-
-    @property
-    def events(self) -> int:
-        return sum(len(counter.cpus) for counter in self.counters)
-
-
-def plan_counters(client: LocalClient, events: Sequence[str], cpu_list: str | None) -> Plan:
+def _plan_groups(
+    client: LocalClient, events: Sequence[str], cpu_list: str | None, warnings: list[str]
+) -> list[Group]:
     info = client.machine_info()
     cpus = _chosen_cpus(info["cpus"], cpu_list)
     groups: list[Group] = []
-    warnings = []
     for text in events or _default_events(info["pmus"]):
         for group in client.counters(text, cpus, keep_lacked=True):
             if len({counter.cpus for counter in group}) == 1:
@@ -62,10 +49,7 @@ def plan_counters(client: LocalClient, events: Sequence[str], cpu_list: str | No
                     f"The group of {quoted(group[0].label)} is split up:"
                     " its events count on different CPUs."
                 )
-    groups = [*behind_slots(groups, lambda counter: (counter.pmu, counter.spec))]
-    plan = Plan(groups, [*assumptions_of(chain(*groups)), *dict.fromkeys(warnings)])
-    check_events(plan.events, "give fewer events (-e) or CPUs (-C)")
-    return plan
+    return [*behind_slots(groups, lambda counter: (counter.pmu, counter.spec))]
 
 
 def is_supported(counter: Counter) -> bool:
@@ -90,27 +74,9 @@ def _default_events(pmus: list[PmuInfo]) -> list[str]:
     return names
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     span_ns: int
     interval_ns: int | None
-
-    def interval_ends(self) -> Iterator[int]:
-        """As in perf, the last interval is short if the span ends within it."""
-        if self.interval_ns is not None:
-            yield from range(self.interval_ns, self.span_ns, self.interval_ns)
-            yield self.span_ns
-
-
-def check_length(plan: Plan, schedule: Schedule) -> None:
-    if schedule.interval_ns is not None:
-        intervals = -(-schedule.span_ns // schedule.interval_ns)
-        moves = len({cpu for counter in plan.counters for cpu in counter.cpus})
-        check_calls(
-            intervals * (plan.events + moves + _CALLS_TO_WAIT),
-            f"there are {intervals:,} intervals, so lengthen -I, or lower --interval-count,"
-            " --duration or sleep",
-        )
 
 
 def plan_schedule(span_ns: int | None, interval_ns: int | None, count: int | None) -> Schedule:
@@ -164,44 +130,51 @@ class _OpenGroup(NamedTuple):
 class PerfStat:
     """One run. Making it opens the events, so a refusal comes before any output."""
 
-    def __init__(self, client: LocalClient, plan: Plan) -> None:
-        self._client = client
-        self._plan = plan
-        #: Where its thread is.
-        self._cpu = 0
+    def __init__(
+        self, client: LocalClient, events: Sequence[str], cpu_list: str | None, schedule: Schedule
+    ) -> None:
+        self._client, self._schedule = client, schedule
+        self.warnings: list[str] = []
+        groups = _plan_groups(client, events, cpu_list, self.warnings)
+        self.counters = [counter for group in groups for counter in group]
+        cpus = sorted({cpu for counter in self.counters for cpu in counter.cpus})
+        opens = sum(len(counter.cpus) for counter in self.counters)
+        check_events(opens, "give fewer events (-e) or CPUs (-C)")
+        intervals = -(-schedule.span_ns // (schedule.interval_ns or schedule.span_ns))
+        check_calls(
+            intervals * (opens + len(cpus) + _CALLS_TO_WAIT),
+            f"there are {intervals:,} intervals, so lengthen -I, or lower --interval-count,"
+            " --duration or sleep",
+        )
         client.task_create(_THREAD)
         self._serials = count()
         #: Why each event that is shown as not supported did not open.
         self.refused: dict[Counter, str] = {}
-        self._last: Readings = {counter: {} for counter in plan.counters}
+        self._last = self._zeros()
         self._last_read_ns = self._now_ns = 0
         self._open: dict[int, list[_OpenGroup]] = {}
-        for cpu in sorted({cpu for counter in plan.counters for cpu in counter.cpus}):
+        for cpu in cpus:
             self._move_to(cpu)
-            groups = (
-                group for group in plan.groups if cpu in group[0].cpus and is_supported(group[0])
-            )
-            self._open[cpu] = [each for group in groups for each in self._open_group(group)]
+            here = (group for group in groups if cpu in group[0].cpus and is_supported(group[0]))
+            self._open[cpu] = [each for group in here for each in self._open_group(group)]
 
-    def run(self, schedule: Schedule) -> Iterator[Interval]:
-        """Each interval as it ends; with no intervals, the whole span as one."""
-        check_length(self._plan, schedule)
-        return self._run(schedule)
-
-    def _run(self, schedule: Schedule) -> Iterator[Interval]:
+    def run(self) -> Iterator[Interval]:
+        """Yield each interval as it ends; with no intervals, the whole span as one."""
+        span_ns, interval_ns = self._schedule
         for group in self._visit():
             self._call("event.enable", name=group.names[0])
-        for end_ns in schedule.interval_ends():
-            self._wait_until(end_ns)
+        # As in perf, the last interval is short if the span ends within it.
+        while interval_ns and self._now_ns < span_ns:
+            self._wait_until(min(self._now_ns + interval_ns, span_ns))
             yield self._read_all()
-        self._wait_until(schedule.span_ns)
+        self._wait_until(span_ns)
         for group in self._visit():
             self._call("event.disable", name=group.names[0])
         # perf makes this last read under -I too, and does not print it.
         rest = self._read_all()
         for group in self._visit():
             self._close(group.names)
-        if schedule.interval_ns is None:
+        if interval_ns is None:
             yield rest
 
     def _move_to(self, cpu: int) -> None:
@@ -254,25 +227,20 @@ class PerfStat:
         for name in names:
             self._call("event.close", name=name)
 
+    def _zeros(self) -> Readings:
+        return {each: dict.fromkeys(sorted(each.cpus), Reading()) for each in self.counters}
+
     def _read_all(self) -> Interval:
-        gains: Readings = {
-            counter: {} if is_supported(counter) else dict.fromkeys(sorted(counter.cpus), Reading())
-            for counter in self._last
-        }
+        gains = self._zeros()
         for group in self._visit():
             for counter, now in zip(group.counters, self._read(group), strict=True):
-                before = self._last[counter].get(self._cpu, Reading())
-                self._last[counter][self._cpu] = now = (group.is_whole and now) or before
-                gains[counter][self._cpu] = Reading(
-                    *((new - old) % _WRAP for new, old in zip(now, before, strict=True))
-                )
+                if now and group.is_whole and counter not in self.refused:
+                    before, self._last[counter][self._cpu] = self._last[counter][self._cpu], now
+                    gains[counter][self._cpu] = Reading(
+                        *((new - old) % _WRAP for new, old in zip(now, before, strict=True))
+                    )
         length_ns, self._last_read_ns = self._now_ns - self._last_read_ns, self._now_ns
-        shown: Readings = {}
-        for counter, by_cpu in gains.items():
-            if counter in self.refused:
-                shown[replace(counter, pmu="")] = dict.fromkeys(sorted(counter.cpus), Reading())
-            else:
-                shown[counter] = by_cpu
+        shown = {replace(c, pmu="") if c in self.refused else c: g for c, g in gains.items()}
         return Interval(self._now_ns, length_ns, shown)
 
     def _read(self, group: _OpenGroup) -> list[Reading | None]:

@@ -10,11 +10,10 @@ from typing import Any
 from perfd.cost.caveats import about_machine
 from perfd.errors import BadInput, Refusal, quoted
 from perfd.formats.agent import PolicyName, choose_agent
-from perfd.formats.changes import with_changes
 from perfd.formats.examples import find_file, shipped
 from perfd.formats.machine import load_machine
 from perfd.formats.scenario.load import load_scenarios
-from perfd.formats.scenario.model import Step, unfold
+from perfd.formats.scenario.model import unfold
 from perfd.model.hardware.clock import parse_duration
 from perfd.studies.sweep.points import ComparePoint, ExplorePoint, Point, SoakPoint
 from perfd.workloads.agent.policies import POLICIES
@@ -111,14 +110,14 @@ def _former_files(agent: str) -> list[Path]:
 def explore_points(
     file: str, seeds: Sequence[int], bound: int, changes: Mapping[str, str] | None = None
 ) -> list[Point]:
-    scenarios = [with_changes(each, changes) for each in load_scenarios(file, races_first=True)]
+    scenarios = load_scenarios(file, changes, races_first=True)
     _check_size(len(scenarios) * len(seeds))
     points: list[Point] = []
     for number, scenario in enumerate(scenarios, start=1):
         plain = scenario._replace(
             name=_label(scenario.name),
             source=_label(scenario.source),
-            steps=[_plain(step) for step in unfold(scenario.steps, {})],
+            steps=list(unfold(scenario.steps, {})),
         )
         name = f"{plain.source} #{number}: {plain.name}"
         points += [
@@ -131,12 +130,6 @@ def explore_points(
 def soak_points(seeds: Sequence[int], duration: str) -> list[Point]:
     duration_ns = parse_duration(duration, option="--duration")
     return [SoakPoint({"kind": "soak", "seed": seed}, duration_ns, seed) for seed in seeds]
-
-
-def _plain(step: Step) -> Step:
-    """A step's default bindings are a read-only view, which cannot be pickled."""
-    lanes = [[_plain(each) for each in lane] for lane in step.lanes]
-    return step._replace(bindings=dict(step.bindings), lanes=lanes)
 
 
 def _label(name: str) -> str:

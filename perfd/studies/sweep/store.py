@@ -13,12 +13,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from io import StringIO
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import msgspec
 
 from perfd.errors import BadInput, quoted
-from perfd.formats.outputs import append_whole, naming, write_whole
+from perfd.formats.outputs import naming, write_whole
 from perfd.formats.text import whole_text
 from perfd.studies.sweep.points import FORMAT, FORMAT_VERSION, KEY_PATTERN, Row
 
@@ -32,14 +32,6 @@ _NOT_OURS = "this is not a sweep's file; name another with --out"
 # What a spreadsheet would take for a formula, a number, a date or a truth value, and the mark
 # itself, so that removing one mark always gives the text back.
 _NEEDS_MARK = re.compile(r"['\t\r\n]|\s*[=+\-@]|[\d\s.,:/%$(][\d\s.,:/%)e+-]*$|(true|false)$", re.I)
-
-
-class Format(Protocol):
-    header: str
-
-    def line(self, row: Row) -> str: ...
-
-    def rows(self, source: str, text: str) -> Iterator[Row]: ...
 
 
 def _csv_line(cells: Iterable[object]) -> str:
@@ -162,7 +154,11 @@ def _checked(source: str, line: int, data: Any) -> Row:
     return row
 
 
-BY_SUFFIX: dict[str, Format] = {".csv": Csv(), ".jsonl": JsonLines(), ".ndjson": JsonLines()}
+BY_SUFFIX: dict[str, Csv | JsonLines] = {
+    ".csv": Csv(),
+    ".jsonl": JsonLines(),
+    ".ndjson": JsonLines(),
+}
 
 
 class Store:
@@ -211,7 +207,8 @@ class Store:
         return list(self._format.rows(self.name, text)) if text.strip() else []
 
     def append(self, row: Row) -> None:
-        append_whole(self.name, self._format.line(row).encode())
+        with naming(self.name), self._path.open("ab") as file:
+            file.write(self._format.line(row).encode())
 
     def replace(self, rows: Iterable[Row]) -> None:
         text = self._format.header + "".join(map(self._format.line, rows))

@@ -180,7 +180,7 @@ class _Run:
             if self._agent:
                 self.assumptions += self._agent.open(is_mediated=self._policy == "mediated")
         except PerfdError as error:
-            raise self._bad(None, "agent", error) from None
+            raise self._bad(self._guest.agent_line, "agent", error) from None
 
     def _leave_out_twins(self) -> None:
         """Run only one of the CPUs that are alike, unless a trace or `versus` follows each step."""

@@ -146,3 +146,21 @@ def test_the_kernels_options_reach_the_host(machine):
     result = perfd("vpmu", "demo", *machine, "--hz", 1000, "--no-nmi-watchdog", "--json")
 
     assert "HZ 1000, watchdog off" in json.loads(result.stdout)["guests"][0]["machine"]
+
+
+@pytest.mark.parametrize("event", ["cylces", "nope/x/"])
+def test_an_agents_event_that_cannot_open_is_refused_by_its_line(event):
+    text = f"steps: [pmis: {{}}]\nagent:\n  cpu: 0\n  events: [cycles, '{event}']\n"
+
+    result = perfd("vpmu", "-", stdin=text)
+
+    assert result.exit_code == 2
+    assert result.stderr.startswith("perfd: -:4: agent: ")
+
+
+@pytest.mark.parametrize("machine", [(), ("--machine", "skylake-x")])
+@pytest.mark.parametrize(("counters", "status"), [(2, 1), (3, 0)])
+def test_counters_sets_how_many_the_host_has_to_give(machine, counters, status):
+    third = "steps: [{rdmsr: {msr: PMC2}, expect: {value: 0}}]"
+
+    assert perfd("vpmu", "-", "--counters", counters, *machine, stdin=third).exit_code == status

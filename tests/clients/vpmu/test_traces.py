@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from perfd.formats.guest import trace
+from perfd.formats.guest import spool, trace
 from tests.damage import spliced
 from tests.support import perfd
 
@@ -128,3 +128,10 @@ def test_setting_the_timer_takes_the_fast_path_unless_instructions_are_counted()
 
     assert mediated_time([*SET_UP, *timer]) == mediated_time(SET_UP)
     assert mediated_time([*counting, *timer]) > mediated_time(counting)
+
+
+def test_a_trace_that_is_kept_in_compressed_blocks_is_replayed_alike(monkeypatch):
+    whole = replayed(printed(SAMPLING))
+    monkeypatch.setattr(spool, "_BLOCK", 3)
+
+    assert replayed(printed(SAMPLING)) == whole

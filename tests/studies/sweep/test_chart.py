@@ -2,9 +2,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from perfd.report.sweep import show_crossovers
-from perfd.report.sweep_chart import write_chart
+from perfd.report.sweep_chart import _style, write_chart
 from perfd.studies.sweep.curves import Crossover, trace_curves
 from perfd.studies.sweep.points import Point
+from perfd.workloads.agent.policies import POLICIES
 from tests.studies.sweep.support import GRID, sweep
 
 AGENT = r"$\nosuch$ <&>"
@@ -46,3 +47,7 @@ def test_crossovers_are_told_and_drawn_with_users_text_as_it_is(capsys):
 def test_the_command_writes_a_png():
     assert sweep("out.csv", *GRID, "--interval", "1s", "--chart", "out.png").exit_code == 0
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_no_two_policies_are_drawn_alike():
+    assert len({_style(policy)["marker"] for policy in POLICIES}) == len(POLICIES)
