@@ -89,14 +89,14 @@ def a_guest_overruns():
 
 
 @bug
-def each_read_leaves_a_few_bytes():
-    sound, history = read.read, []
+def each_request_leaves_a_few_bytes():
+    start, history = Dispatcher.start, []
 
-    def leaky(op, event):
+    def leaky(self, op, *rest):
         history.append([op.cause])
-        return sound(op, event)
+        start(self, op, *rest)
 
-    read.read = leaky
+    Dispatcher.start = leaky
 
 
 @bug

@@ -18,7 +18,7 @@ def soak_with(tmp_path, monkeypatch):
     def run(bug, seed=5, **options):
         program = [sys.executable, "-m", "tests.clients.soak.buggy_perfd", bug]
         # A failure ends it. A small leak takes a number of requests to show, however slow the host.
-        plan = Plan(seed, 300, round_seconds=0.2, **options)
+        plan = Plan(seed, 900, 900, round_seconds=0.2, **options)
         return run_soak(plan, out=tmp_path, program=program)
 
     return run
@@ -53,7 +53,7 @@ def test_a_guest_that_runs_for_longer_than_it_is_told_is_caught(soak_with):
 
 
 def test_a_leak_far_too_small_for_any_allowance_is_caught(soak_with):
-    soak = soak_with("each_read_leaves_a_few_bytes")
+    soak = soak_with("each_request_leaves_a_few_bytes")
 
     assert soak.failure.check == "memory", soak.failure
     assert "blocks in a million requests" in soak.failure.detail
