@@ -9,6 +9,7 @@ anything that perfd has learnt to report since.
 
 import json
 import os
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ from perfd.model.machine.machine import Machine
 
 Reply = dict[str, Any]
 
+_METHODS = ChainMap(METHODS, INTERNAL_METHODS)
 #: Replies that list what a machine has: the list, and the key that names an item.
 _INVENTORIES = {"machine.info": ("pmus", "name"), "cpu.msrs": ("msrs", "msr")}
 
@@ -40,12 +42,8 @@ _INVENTORIES = {"machine.info": ("pmus", "name"), "cpu.msrs": ("msrs", "msr")}
 class Judge:
     """Holds one journal's replies, in order, against their record."""
 
-    def __init__(
-        self, *, same_release: bool, methods: Collection[str], ledger: Callable[[], Reply]
-    ) -> None:
-        self._same_release = same_release
-        self._methods = methods
-        self._ledger = ledger
+    def __init__(self, machine: Machine, *, same_release: bool) -> None:
+        self._machine, self._same_release = machine, same_release
         self._recorded_causes: set[str] = set()
         #: Causes whose counts went unchecked, because the journal has no row of their kind.
         self.new_causes: set[str] = set()
@@ -96,9 +94,11 @@ class Judge:
         # These totals name no causes, so a method is taken to have been counted all along.
         new = [
             row
-            for row in _counting(self._ledger()["entries"], stats["total"]).values()
+            for row in _counting(
+                look(self._machine, "stats.ledger")["entries"], stats["total"]
+            ).values()
             if self._is_new(row["cause"])
-            and (row["cause"] not in self._methods or row["cause"] in self.new_causes)
+            and (row["cause"] not in _METHODS or row["cause"] in self.new_causes)
         ]
         self.new_causes.update(row["cause"] for row in new)
         cpus = list(stats["cpus"])
@@ -212,13 +212,15 @@ class JournalWriter:
             self._on_error(error)
 
 
-class _Header(Strict):
+class Header(Strict):
     format: str
     machine: Description
     version: int = FORMAT_VERSION
+    #: The perfd that wrote the journal.
     release: str = _FIRST_RELEASE
     model: int = 1
     name: str | None = None
+    #: Whether its daemon could not write all of it.
     failed: bool = False
 
 
@@ -236,13 +238,8 @@ class _Record(Strict):
 @dataclass
 class Replay:
     machine: Machine
-    name: str | None
-    #: The perfd that wrote the journal.
-    release: str
-    model: int
+    header: Header
     judge: Judge
-    #: Whether its daemon could not write all of it.
-    write_failed: bool
     records: int = 0
     calls: int = 0
     #: Whether the last record was cut short, and so left out.
@@ -281,7 +278,7 @@ def replay_journal(source: str, lines: Iterable[bytes], on_span: OnSpan | None =
                 if on_span is not None:
                     replay.machine.system.timeline.watch(on_span)
             elif problem := _play(replay, check(data, _Record, "key"), under_way):
-                replay.difference = f"{source}:{number}: {problem}{_older_model(replay)}"
+                replay.difference = f"{source}:{number}: {problem}{_older_model(replay.header)}"
                 break
         except Refusal as refusal:
             raise BadInput.at(source, number, refusal.message) from None
@@ -290,15 +287,15 @@ def replay_journal(source: str, lines: Iterable[bytes], on_span: OnSpan | None =
     return replay
 
 
-def _older_model(replay: Replay) -> str:
-    if replay.release == __version__:
+def _older_model(header: Header) -> str:
+    if header.release == __version__:
         return ""
-    if replay.model < MODEL:
+    if header.model < MODEL:
         why = "Results have been corrected since, and unless the file was edited, this is one"
     else:
         why = f"This is {__version__}, and a result may have been corrected between the two"
     return (
-        f". perfd {replay.release} wrote this journal. {why}. Later records were not checked. "
+        f". perfd {header.release} wrote this journal. {why}. Later records were not checked. "
         "See Upgrading (docs/guides/upgrading.md)."
     )
 
@@ -309,14 +306,9 @@ def _begin(data: Any) -> Replay:
     if data.get("version", FORMAT_VERSION) != FORMAT_VERSION:
         raise Refusal("EINVAL", f"this perfd reads only journals of version {FORMAT_VERSION}")
     migrate_machine(data.get("machine"))
-    header = check(data, _Header, "key")
+    header = check(data, Header, "key")
     machine = machine_as_recorded(header.machine, header.model)
-    judge = Judge(
-        same_release=header.release == __version__,
-        methods={*METHODS, *INTERNAL_METHODS},
-        ledger=lambda: look(machine, "stats.ledger"),
-    )
-    return Replay(machine, header.name, header.release, header.model, judge, header.failed)
+    return Replay(machine, header, Judge(machine, same_release=header.release == __version__))
 
 
 def _play(replay: Replay, record: _Record, under_way: dict[int, Request]) -> str | None:
@@ -324,7 +316,7 @@ def _play(replay: Replay, record: _Record, under_way: dict[int, Request]) -> str
     dispatcher = machine.system.dispatcher
     replay.records += 1
     if record.call is not None:
-        method = METHODS.get(record.method) or INTERNAL_METHODS.get(record.method)
+        method = _METHODS.get(record.method)
         if method is None or method.handler is None:
             raise Refusal("EINVAL", no_such("method", record.method, METHODS))
         request = Request(machine, method, check(record.args, method.arguments), record.by)

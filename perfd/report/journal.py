@@ -9,12 +9,12 @@ from perfd.report.terminal import say, show
 
 def summarize(replay: Replay) -> dict[str, Any]:
     return {
-        "machine": replay.name,
-        "release": replay.release,
+        "machine": replay.header.name,
+        "release": replay.header.release,
         "records": replay.records,
         "calls": replay.calls,
         "cut_short": replay.cut_short,
-        "write_failed": replay.write_failed,
+        "write_failed": replay.header.failed,
         "difference": replay.difference,
         "new_causes": sorted(replay.judge.new_causes),
         "violations": look(replay.machine, "machine.check")["violations"],

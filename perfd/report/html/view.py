@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from perfd.model.hardware.ledger import FIGURES
@@ -43,32 +43,18 @@ class Scale:
         return self.bands[bisect_left(self.bands, count, key=lambda band: band.most)].shade
 
 
-class Cell(NamedTuple):
-    cpu: int
-    core: int
-    disturbances: int
-    shade: int
-    online: bool
-    isolated: bool
+#: Each package's number, and its cores' CPUs. One below 0 has the CPUs whose place is unknown.
+Map = list[tuple[int, list[list[CpuInfo]]]]
 
 
-class Package(NamedTuple):
-    #: None holds the CPUs whose place is unknown.
-    number: int | None
-    cores: list[list[Cell]]
-
-
-def lay_out(
-    cpus: Sequence[CpuInfo], counts: Mapping[int, int], isolated: Collection[int], scale: Scale
-) -> list[Package]:
-    places: defaultdict[int, defaultdict[int, list[Cell]]] = defaultdict(lambda: defaultdict(list))
-    for info in cpus:
-        cpu, package, count = info["cpu"], info["package"], counts.get(info["cpu"], 0)
-        cell = Cell(cpu, info["core"], count, scale.shade(count), info["online"], cpu in isolated)
-        places[package][cpu if package < 0 else info["core"]].append(cell)
+def _map_of(cpus: Sequence[CpuInfo]) -> Map:
+    places: defaultdict[int, dict[int, list[CpuInfo]]] = defaultdict(dict)
+    for cpu in cpus:
+        core = cpu["cpu"] if cpu["package"] < 0 else cpu["core"]
+        places[cpu["package"]].setdefault(core, []).append(cpu)
     return [
-        Package(None if number < 0 else number, [cells for _, cells in sorted(cores.items())])
-        for number, cores in sorted(places.items(), key=lambda place: (place[0] < 0, place[0]))
+        (package, [members for _, members in sorted(places[package].items())])
+        for package in sorted(places, key=lambda number: (number < 0, number))
     ]
 
 
@@ -77,8 +63,6 @@ PANELS_OPEN_MAX = 12
 #: Past this many CPUs in all, a browser labours, so further panels get no map.
 CELLS_MAX = 50_000
 _NUMBERED_CPUS_MAX = 16
-
-TAKEN = "on disturbances"
 
 
 class Cause(NamedTuple):
@@ -90,11 +74,11 @@ class Cause(NamedTuple):
 
 class PanelView(NamedTuple):
     panel: Panel
-    disturbances: int
+    by_cpu: Counter[int]
     on_isolated: int
     times_ns: Mapping[str, float]
     #: None if the page has no room for its map.
-    packages: list[Package] | None
+    packages: Map | None
     #: The panels that its map stands for, itself first. Empty if an earlier one has the same map.
     mapped: list[Panel]
     causes: list[Cause]
@@ -104,6 +88,7 @@ class View(NamedTuple):
     open: list[PanelView]
     folded: list[PanelView]
     scale: Scale
+    isolated: set[int]
     #: The figures that the table of causes shows.
     columns: list[str]
     #: What a full bar stands for.
@@ -127,18 +112,17 @@ def view_of(page: Document) -> View:
         looks = (number < PANELS_OPEN_MAX, places, _look(panel, by_cpu, scale))
         mapped = alike.setdefault(looks, [])
         mapped.append(panel)
-        packages: list[Package] | None = []
+        packages: Map | None = []
         if len(mapped) > 1:
             mapped = []
         elif (cells := cells + len(panel.cpus)) <= CELLS_MAX:
-            packages = lay_out(panel.cpus, by_cpu, isolated, scale)
+            packages = _map_of(panel.cpus)
         else:
             packages = None
             del alike[looks]
-        total = panel.ledger["total"]["disturbances"]
         on_isolated = sum(by_cpu[cpu] for cpu in isolated)
-        times = {TAKEN: panel.ledger["estimates"]["taken_ns"], **panel.times_ns}
-        views.append(PanelView(panel, total, on_isolated, times, packages, mapped, _causes(panel)))
+        times = {"on disturbances": panel.ledger["estimates"]["taken_ns"], **panel.times_ns}
+        views.append(PanelView(panel, by_cpu, on_isolated, times, packages, mapped, _causes(panel)))
 
     times_ns_max: dict[str, float] = {}
     for view in views:
@@ -148,8 +132,9 @@ def view_of(page: Document) -> View:
         open=views[:PANELS_OPEN_MAX],
         folded=views[PANELS_OPEN_MAX:],
         scale=scale,
+        isolated=isolated,
         columns=columns_for([panel.ledger["total"] for panel in panels], own_work=True),
-        disturbances_max=max((view.disturbances for view in views), default=0),
+        disturbances_max=max((by_cpu.total() for by_cpu in counts), default=0),
         times_ns_max=times_ns_max,
         any_offline=any(not cpu["online"] for panel in panels for cpu in panel.cpus),
     )
