@@ -44,13 +44,13 @@ def a_full_pmu_takes_another_event():
 
 @bug
 def read_swaps_the_two_times():
-    sound = read.read
+    sound = read.finish_read
 
-    def swapped(op, event):
-        count, enabled, running = yield from sound(op, event)
+    def swapped(event):
+        count, enabled, running = sound(event)
         return count, running, enabled
 
-    read.read = swapped
+    read.finish_read = swapped
 
 
 @bug

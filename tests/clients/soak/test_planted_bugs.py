@@ -69,7 +69,8 @@ def test_a_leaked_descriptor_is_caught(soak_with):
 def test_a_call_that_is_never_served_is_a_failure_and_not_a_hang(soak_with):
     failure = soak_with("a_released_cpu_is_not_told_of_its_mail", patience_seconds=1).failure
 
-    assert failure.check == "liveness", failure
+    # The first to wait for that CPU may be the closing of a dead client's events.
+    assert failure.check in ("liveness", "leaks"), failure
 
 
 def test_a_dead_daemon_is_a_failure(soak_with):
