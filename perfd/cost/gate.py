@@ -153,16 +153,12 @@ def _is_over_with(more: float, result: Result, budget: Budget, cpu: int) -> bool
 
 def _rest_on_a_rate(result: Result, budget: Budget, isolated: Sequence[int]) -> list[int]:
     """The CPUs that are within the budget with few samples, and over it with many."""
-
-    def is_over(cpu: int, more: float) -> bool:
-        return _is_over_with(more, result, budget, cpu)
-
     return [
         cpu
         for cpu in isolated
         if cpu in result.samples_max
-        and is_over(cpu, result.samples_max[cpu])
-        and not is_over(cpu, -result.rates.get(cpu, {}).get("overflow", 0))
+        and _is_over_with(result.samples_max[cpu], result, budget, cpu)
+        and not _is_over_with(-result.rates.get(cpu, {}).get("overflow", 0), result, budget, cpu)
     ]
 
 

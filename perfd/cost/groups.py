@@ -170,16 +170,18 @@ def packed(spare: LocalClient, groups: Sequence[Group], already: Sequence[Group]
 _CLOCKS = {"cpu-clock", "task-clock", "cycles", "cpu-cycles", "ref-cycles", "bus-cycles"}
 #: The kernel's share of the cycles is a guess, though.
 _KERNEL_ONLY = re.compile(r"[/:][a-tv-zA-Z]*k[a-tv-zA-Z]*$")
-_LABEL = re.compile(r"\bname\s*=[^,/]*")
+_LABEL = re.compile(r"""\bname\s*=\s*('[^']*'|"[^"]*"|[^,/]*)""")
 #: No core does anything more often than this in a second.
 _OCCURRENCES_MAX = 5e10
 
 
 def samples_max(event: str) -> float:
     """The most samples a second of a hardware event's string. 0 if its samples are known."""
-    term = SAMPLING.search(event)
-    is_clock = _CLOCKS.intersection(re.split(r"[/,:=]", _LABEL.sub("", event)))
-    if term is None or term[1] == "freq" or (is_clock and not _KERNEL_ONLY.search(event)):
+    event = _LABEL.sub("", event)
+    # As in perf, the last frequency or period wins.
+    kind, number = [("", ""), *SAMPLING.findall(event)][-1]
+    is_clock = _CLOCKS.intersection(re.split(r"[/,:=]", event))
+    if kind != "period" or (is_clock and not _KERNEL_ONLY.search(event)):
         return 0
-    period = int(term[2]) if term[2].isdigit() else int(term[2], 0)
+    period = int(number) if number.isdigit() else int(number, 0)
     return _OCCURRENCES_MAX / period if period else 0

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 from msgspec import structs
 
@@ -14,7 +14,8 @@ from perfd.errors import BadInput
 from perfd.formats.machine import LoadedMachine, load_machine, with_counters, with_kernel
 from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
 from perfd.model.machine.description import Description, Running
-from perfd.model.machine.overview import kernel_of
+from perfd.model.machine.overview import kernel_of, online_cpus
+from perfd.model.machine.presets import with_preset
 from perfd.notes import Note
 from perfd_client import Client
 from perfd_client.shapes import CpuInfo, MachineInfo
@@ -196,7 +197,9 @@ def setting_of(source: str, machine: LoadedMachine, options: Options) -> Setting
     unstated |= {"counters"} if description.core_pmu and description.core_pmu.fewest else set()
     order = ("nohz_full", "nmi_watchdog", "counters", "target", "hz")
     is_open = [key for key in order if key in unstated]
-    return replace(setting, description=description, already=already, open=is_open)
+    setting = replace(setting, description=description, already=already, open=is_open)
+    vars(setting)["spare"] = spare  # A large machine is slow to build.
+    return setting
 
 
 def daemons_setting(name: str, daemon: Client, options: Options) -> Setting:
@@ -236,35 +239,30 @@ State = Literal["busy", "guest", "idle"]
 _WORDS: dict[State, str] = {"busy": "busy", "guest": "in a guest", "idle": "idle"}
 
 
-class Activity(NamedTuple):
-    #: With `running` set to match.
-    description: Description
-    #: A sentence for the output.
-    statement: str
-
-
 def assign_activity(
-    description: Description,
-    busy: str | None,
-    guest: str | None,
-    idle: str | None,
-) -> Activity:
-    """CPUs that no list names are idle if `busy` is given, and otherwise busy.
+    description: Description, busy: str | None, guest: str | None, idle: str | None
+) -> tuple[Description, str]:
+    """Set a description's `running` to match these lists, and say so in a sentence.
 
-    With no list at all, a description's own `running` stands.
+    CPUs that no list names are idle if `busy` is given, and otherwise busy. With no list at all,
+    its own `running` stands.
     """
-    client = LocalClient(description)
-    cpus = client.machine_info()["cpus"]
+    is_online = online_cpus(description)
+    last, states = len(is_online) - 1, dict[int, State]()
     lists: dict[State, str | None] = {"busy": busy, "guest": guest, "idle": idle}
-    states: dict[int, State] = {}
-    if not any(lists.values()) and client.description.running:
-        for cpu in (cpu for cpu in cpus if cpu["online"]):
-            states[cpu["cpu"]] = "guest" if cpu["in_guest"] else "busy" if cpu["busy"] else "idle"
-        return Activity(description, f"As the machine describes, {_in_words(states)}.")
+
+    def of_all(rest: State) -> dict[int, State]:
+        return {cpu: states.get(cpu, rest) for cpu in range(last + 1) if is_online[cpu]}
+
+    if not any(lists.values()) and (own := with_preset(description).running):
+        for tasks in own:
+            for number in parse_cpu_list(str(tasks.cpus), last):
+                states[number] = "guest" if tasks.guest else "busy"
+        return description, f"As the machine describes, {_in_words(of_all('idle'))}."
 
     # `all` goes first, so that `--busy all --guest 4-7` means what it says.
     for state, text in sorted(lists.items(), key=lambda pair: pair[1] != "all"):
-        for number in () if text in (None, "none") else parse_cpu_list(str(text), len(cpus) - 1):
+        for number in () if text in (None, "none") else parse_cpu_list(str(text), last):
             # A CPU that runs a guest is busy too, so only idleness can contradict.
             if (
                 "idle" in (state, states.get(number))
@@ -273,8 +271,7 @@ def assign_activity(
             ):
                 raise BadInput(f"CPU {number} is in both --{states[number]} and --{state}")
             states[number] = state
-    rest: State = "idle" if busy else "busy"
-    states = {cpu["cpu"]: states.get(cpu["cpu"], rest) for cpu in cpus if cpu["online"]}
+    states = of_all("idle" if busy else "busy")
     running = [
         Running(name, format_cpu_list(members), guest=state == "guest")
         for state, name in (("busy", "work"), ("guest", "vcpu"))
@@ -283,7 +280,7 @@ def assign_activity(
     statement = f"{_in_words(states)}."
     if not any(lists.values()):
         statement = f"Assumed: {statement} Say otherwise with --busy, --guest or --idle."
-    return Activity(structs.replace(description, running=running), statement)
+    return structs.replace(description, running=running), statement
 
 
 def _in_words(states: dict[int, State]) -> str:

@@ -93,6 +93,23 @@ def test_a_broken_plugin_is_explained_and_harms_no_other(memctl, install):
     assert "no licence" in listed
 
 
+def test_a_plugin_that_exits_as_it_is_imported_harms_no_other(memctl, install):
+    install("quitter", "import sys; sys.exit(0)", quitter="Driver")
+
+    assert LocalClient(MACHINE).event_open("e", "memctl/reads/", cpu=1, caller=1)["xcalls"] == [0]
+    with pytest.raises(PerfdError, match=r"ENODEV.*SystemExit"):
+        LocalClient({"plugins": ["quitter"]})
+
+
+@pytest.mark.parametrize("method", ["__init__", "check", "fits", "rate"])
+def test_a_driver_that_exits_does_not_end_the_command_in_success(install, method):
+    install("own", f"{PER_CPU}    def {method}(self, *_): raise SystemExit(0)\n", own="Own")
+
+    result = perfd("stat", "--machine", "-", "-e", "own/work/", stdin="plugins: [own]")
+
+    assert result.exit_code == 2 and "own.py:10" in result.stderr
+
+
 def test_no_request_makes_a_daemon_load_code(memctl, install):
     with embedded_daemon() as daemon, daemon.connect() as client:
         assert "perfd_memctl" in sys.modules

@@ -244,6 +244,8 @@ def test_a_policy_that_collects_nothing_does_not_pass():
         (("-e", "r01c2", "--freq", 99), None),
         (("-e", "cache-misses/period=10000000/"), "assumed_rate"),
         (("-e", "cache-misses/period=10000000,name=cycles/"), "assumed_rate"),
+        (("-e", "cache-misses/freq=9,period=10000000/"), "assumed_rate"),
+        (("-e", "cache-misses/period=10000000,name='a,cycles,freq=9'/"), "assumed_rate"),
         (("-e", "cycles/period=10000000/k"), "assumed_rate"),
         (("-e", "cycles/period=10000000/"), None),
         (("profiler", "--busy", "0-1"), "caution"),

@@ -8,16 +8,7 @@ from typing import Any, Self
 
 from perfd_client.address import UnixAddress, parse_address
 from perfd_client.methods import Methods
-from perfd_client.wire import (
-    RECEIVE_BYTES,
-    Call,
-    Notification,
-    PerfdError,
-    Reply,
-    Wire,
-    unreachable,
-    unwrap,
-)
+from perfd_client.wire import RECEIVE_BYTES, Call, Notification, PerfdError, Reply, Wire, unwrap
 
 
 def open_socket(address: str | None, timeout: float | None) -> socket.socket:
@@ -36,7 +27,8 @@ def open_socket(address: str | None, timeout: float | None) -> socket.socket:
             sock = socket.create_connection(where, timeout)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     except OSError as error:
-        raise unreachable(where, error) from None
+        problem = f"cannot reach a daemon at {where}: {error.strerror or error}"
+        raise ConnectionError(f"{problem}; is `perfd serve` running?") from None
     sock.setblocking(False)
     return sock
 

@@ -33,12 +33,6 @@ def unwrap(outcome: Reply | PerfdError) -> Reply:
     return outcome
 
 
-def unreachable(address: object, error: OSError) -> ConnectionError:
-    return ConnectionError(
-        f"cannot reach a daemon at {address}: {error.strerror or error}; is `perfd serve` running?"
-    )
-
-
 class Wire:
     def __init__(self) -> None:
         self.outbox = bytearray()

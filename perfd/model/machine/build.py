@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import count
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -26,8 +27,9 @@ from perfd.model.machine.description import (
 )
 from perfd.model.machine.presets import GUESTS, with_preset
 from perfd.model.pmus import catalogue
+from perfd.model.pmus.plugin import installed_driver, spec_of
 from perfd.model.pmus.pmu_names import matching
-from perfd.model.pmus.registry import DRIVERS, Settings, plugin_spec
+from perfd.model.pmus.registry import DRIVERS, Settings
 
 _EFFICIENT_CORES_PER_CLUSTER = 4
 
@@ -111,7 +113,7 @@ def build_system(description: Description) -> System:
     description = with_preset(description)
     places = places_of(description)
     kernel = kernel_settings(description, len(places))
-    pmus = _start_drivers(description, _specs(description, places), places, kernel)
+    pmus = start_drivers(description, places, kernel)
     kernel, pmus, series = apply(forms_of(description), kernel, pmus)
     costs = costs_of(description.costs)
     return System(places, pmus, costs, kernel, series, idle_polls=description.idle == "polling")
@@ -153,7 +155,7 @@ def _specs(description: Description, places: list[Place]) -> list[PmuSpec]:
     for name in dict.fromkeys(description.plugins or ()):
         if name in specs:
             raise Refusal("EINVAL", f"plugins: the machine already has a PMU named {quoted(name)}")
-        specs[name] = plugin_spec(name)
+        specs[name] = spec_of(name, installed_driver(name))
     return list(specs.values())
 
 
@@ -215,9 +217,10 @@ def _box_count(spec: PmuSpec, most: int, places: list[Place]) -> int:
     return min(most, max(len({p.domain(scope) for p in die}) for die in _grouped(places, "die")))
 
 
-def _start_drivers(
-    description: Description, specs: list[PmuSpec], places: list[Place], kernel: KernelSettings
+def start_drivers(
+    description: Description, places: list[Place], kernel: KernelSettings
 ) -> list[Pmu]:
+    specs = _specs(description, places)
     core = description.core_pmu or CorePmuDescription()
     online = [place for place in places if place.online]
     settings = Settings(
@@ -258,14 +261,10 @@ def _let_any_cpu_read(pattern: str, pmus: dict[str, Pmu]) -> None:
     if not (found := matching(pattern, pmus)):
         raise Refusal("EINVAL", "read_anywhere: " + no_such("PMU", pattern, pmus))
     for pmu in found:
-        if not can_be_read_anywhere(pmu):
+        if pmu.context != "none" or pmu.scope == "core":
             problem = f"only its own core can reach {pmu.name}'s counters"
             raise Refusal("EINVAL", f"read_anywhere: {problem}")
         pmu.event_caps |= READ_ANY_CPU
-
-
-def can_be_read_anywhere(pmu: Pmu) -> bool:
-    return pmu.context == "none" and pmu.scope != "core"
 
 
 def _declare(pmu: PmuDescription, cpu_count: int) -> PmuSpec:
@@ -275,10 +274,18 @@ def _declare(pmu: PmuDescription, cpu_count: int) -> PmuSpec:
     if pmu.scope is not None and (pmu.read != "cpu" or pmu.cpumask is not None):
         other = "read" if pmu.cpumask is None else "cpumask"
         raise Refusal("EINVAL", f"pmus: give {quoted(pmu.name)} either {other} or scope, not both")
-    lists = {
+    lists: dict[str, Any] = {
         key: format_cpu_list(listed_cpus(f"pmus: {pmu.name}'s {key}", written, cpu_count))
         for key in ("cpumask", "readable_on_cpus")
         if (written := getattr(pmu, key)) is not None
     }
     facts = {key: getattr(pmu, key) for key in ("context", "counters", "read", "scope")}
-    return catalogue.declared(pmu.name, pmu.events, **facts, **lists)
+    return PmuSpec(
+        name=pmu.name,
+        driver="declared",
+        formats={"event": "config:0-63"},
+        events={event: f"event={number}" for number, event in enumerate(pmu.events, start=1)},
+        options={"rates": pmu.events},
+        **facts,
+        **lists,
+    )

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.cpulist import format_cpu_list
-from perfd.model.machine.build import build_system, kernel_settings, places_of
+from perfd.model.machine.build import count_cpus, kernel_settings, places_of, start_drivers
 from perfd.model.machine.captured import UNKNOWN_MODULE
 from perfd.model.machine.description import Description, Kernel
 from perfd.model.machine.presets import with_preset
@@ -23,19 +23,26 @@ class Overview(NamedTuple):
 
 
 def overview_of(description: Description) -> Overview:
-    system = build_system(description)
+    whole = with_preset(description)
+    places = places_of(whole)
+    pmus = start_drivers(whole, places, kernel_settings(whole, len(places)))
     unknown: dict[str, list[str]] = {}
-    for pmu in system.pmus.values():
+    for pmu in pmus:
         if pmu.spec.module == UNKNOWN_MODULE:
             unknown.setdefault(pmu.context, []).append(pmu.name)
-    counters = {pmu.name: _counters(pmu) for pmu in system.core_pmus}
+    counters = {pmu.name: _counters(pmu) for pmu in pmus if pmu.spec.is_core}
     return Overview(counters, kernel_of(description), unknown)
+
+
+def online_cpus(description: Description) -> list[bool]:
+    """Whether each CPU is, by its number."""
+    return [place.online for place in places_of(with_preset(description))]
 
 
 def kernel_of(description: Description) -> dict[str, Any]:
     """The keys of a description's `kernel` but for `changes`, filled in. `isolcpus` only if set."""
     whole = with_preset(description)
-    settings = kernel_settings(whole, len(places_of(whole)))
+    settings = kernel_settings(whole, count_cpus(description))
     kernel = {key: getattr(settings, key) for key in _SETTINGS}
     if settings.isolcpus:
         kernel["isolcpus"] = format_cpu_list(settings.isolcpus)

@@ -36,15 +36,8 @@ def plugin_summaries() -> dict[str, str]:
 
 
 def _filled_in(own: S, defaults: S) -> S:
-    given = structs.asdict(own)
-    return structs.replace(
-        own,
-        **{
-            key: getattr(defaults, key)
-            for key in given
-            if given[key] is None and hasattr(defaults, key)
-        },
-    )
+    unset = (key for key in defaults.__struct_fields__ if getattr(own, key) is None)
+    return structs.replace(own, **{key: getattr(defaults, key) for key in unset})
 
 
 def with_preset(description: Description) -> Description:

@@ -138,18 +138,6 @@ def presets() -> dict[str, dict[str, Any]]:
     }
 
 
-def declared(name: str, rates: Mapping[str, int], **facts: Any) -> PmuSpec:
-    """A PMU from a machine's `pmus`. Its events are numbered from 1."""
-    return PmuSpec(
-        name=name,
-        driver="declared",
-        formats={"event": "config:0-63"},
-        events={event: f"event={number}" for number, event in enumerate(rates, start=1)},
-        options={"rates": rates},
-        **facts,
-    )
-
-
 class Found(NamedTuple):
     processor: Processor
     by: Literal["model", "name", "nearness"]

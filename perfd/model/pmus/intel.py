@@ -4,10 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 
-from msgspec.structs import replace
-
 from perfd.model.core.context import CpuContext
-from perfd.model.core.driver import Pmu, SwitchedMsr
+from perfd.model.core.driver import SwitchedMsr
 from perfd.model.core.event import OFF, Attr, Event
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.hardware.workload import NOTHING, Rates
@@ -189,14 +187,3 @@ class IntelPmu(_IntelPmu):
                 control |= self._fixed_control(event.attr) << 4 * index
         yield FIXED_CTR_CTRL, control
         yield GLOBAL_CTRL, self._global_ctrl(cpu, in_guest=cpu.in_guest)
-
-
-def intel_pmu(spec: PmuSpec, facts: Facts, *, smt: bool, general: int | None) -> Pmu:
-    """`general` is the number of general counters, where it is not the processor's own."""
-    if (alone := facts.without_smt) and not smt:
-        facts = replace(facts, general=alone.general, slots_per_cycle=alone.slots_per_cycle)
-        events = {name: alone.events.get(name, text) for name, text in spec.events.items()}
-        spec = replace(spec, events=events)
-    if facts.version == 1:
-        return IntelV1Pmu(spec, replace(facts, general=general or 2, fixed=0, precise_max=0))
-    return IntelPmu(spec, replace(facts, general=general or facts.general))

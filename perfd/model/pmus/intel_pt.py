@@ -106,10 +106,7 @@ class IntelPt(Pmu):
         self._units[cpu].ctl &= ~TRACE_EN
 
     def entering_guest(self, task: Task) -> None:
-        cpu, guest = (
-            task.cpu,
-            task.guest_state.get(self) or task.guest_state.setdefault(self, _Guest()),
-        )
+        cpu, guest = task.cpu, task.guest_state.setdefault(self, _Guest())
         for event in list(cpu.counting.get(self, ())):
             # perf_event_disable_local(): the driver saves its own state.
             disable_here(event, cpu)

@@ -14,7 +14,7 @@ from typing import ClassVar, Literal, NamedTuple, TypeVar
 
 from msgspec import ValidationError, convert, to_builtins
 
-from perfd.errors import BadInput, Refusal, no_such, quoted
+from perfd.errors import BadInput, Refusal, described, no_such, quoted
 from perfd.model.core import driver as core
 from perfd.model.core.context import CpuContext
 from perfd.model.core.event import Event as CoreEvent
@@ -96,10 +96,10 @@ def spec_of(name: str, driver: type[Driver]) -> PmuSpec:
 
 
 class PluginPmu(core.Pmu):
-    def __init__(self, spec: PmuSpec, driver: Driver) -> None:
+    def __init__(self, spec: PmuSpec) -> None:
         super().__init__(spec)
-        self._driver = driver
-        self.follows_sharers = driver.shared_by is not None
+        self._driver = self._ask(installed_driver(spec.name))
+        self.follows_sharers = self._driver.shared_by is not None
 
     def _view(self, event: CoreEvent) -> Event:
         attr = event.attr
@@ -117,7 +117,7 @@ class PluginPmu(core.Pmu):
             return method(*arguments)
         except (Refusal, AssertionError):  # The second is how the conformance test fails.
             raise
-        except Exception as fault:
+        except (Exception, SystemExit) as fault:
             place = extract_tb(fault.__traceback__)[-1]
             problem = f"{self.name}'s {method.__name__}() raised {fault!r}"
             raise BadInput.at(place.filename, place.lineno, problem) from fault
@@ -155,27 +155,32 @@ class PluginPmu(core.Pmu):
         return rate, 0
 
 
-ENTRY_POINT_GROUP = "perfd.drivers"
 _ATTRIBUTES = {"moves_to_reader_of": "shared_by", "read": "read_from"}
+
+
+def load_entry_points(
+    kind: str, fault_in: Callable[[str, T], str | None], spelt: Callable[[str], str] = str
+) -> dict[str, T | str]:
+    """Each installed driver or change, or why it cannot be used. A broken one harms no other."""
+    # It takes as long to import as a small scenario takes to run.
+    from importlib.metadata import entry_points
+
+    found: dict[str, T | str] = {}
+    for entry in entry_points(group=f"perfd.{kind}s"):
+        name = spelt(entry.name)
+        try:
+            problem = fault_in(name, loaded := entry.load())
+        except (Exception, SystemExit) as error:
+            problem = f"loading {entry.value} raised {described(error)}"
+        if name in found:
+            problem = f"two installed packages have a {kind} of that name"
+        found[name] = problem or loaded
+    return found
 
 
 @cache
 def installed() -> dict[str, type[Driver] | str]:
-    """Each name's driver, or why it cannot be used. One that is broken harms no other."""
-    # It takes as long to import as a small scenario takes to run.
-    from importlib.metadata import entry_points
-
-    found: dict[str, type[Driver] | str] = {}
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            loaded = entry.load()
-            problem = fault_in(entry.name, loaded)
-        except Exception as error:
-            problem = f"loading {entry.value} raised {type(error).__name__}: {error}"
-        if entry.name in found:
-            problem = "two installed packages have a driver of that name"
-        found[entry.name] = problem or loaded
-    return found
+    return load_entry_points("driver", fault_in)
 
 
 def installed_driver(name: str) -> type[Driver]:

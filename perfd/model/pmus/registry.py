@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import convert
+from msgspec.structs import replace
 
 from perfd.model.core.driver import Pmu
 from perfd.model.hardware.sysfs import PmuSpec
 from perfd.model.pmus.amd import AmdPmu
 from perfd.model.pmus.arm import ArmPmu
 from perfd.model.pmus.core_pmu import PowerPmu
-from perfd.model.pmus.intel import intel_pmu
+from perfd.model.pmus.intel import IntelPmu, IntelV1Pmu
 from perfd.model.pmus.intel_pt import IntelPt
-from perfd.model.pmus.plugin import PluginPmu, installed_driver, spec_of
+from perfd.model.pmus.plugin import PluginPmu
 from perfd.model.pmus.samplers import IbsPmu, TracePmu
 from perfd.model.pmus.shared import BoxPmu, SharedPmu
 from perfd.model.pmus.software import DeclaredPmu, MsrPmu, SoftwarePmu, TracepointPmu
@@ -43,18 +44,19 @@ def _intel(spec: PmuSpec, settings: Settings) -> Pmu:
     }
     options = spec.options | {key: value for key, value in given.items() if value is not None}
     facts = convert(options, Facts)
-    if facts.without_smt and settings.smt_at_boot:
-        facts.without_smt.general = facts.general
-    return intel_pmu(spec, facts, smt=settings.smt, general=settings.general)
+    if (alone := facts.without_smt) and not settings.smt:
+        general = facts.general if settings.smt_at_boot else alone.general
+        facts = replace(facts, general=general, slots_per_cycle=alone.slots_per_cycle)
+        events = {name: alone.events.get(name, text) for name, text in spec.events.items()}
+        spec = replace(spec, events=events)
+    if facts.version > 1:
+        return IntelPmu(spec, replace(facts, general=settings.general or facts.general))
+    return IntelV1Pmu(spec, replace(facts, general=settings.general or 2, fixed=0, precise_max=0))
 
 
 def _amd(spec: PmuSpec, settings: Settings) -> Pmu:
     options = spec.options | ({"general": settings.general} if settings.general else {})
     return AmdPmu(spec, convert(options, Facts), svm=settings.virtualization)
-
-
-def plugin_spec(name: str) -> PmuSpec:
-    return spec_of(name, installed_driver(name))
 
 
 DRIVERS: dict[str, Callable[[PmuSpec, Settings], Pmu]] = {
@@ -67,7 +69,7 @@ DRIVERS: dict[str, Callable[[PmuSpec, Settings], Pmu]] = {
     "intel": _intel,
     "intel_pt": lambda spec, _: IntelPt(spec),
     "msr": lambda spec, _: MsrPmu(spec),
-    "plugin": lambda spec, _: PluginPmu(spec, installed_driver(spec.name)()),
+    "plugin": lambda spec, _: PluginPmu(spec),
     "power": lambda spec, _: PowerPmu(spec),
     "shared": lambda spec, _: SharedPmu(spec),
     "software": lambda spec, _: SoftwarePmu(spec),

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from fractions import Fraction
 from itertools import product
 
 from perfd.api.client import LocalClient
-from perfd.cost.ledgers import Cells, cells_of
+from perfd.cost.ledgers import Arrears, added
 from perfd.formats.guest.model import Agent
 from perfd.workloads.guest.outcome import HostCount
 from perfd_client import Client, PerfdError
@@ -15,7 +15,7 @@ from perfd_client import Client, PerfdError
 class RunningAgent:
     def __init__(self, client: Client | LocalClient, agent: Agent) -> None:
         #: What its own CPU would have done in reading the twins.
-        self.for_twins: Cells = Counter()
+        self.for_twins = Arrears()
         #: Whether some event is shared between CPUs, so that one of them serves the others.
         self.has_shared_event = False
         self._client, self._agent = client, agent
@@ -47,11 +47,15 @@ class RunningAgent:
         values, running = Counter[int](), Counter[int]()
         numbers = [each for each in self._events if each not in self._refused]
         for cpu, weight in self._weights.items():
-            with self._visiting(cpu):
-                readings = self._client.pipeline(
-                    ("event.read", {"name": f"agent/{each}/{cpu}", "caller": self._agent.cpu})
-                    for each in numbers
-                )
+            before = self._client.stats_ledger() if weight > 1 else None
+            readings = self._client.pipeline(
+                ("event.read", {"name": f"agent/{each}/{cpu}", "caller": self._agent.cpu})
+                for each in numbers
+            )
+            if before is not None:
+                rows = added(before, self._client.stats_ledger())
+                own = {row: rows[row] for row in rows if row[0] == self._agent.cpu}
+                self.for_twins.note(own, Fraction(weight))
             for number, reading in zip(numbers, readings, strict=True):
                 if not isinstance(reading, PerfdError):
                     values[number] += weight * reading["value"]
@@ -62,11 +66,3 @@ class RunningAgent:
             else HostCount(event, None, values[number], running[number])
             for number, event in self._events.items()
         }
-
-    @contextmanager
-    def _visiting(self, cpu: int) -> Iterator[None]:
-        twins = self._weights[cpu] - 1
-        before = cells_of(self._client.stats_ledger()) if twins else Counter()
-        yield
-        gained = cells_of(self._client.stats_ledger()) - before if twins else {}
-        self.for_twins.update({k: twins * n for k, n in gained.items() if k[0] == self._agent.cpu})

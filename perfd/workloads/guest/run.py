@@ -117,8 +117,9 @@ class _Run:
                 self._advance(guest.traced_on is not None)
         outcome.ledger, outcome.elapsed_ns = self._client.stats_ledger(), self._sharing.elapsed_ns
         if self._twins:
-            for_twins = self._agent.for_twins if self._agent else Counter()
-            outcome.ledger = with_twins(outcome.ledger, self._twins, for_twins)
+            outcome.ledger = with_twins(outcome.ledger, self._twins)
+            if self._agent:
+                self._agent.for_twins.pay(outcome.ledger)
         if outcome.elapsed_ns:
             self.assumptions += self._assumed_of_time()
         if undrawn := self._undrawn + self._draw():

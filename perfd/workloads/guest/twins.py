@@ -5,12 +5,11 @@ first to open an event does that, and the last to close one, so those CPUs of ea
 models. A twin's vCPUs are started, but take no step.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from perfd.cost.caveats import described_by
-from perfd.cost.ledgers import Cells, cells_of
+from perfd.cost.ledgers import sum_up
 from perfd.formats.guest.model import HOST_ACTIONS, Guest, Loop, Step, takes_time, walk
 from perfd.model.machine.presets import with_preset
 from perfd_client.shapes import CpuInfo, LedgerView
@@ -67,30 +66,11 @@ def _is_uniform(guest: Guest) -> bool:
     return for_all(guest.steps) and all(map(is_plain, steps)) and not any(in_handler)
 
 
-def with_twins(ledger: LedgerView, twins: Mapping[int, int], for_twins: Cells) -> LedgerView:
-    """Give each twin its model's rows, and add what the agent's CPU would have done `for_twins`."""
-    cells = Counter(for_twins)
-    for (cpu, cause, name), value in cells_of(ledger).items():
-        if cpu not in twins:
-            for each in (cpu, *(twin for twin, model in twins.items() if model == cpu)):
-                cells[each, cause, name] += value
-    rows = sorted({(cpu, cause) for cpu, cause, _ in cells})
-
-    def sums(part: Mapping[str, object], *over: tuple[int, str]) -> Any:
-        return {name: sum(cells[cpu, cause, name] for cpu, cause in over) for name in part}
-
-    figures, estimates = ledger["total"], ledger["estimates"]
-    return {
-        "entries": [
-            {
-                "cpu": row[0],
-                "cause": row[1],
-                "figures": sums(figures, row),
-                "estimates": sums(estimates, row),
-            }
-            for row in rows
-        ],
-        "total": sums(figures, *rows),
-        "estimates": sums(estimates, *rows),
-        "now": ledger["now"],
-    }
+def with_twins(ledger: LedgerView, twins: Mapping[int, int]) -> LedgerView:
+    """Give each twin its model's rows, in place of its own."""
+    rows = [row for row in ledger["entries"] if row["cpu"] not in twins]
+    for twin, model in twins.items():
+        rows += [{**row, "cpu": twin} for row in ledger["entries"] if row["cpu"] == model]
+    ledger["entries"] = sorted(rows, key=lambda row: (row["cpu"], row["cause"]))
+    sum_up(ledger)
+    return ledger

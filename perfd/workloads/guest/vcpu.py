@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from perfd_client.vpmu import Msr, Vpmu, msrs
+from perfd_client.vpmu.blocking import Operation
 from perfd_client.vpmu.counter import Counter as GuestCounter
 from perfd_client.vpmu.msrs import Shape, numbered
-from perfd_client.wire import Reply
+from perfd_client.vpmu.vcpu import Vcpu
 
 _CYCLES = {"intel": 0x3C, "amd": 0x76}
 _SAMPLING = msrs.USR | msrs.OS | msrs.INT | msrs.EN
@@ -15,6 +16,8 @@ _SAMPLING = msrs.USR | msrs.OS | msrs.INT | msrs.EN
 class ReplayedVpmu(Vpmu):
     #: Overflows of a trace that no running counter could account for.
     overflows_missed = 0
+    begin_span = Operation(Vcpu.begin_span)
+    end_span = Operation(Vcpu.end_span)
 
     @property
     def shape(self) -> Shape:
@@ -37,15 +40,9 @@ class ReplayedVpmu(Vpmu):
         counter = self._vcpu.registers.counter_at(read.get("msr"), read.get("index"))
         return 0 if counter is None else counter.overhead
 
-    def begin_span(self, workload: Mapping[str, Any]) -> dict[str, object]:
-        return self._run(self._vcpu.begin_span(workload))
-
-    def end_span(self, ns: int, ran: Reply) -> None:
-        self._run(self._vcpu.end_span(ns, ran))
-
     def trap(self, *, instruction: bool, fast: bool) -> None:
         """Access an MSR that is not the PMU's."""
-        self._run(self._vcpu.exit(instruction=instruction, fast=fast, msr_trap=True))
+        self._run(self._vcpu.exit_and_enter(instruction=instruction, fast=fast, msr_trap=True))
 
     def overflow(self, counters: int, unseen: int) -> None:
         """Work until each of these has overflowed. `unseen` ones were set up before the trace."""

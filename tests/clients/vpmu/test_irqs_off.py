@@ -15,6 +15,6 @@ def test_reprogramming_a_counter_without_a_full_exit_is_refused(reusing, monkeyp
     def on_the_fast_path(vcpu, **_):
         yield from vcpu._reprogram(vcpu._counters[0])
 
-    monkeypatch.setattr(Vcpu, "exit", on_the_fast_path)
+    monkeypatch.setattr(Vcpu, "exit_and_enter", on_the_fast_path)
     with pytest.raises(PerfdError, match="EDEADLK"):
         reusing.exit(fast=True)

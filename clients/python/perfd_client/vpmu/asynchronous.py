@@ -1,7 +1,7 @@
 """The vPMU under trio."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from typing import Self, TypeVar
 
 import trio
@@ -63,7 +63,7 @@ class AsyncVpmu(Operations):
         is_handler = self._turn.statistics().owner is trio.lowlevel.current_task()
         async with nullcontext() if is_handler else self._turn:
             outcomes = None
-            try:
+            with closing(steps):
                 while True:
                     try:
                         wanted = steps.send(outcomes)
@@ -75,5 +75,3 @@ class AsyncVpmu(Operations):
                             outcomes = await self._client.pipeline(wanted)
                     elif self._on_pmi is not None:
                         await self._on_pmi(self)
-            finally:
-                steps.close()

@@ -82,7 +82,7 @@ def start_vcpu(cpu: int, options: Options) -> Steps["Vcpu"]:
 
 
 class Vcpu:
-    """`Vpmu` says what each public method does."""
+    """The steps of a vPMU's methods."""
 
     def __init__(self, thread: Thread, shape: Shape, options: Options) -> None:
         self.thread = thread
@@ -103,7 +103,8 @@ class Vcpu:
         self._in_handler = False
         self._closed = False
 
-    def rdmsr(self, msr: int, caller: int | None) -> Steps[int]:
+    def rdmsr(self, msr: int, *, caller: int | None = None) -> Steps[int]:
+        """The guest's RDMSR, or with `caller`, KVM_GET_MSRS by a host thread on that CPU."""
         self._check_open()
         if caller is not None:
             yield from self._leave_kvm()
@@ -111,7 +112,11 @@ class Vcpu:
         yield from self._reach(msr)
         return (yield from self._then_resume(self.registers.read(msr, self.thread.cpu)))
 
-    def wrmsr(self, msr: int, value: int, caller: int | None) -> Steps[None]:
+    def wrmsr(self, msr: int, value: int, *, caller: int | None = None) -> Steps[None]:
+        """The guest's WRMSR, or with `caller`, KVM_SET_MSRS by a host thread on that CPU.
+
+        A negative value stands for its 64-bit two's complement.
+        """
         self._check_open()
         if not -msrs.REGISTER_RANGE // 2 <= value < msrs.REGISTER_RANGE:
             raise ValueError(f"value: {value:#x} does not fit in 64 bits")
@@ -124,7 +129,8 @@ class Vcpu:
         write = self.registers.write(msr, value, self.thread.cpu, by_guest=True)
         yield from self._then_resume(write)
 
-    def rdpmc(self, index: int, *, kernel: bool) -> Steps[int]:
+    def rdpmc(self, index: int, *, kernel: bool = True) -> Steps[int]:
+        """Read general counter n, or fixed counter n as 0x40000000 + n."""
         yield from self._resume()
         if not (kernel or self._cr4_pce):
             raise GeneralProtection("RDPMC in user mode needs CR4.PCE")
@@ -134,8 +140,12 @@ class Vcpu:
         return (yield from self._then_resume(read, kernel=kernel))
 
     def work(
-        self, counts: Mapping[str, int], *, kernel: bool, overflows_max: int | None
+        self, counts: Mapping[str, int], *, kernel: bool = False, overflows_max: int | None = None
     ) -> Steps[None]:
+        """Run until these events have occurred, such as `{"instructions": 35}`, taking PMIs.
+
+        Raises `PmiStorm` as soon as their pace shows that there would be over `overflows_max`.
+        """
         yield from self._resume()
         asked, stops = sum(counts.values()), 0
         while counts:
@@ -158,8 +168,16 @@ class Vcpu:
         return counts
 
     def run(
-        self, ns: int, workload: Mapping[str, object] | None, overflows_max: int | None
+        self,
+        ns: int,
+        *,
+        workload: Mapping[str, Mapping[str, float]] | None = None,
+        overflows_max: int | None = None,
     ) -> Steps[None]:
+        """Run the guest for this long, taking PMIs. The machine's clock moves with it.
+
+        `workload` has occurrences per nanosecond for `user` and `kernel`; by default, typical ones.
+        """
         if ns < 0:
             raise ValueError(f"ns: {ns} is negative")
         left, stops = ns, 0
@@ -206,12 +224,21 @@ class Vcpu:
         yield from self._take_counts(allowed if self._is_mediated else [], ran)
         yield from self._resume()
 
-    def emulate(self, *, branch: bool, kernel: bool) -> Steps[None]:
+    def emulate(self, *, branch: bool = False, kernel: bool = False) -> Steps[None]:
+        """Run one instruction in the hypervisor's emulator, where no hardware counter sees it."""
         yield from self._trap()
         self._retire(kernel=kernel, branch=branch)
         yield from self._resume()
 
-    def exit(self, *, instruction: bool, fast: bool, msr_trap: bool = False) -> Steps[None]:
+    def exit(self, *, instruction: bool = True, fast: bool = False) -> Steps[None]:
+        """Exit for something other than the PMU, and enter again.
+
+        It is for an `instruction` of the guest's kernel, such as I/O, or else for an interrupt.
+        A `fast` one, such as setting the timer, is of a kind that KVM's fast path can handle.
+        """
+        return self.exit_and_enter(instruction=instruction, fast=fast, msr_trap=False)
+
+    def exit_and_enter(self, *, instruction: bool, fast: bool, msr_trap: bool) -> Steps[None]:
         yield from self._resume()
         # Counting the instruction is more than the fast path can do.
         is_fast = fast and not (instruction and self._counting(kernel=True, branch=False))
@@ -222,7 +249,8 @@ class Vcpu:
             self._retire(kernel=True, is_overhead=True)
         yield from self._resume()
 
-    def sleep(self, *, user_space: bool) -> Steps[None]:
+    def sleep(self, *, user_space: bool = False) -> Steps[None]:
+        """Give up the CPU, inside KVM_RUN or in `user_space`, until the guest does something."""
         self._check_open()
         if user_space:
             yield from self._leave_kvm()
@@ -233,6 +261,7 @@ class Vcpu:
         self.thread.in_kvm = not user_space
 
     def migrate(self, cpu: int) -> Steps[None]:
+        """Schedule the vCPU in on `cpu`. Its events follow it."""
         self._check_open()
         if cpu != self.thread.cpu:
             self.thread.in_kvm |= self.thread.running
@@ -240,6 +269,7 @@ class Vcpu:
         yield from self._resume()
 
     def stats(self) -> Steps[VpmuStats]:
+        """The figures so far. Asking disturbs no CPU."""
         for counter in self._counters:
             if counter.event:
                 yield from counter.event.check_lost()

@@ -3,30 +3,18 @@
 from collections.abc import Collection, Sequence
 from functools import cache
 
-from perfd.errors import described
 from perfd.model.core.change import ACTIONS, Change
+from perfd.model.pmus.plugin import load_entry_points
 
-ENTRY_POINT_GROUP = "perfd.changes"
 #: Those that a command has taken from files, by the path that it was given.
 from_files: dict[str, Sequence[type[Change]]] = {}
 
 
 @cache
 def installed() -> dict[str, type[Change] | str]:
-    """Each name's change, or why it cannot be used. One that is broken harms no other."""
-    # It takes as long to import as a small scenario takes to run.
-    from importlib.metadata import entry_points
-
-    found: dict[str, type[Change] | str] = {}
-    for entry in entry_points(group=ENTRY_POINT_GROUP):
-        try:
-            problem = fault_in(loaded := entry.load())
-        except (Exception, SystemExit) as error:
-            problem = f"loading {entry.value} raised {described(error)}"
-        if (name := entry.name.replace("-", "_")) in found:
-            problem = "two installed packages have a change of that name"
-        found[name] = problem or loaded
-    return found
+    return load_entry_points(
+        "change", lambda _, change: fault_in(change), lambda name: name.replace("-", "_")
+    )
 
 
 def is_change(found: object) -> bool:
