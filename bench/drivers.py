@@ -38,6 +38,22 @@ def memory_mib(pid: int, field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
 
 
+_CPUS = os.sched_getaffinity(0)
+
+
+@contextmanager
+def apart_from(server: int) -> Iterator[None]:
+    """Put a server on the last CPU, and its client on the first. A VM's CPUs differ in speed from
+    moment to moment, so servers that are compared must have the same one."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(server, {max(_CPUS)})
+    os.sched_setaffinity(0, {min(_CPUS)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
 def side_by_side(ours: Sequence[str | Path], peer: Sequence[str | Path]) -> tuple[float, float]:
     """The CPU seconds of two commands that share one CPU, so that drift in it favours neither.
 
@@ -45,7 +61,7 @@ def side_by_side(ours: Sequence[str | Path], peer: Sequence[str | Path]) -> tupl
     """
 
     def run(command: Sequence[str | Path]) -> float:
-        pinned = ("taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *command)
+        pinned = ("taskset", "--cpu-list", str(max(_CPUS)), *command)
         with subprocess.Popen(pinned, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
         assert status == 0
@@ -75,7 +91,8 @@ def peer_process(name: str) -> Iterator[str]:
         process = subprocess.Popen([sys.executable, "-m", "bench.peers", name, f"{directory}/sock"])
         try:
             wait_until_serving(f"unix:{directory}/sock", process)
-            yield f"unix:{directory}/sock"
+            with apart_from(process.pid):
+                yield f"unix:{directory}/sock"
         finally:
             process.kill()
             process.wait()

@@ -78,7 +78,8 @@ def daemon_with_events(cpus: int) -> Iterator[tuple[DaemonProcess, list[bytes]]]
         )
         send_all(client, opens)
         client.clock_advance(1000)
-        yield daemon, [drivers.read_request(f"e{cpu}") for cpu in range(cpus)]
+        with drivers.apart_from(daemon.process.pid):
+            yield daemon, [drivers.read_request(f"e{cpu}") for cpu in range(cpus)]
 
 
 def over_a_socket() -> Iterator[Row]:
@@ -126,7 +127,8 @@ def real_clock(cpus: int = 256, rounds: int = ROUNDS) -> Iterator[Row]:
             client.call("machine.create", name="default", cores=cpus, clock=clock)
             for cpu, number in by_cpu:
                 client.event_open(f"{cpu}.{number}", "hw/a/", cpu=cpu)
-            yield daemon.address
+            with drivers.apart_from(daemon.process.pid):
+                yield daemon.address
 
     def sweeps(address: str, events: list[tuple[int, int]]) -> Measure:
         reads = [drivers.read_request(f"{cpu}.{number}") for cpu, number in events]
@@ -204,6 +206,8 @@ def many_events() -> Iterator[Row]:
         daemon_process() as small,
         Client(large.address) as to_large,
         Client(small.address) as to_small,
+        drivers.apart_from(large.process.pid),
+        drivers.apart_from(small.process.pid),
     ):
         ours, theirs, steps = 0.0, 0.0, open_sweep_close(to_large, 200)
         for seconds in open_sweep_close(to_small, 20):

@@ -218,10 +218,10 @@ def _targets(request: Request, args: IoctlArguments) -> list[Event]:
     return events
 
 
-def _target(request: Request, args: EventArguments, *, in_host: bool = False) -> Event:
+def _target(request: Request, args: EventArguments, in_host: bool = False) -> Event:
     if args.irqs_off:
         _refuse_if_it_may_wait(request.cause)
-    request.call_from(args.caller, in_host=in_host)
+    request.call_from(args.caller, in_host)
     event = request.machine.events.items.get(args.name)
     if event is None or event.closed:
         raise _not_open(request, args.name, "name")

@@ -39,7 +39,7 @@ class Request(Operation):
                 calls, CallEstimates(min(self.elapsed_ns, INT64_MAX))
             )
 
-    def call_from(self, caller: int | None, *, in_host: bool = False) -> None:
+    def call_from(self, caller: int | None, in_host: bool = False) -> None:
         """A guest on that CPU exits for the call, unless it comes from code that is `in_host`."""
         if caller is not None and caller != self.cpu.number:
             self.cpu = self.machine.online_cpu(caller, "caller")

@@ -171,8 +171,10 @@ class Dispatcher:
         self.runnable.append((op, None))
 
     def run(self) -> None:
-        while self.runnable and self._resume(*self.runnable.popleft()):
-            pass
+        while self.runnable:
+            op, value = self.runnable.popleft()
+            if not self._resume(op, value):
+                return
 
     def ahead_of(self, op: Operation) -> Operation | None:
         """The operation whose call must return before this one's can be sent."""

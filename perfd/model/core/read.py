@@ -23,6 +23,7 @@ from perfd.model.core.event import (
 )
 from perfd.model.core.operation import MAY_PAUSE, CrossCall, Operation, Steps
 from perfd.model.core.routing import leave_behind, note_stale
+from perfd.model.core.scheduler import refresh_times
 
 _HERE, _WAIT = Route.HERE, Route.WAIT
 
@@ -57,7 +58,7 @@ def _route(caller: CpuContext, event: Event, home: CpuContext, action: Action = 
 def _refresh_here(event: Event, with_siblings: bool, cpu: CpuContext) -> None:
     if event.cgroup is not None:
         catch_up(cpu)
-    scheduler.refresh_times(event, cpu, cpu.system.clock.now, with_siblings)
+    refresh_times(event, cpu, cpu.system.clock.now, with_siblings)
     if (home := event.oncpu) is not None:
         counting.read(event, home)
         if with_siblings:
