@@ -332,9 +332,9 @@ def against_the_releases() -> Iterator[Row]:
         ("amd-server, 5 policies : 0.1.0", (*compare, "amd-server", *policies), first, "<= 0.25"),
         ("zen3 : 0.2.0", (*compare, "zen3"), second, "<= 0.6"),
     ):
-        ours, theirs = drivers.side_by_side((PERFD, *command), (*released, *command))
+        own_s, peers_s = drivers.side_by_side((PERFD, *command), (*released, *command))
         work = f"perfd compare node_exporter on {work}"
-        yield Row(work, f"{ours:.2f} s", f"{theirs:.2f} s", ours / theirs, target)
+        yield Row(work, f"{own_s:.2f} s", f"{peers_s:.2f} s", own_s / peers_s, target)
     seconds = timed(PERFD, *compare, "amd-server", "--isolated", "16-255")()
     yield Row("node_exporter on 256 CPUs, all policies, s", "", "", seconds, "<= 30")
     with TemporaryDirectory() as folder:

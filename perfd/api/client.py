@@ -193,7 +193,7 @@ class LocalClient(Methods):
 
     def _run(self, method: Method, args: Struct) -> object:
         request = Request(self._machine, method, args, _OWNER)
-        request.dispatcher.start(request, self.thread_ns)
+        request.dispatcher.start(request, self.thread_ns, request.dispatcher.cpus)
         self.settle()
         self.elapsed_ns = request.elapsed_ns
         if self.thread_ns is not None:

@@ -41,6 +41,7 @@ NOTIFICATION_BACKLOG_BYTES_MAX = 1024 * 1024
 LOGIN_SECONDS = 10
 _RECEIVE_BYTES = 64 * 1024
 _WRITE_BYTES = 4096
+_SENT_AHEAD_BYTES = 1024
 _LINGER_SECONDS = 1
 
 
@@ -113,9 +114,13 @@ class Connection:
         self._leftovers.add(self._carry_on)
 
     async def _read(self) -> None:
-        backlog = self._framer.backlog
+        backlog, expects_more = self._framer.backlog, False
         while True:
-            await trio.lowlevel.wait_readable(self._socket)
+            # A client that sends ahead has probably sent more, and trio need not be asked.
+            if not expects_more or self._slice.expired():
+                await trio.lowlevel.wait_readable(self._socket)
+                self._slice.begin()
+            expects_more = False
             if self._phase is not _READING:
                 return
             try:
@@ -133,8 +138,8 @@ class Connection:
                 # Earlier requests may have been left for others' sake.
                 self._leftovers.add(self._carry_on)
             else:
-                self._slice.begin()
                 self._work()
+                expects_more = len(data) >= _SENT_AHEAD_BYTES and not backlog
                 if passes := self._slice.passes_owed():
                     await self._slice.sit_out(passes)
             while len(backlog) > MESSAGE_BYTES_MAX:

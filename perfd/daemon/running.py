@@ -152,7 +152,9 @@ class RunningMachine:
             if self._journal:
                 self._journal.start(request)
             try:
-                dispatcher.start(request)
+                # A journal must be told of each step.
+                is_alone = self._calls_alone >= CALLS_UNTIL_ALONE and not self._journal
+                dispatcher.start(request, None, self._doorbells if is_alone else ())
                 if self._called and not self._unanswered:
                     self._serve_if_alone()
             except Exception as bug:

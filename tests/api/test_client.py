@@ -109,3 +109,20 @@ def test_a_snapshot_shares_nothing_with_its_original(preset):
         seen.append([*client.pipeline(calls), client.stats_ledger(), client.machine_check()])
     assert seen[0] == seen[1]
     assert seen[0][0]["enabled"] == 9 * MS
+
+
+def test_a_cross_call_that_spares_the_mailbox_leaves_what_one_that_uses_it_does():
+    def outcome(read):
+        client = LocalClient({"preset": "kvm-guest"})
+        client.event_open("e", "cycles", cpu=1)
+        client.clock_advance(10**7)
+        client.machine_subscribe(topics=["timeline"])
+        read(client)
+        looks = client.event_info("e", count=True), client.stats_ledger(), client.machine_check()
+        return client.take_notifications(), looks
+
+    def by_mailbox(client):
+        assert client.start("event.read", name="e").waits_for is not None
+        client.settle()
+
+    assert outcome(lambda client: client.event_read("e")) == outcome(by_mailbox)

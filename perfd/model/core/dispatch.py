@@ -8,7 +8,7 @@ operation, which keeps its place on the timeline.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable
 
 from perfd.errors import Refusal
 from perfd.model.core.activity import msrs_to_switch, run_in_host
@@ -52,20 +52,26 @@ class Dispatcher:
         #: CPUs whose interrupts are off, and who keeps them so. They must not be served.
         self.held: dict[CpuContext, int] = {}
         self.calls_sent = self.calls_served = 0
-        self._cpus = cpus
+        self.cpus = dict.fromkeys(cpus)
         #: Not empty only while a step is paused. `run` must finish it before any other begins.
         self.runnable: deque[tuple[Operation, object]] = deque()
         # A CPU has one synchronous call in flight at most, and any others wait behind it.
         self._in_flight: dict[CpuContext, Operation] = {}
         self._behind: defaultdict[CpuContext, deque[Letter]] = defaultdict(deque)
 
-    def start(self, op: Operation, thread_ns: int | None = None) -> None:
-        """A thread that runs beside others says where on the timeline it has got to."""
+    def start(
+        self, op: Operation, thread_ns: int | None = None, serves: Container[CpuContext] = ()
+    ) -> None:
+        """A thread that runs beside others says where on the timeline it has got to.
+
+        A driver whose next step would be to serve the operation's first cross-call, if that is to
+        one of `serves`, says so. Both steps are then taken at once, which spares the mailbox.
+        """
         timeline = self.timeline
         op.began_ns = (
             timeline.frontier_ns if thread_ns is None else max(thread_ns, timeline.floor_ns)
         )
-        if self._resume(op, None) and self.runnable:
+        if self._resume(op, None, serves) and self.runnable:
             self.run()
 
     def next_to_serve(self) -> CpuContext | None:
@@ -181,11 +187,11 @@ class Dispatcher:
         head = self._in_flight[op.cpu]
         return None if head is op else head
 
-    def _resume(self, op: Operation, value: object) -> bool:
+    def _resume(self, op: Operation, value: object, serves: Container[CpuContext] = ()) -> bool:
         """Run an operation until it waits or ends; False if it paused instead."""
         if not op.cpu.online:
             # Hotplug moves threads off a CPU.
-            op.cpu = next(cpu for cpu in self._cpus if cpu.online)
+            op.cpu = next(cpu for cpu in self.cpus if cpu.online)
         try:
             while (wait := op.steps.send(value)) is None:
                 value = None
@@ -198,6 +204,14 @@ class Dispatcher:
         except Refusal as refusal:
             op.refusal = refusal.with_traceback(None)
         else:
+            if serves and type(wait) is CrossCall and wait.target in serves:
+                cpu, others = wait.target, self.mailboxes or self.runnable
+                if not (others or self.held or self.deferred or cpu.in_guest):
+                    self._record_sending(op, wait, True)
+                    value = wait.function(cpu)
+                    self.calls_served += 1
+                    self.timeline.serve(op, cpu)
+                    return self._resume(op, value)
             op.waits_for = wait
             if type(wait) is not Mutex:
                 if op.cpu in self._in_flight:
@@ -249,23 +263,26 @@ class Dispatcher:
             for cpu, function in call.left.items():
                 self._send_for(op, _Part(cpu, function, op, call))
             return
-        caller, target = op.cpu, call.target
+        mailbox = self.mailboxes.get(call.target)
+        self._record_sending(op, call, mailbox is None)
+        if mailbox is None:
+            self.mailboxes[call.target] = [(op, call)]
+            self.signal(call.target)
+        else:
+            mailbox.append((op, call))
+
+    def _record_sending(self, op: Operation, call: CrossCall, signals: bool) -> None:
+        caller, target, ledger = op.cpu, call.target, self.ledger
         self.calls_sent += 1
         if caller.working_until_ns > op.began_ns:
             self.timeline.wait(op, "queue", caller, caller, caller.working_until_ns)
         if not op.xcalls:
-            op.elapsed_ns += self.ledger.costs.call_ns
+            op.elapsed_ns += ledger.costs.call_ns
         op.xcalls.append(target.number)
-        mailbox = self.mailboxes.get(target)
         if target.now != target.system.clock.now:
             catch_up(target)
         if op.effects is not None:
-            op.effects.append(self.ledger.effect(target, mailbox is None))
-        op.call_takes_ns, op.call_waits_ns = self.ledger.cross_call(
-            caller, target, op.cause, mailbox is None, type(call) is not _Posted
+            op.effects.append(ledger.effect(target, signals))
+        op.call_takes_ns, op.call_waits_ns = ledger.cross_call(
+            caller, target, op.cause, signals, type(call) is not _Posted
         )
-        if mailbox is None:
-            self.mailboxes[target] = [(op, call)]
-            self.signal(target)
-        else:
-            mailbox.append((op, call))

@@ -36,9 +36,9 @@ class Costs(NamedTuple):
 
     def idle_exit_ns(self, slept_ns: int) -> int:
         """A CPU is in the deepest state that it has slept long enough for. That comes first."""
-        for residency_ns, exit_ns in self.idle_states:
-            if slept_ns >= residency_ns:
-                return exit_ns
+        for state in self.idle_states:
+            if slept_ns >= state.residency_ns:
+                return state.exit_ns
         return 0
 
 
