@@ -103,6 +103,8 @@ def _may_matter(key: str, known: Ruling) -> bool:
             entry["cpu"] in isolated and any(map(dict(entry["figures"]).get, _FIGURES_OF_HZ))
             for entry in ledger["entries"]
         )
+    if key == "nmi_watchdog" and "machine.set calls" in result.facts:
+        return True  # It may switch the watchdog, which calls CPUs only if that is a change.
     needs = {"nmi_watchdog": "hardware", "counters": "hardware", "target": "target"}
     return key not in needs or needs[key] in result.uses
 

@@ -6,6 +6,9 @@ from itertools import product
 
 import pytest
 
+from perfd.cost.gate import Budget, gate
+from perfd.cost.result import Result, by_cpu
+from perfd.cost.setting import Options, load_setting
 from perfd.notes import CODES
 from tests.programs.logs import CLOCK, EXIT, close, ioctl, opened, read
 from tests.programs.test_answer import SIX, every, hardware, six
@@ -321,3 +324,16 @@ def test_the_manual_has_every_code_that_stops_a_pass():
     assert [
         c for c, kind in CODES.items() if kind.effect != "harmless" and f"`{c}`" not in page
     ] == []
+
+
+def test_turning_the_watchdog_on_is_free_only_if_it_was_on(machine):
+    def run_in(setting):
+        client = setting.build()
+        client.machine_set("nmi_watchdog", "1")
+        ledger = client.stats_ledger()
+        return Result("it", (), ledger, worst_second=by_cpu(ledger), facts={"machine.set calls": 1})
+
+    setting = load_setting(str(machine), Options(isolated="3"))
+    ruling = gate(run_in(setting), setting, Budget(burst=0), run_in)
+
+    assert (ruling.verdict, ruling.option) == ("cannot_tell", "--nmi-watchdog")
