@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -32,6 +33,9 @@ static volatile long watched, sink, signals, hangups, signalled_fd;
 
 static int open_on(int pid, int cpu, struct perf_event_attr attr) {
     return syscall(SYS_perf_event_open, &attr, pid, cpu, -1, 0);
+}
+static int join(int leader, int flags, struct perf_event_attr attr) {
+    return syscall(SYS_perf_event_open, &attr, 0, -1, leader, flags);
 }
 static uint64_t word(int fd, int index) {
     uint64_t words[4];
@@ -189,6 +193,108 @@ static void closed(void) {
     hit(3);
 }
 
+/* They come faster than they can be copied. */
+static void burst(void) {
+    struct rlimit lockable;
+    assert(!getrlimit(RLIMIT_MEMLOCK, &lockable) && lockable.rlim_cur >= 2 << 20);
+    int fd = OPEN(WATCH, .sample_period = 1);
+    ring page = mmap(0, 33 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    hit(8000);
+    assert(word(fd, 0) == 8000 && page->data_head == 8000 * 8);
+}
+
+static void pin(int cpu) { assert(!sched_setaffinity(0, sizeof(cpu_set_t), &(cpu_set_t){{1 << cpu}})); }
+static void elsewhere(void) {
+    signal(SIGIO, count_signal);
+    pin(0);
+    int fd = open_on(0, 1, (struct perf_event_attr){WATCH, .sample_period = 1});
+    fcntl(fd, F_SETFL, O_ASYNC);
+    fcntl(fd, F_SETOWN, getpid());
+    hit(5), pin(1), hit(3), pin(0), hit(5);
+    assert(signals == 3 && word(fd, 0) == 3);
+}
+
+static void sampled_counts(void) {
+    int fd = OPEN(WATCH, .sample_period = 10, .sample_type = PERF_SAMPLE_READ);
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    hit(45);
+    assert(word(fd, 0) == 45);
+    for (int i = 0; i < 4; i++) assert(*at(page, 16 * i + 8) == 10 * (i + 1));
+}
+
+/* In each sample, both counts have grown by their share of a period. */
+static void sampled_group(void) {
+    int fd = OPEN(USER, .sample_period = 200000, .sample_type = PERF_SAMPLE_READ, .disabled = 1,
+                  .read_format = PERF_FORMAT_GROUP);
+    join(fd, 0, (struct perf_event_attr){USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK});
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+    while (page->data_head < 10 * 32) work(MS);
+    for (int i = 0; i < 10; i++) {
+        assert(*at(page, 32 * i + 16) == 200000 * (i + 1));
+        assert(*at(page, 32 * i + 24) == *at(page, 24) * (i + 1) && *at(page, 24));
+    }
+}
+
+static void limits(void) {
+    int leader = OPEN(WATCH, .sample_period = 10, .disabled = 1);
+    int member = join(leader, 0, (struct perf_event_attr){WATCH});
+    ioctl(leader, PERF_EVENT_IOC_REFRESH, 2);
+    hit(100);
+    assert(word(leader, 0) == 20 && word(member, 0) == 20);
+
+    int faults = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS,
+                      .sample_period = 10, .disabled = 1);
+    volatile char *memory = mmap(0, 200 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    madvise((void *)memory, 200 * PAGE, MADV_NOHUGEPAGE);
+    ioctl(faults, PERF_EVENT_IOC_REFRESH, 3);
+    for (int i = 0; i < 200; i++) memory[i * PAGE] = 1;
+    assert(word(faults, 0) == 30);
+}
+
+static void resets(void) {
+    OPEN(WATCH); /* If a child inherits every event, Linux may swap its events with its parent's. */
+    int hits = OPEN(WATCH, .inherit = 1);
+    int clock = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .inherit = 1);
+    if (!fork()) work(20 * MS), hit(5), _exit(0);
+    wait(0);
+    hit(2);
+    ioctl(hits, PERF_EVENT_IOC_RESET, 0);
+    ioctl(clock, PERF_EVENT_IOC_RESET, 0);
+    assert(word(hits, 0) == 5);
+    assert(word(clock, 0) > 15 * MS);
+}
+
+static void hangs_up(void) {
+    int start[2], end[2];
+    char byte;
+    assert(!pipe(start) && !pipe(end));
+    int child = fork();
+    if (!child) {
+        close(end[1]), dup2(end[0], 0);
+        if (read(start[0], &byte, 1) && !fork()) execlp("sh", "sh", "-c", "read line", NULL);
+        _exit(0);
+    }
+    struct perf_event_attr attr = {USER, .type = PERF_TYPE_SOFTWARE, .inherit = 1};
+    struct pollfd inherited = {open_on(child, 0, attr), POLLIN};
+    attr.remove_on_exec = 1;
+    struct pollfd removed = {open_on(child, 0, attr), POLLIN};
+    map(inherited.fd, PROT_READ), map(removed.fd, PROT_READ);
+    assert(write(start[1], "", 1) && wait(0) == child);
+    assert(poll(&removed, 1, 60000) && removed.revents == POLLHUP && !polled(inherited.fd));
+    assert(write(end[1], "\n", 1) && poll(&inherited, 1, 60000) && inherited.revents == POLLHUP);
+}
+
+static void output_at_open(void) {
+    int fd = OPEN(WATCH, .disabled = 1);
+    map(fd, PROT_READ | PROT_WRITE);
+    int other = join(fd, PERF_FLAG_FD_OUTPUT | PERF_FLAG_FD_NO_GROUP,
+                     (struct perf_event_attr){WATCH, .sample_period = 1, .wakeup_events = 1});
+    assert(!polled(other));
+    hit(1);
+    assert(polled(other) && !polled(other));
+}
+
 static void late_members(void) {
     struct perf_event_attr clock = {USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK};
     int leader = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
@@ -262,6 +368,7 @@ int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
-    RUN(closed) RUN(late_members) RUN(woken)
+    RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)
+    RUN(sampled_group) RUN(limits) RUN(resets) RUN(hangs_up) RUN(output_at_open)
     return 2;
 }

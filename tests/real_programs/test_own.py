@@ -125,6 +125,10 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
     user.exec("skylake-x", own, "fields")
 
 
+def test_a_group_s_counts_grow_by_a_period_from_sample_to_sample(user, own, may_sample):
+    user.exec("skylake-x", own, "sampled_group")
+
+
 @pytest.mark.parametrize(
     "check",
     [
@@ -136,6 +140,13 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
         "watermark",
         "closed",
         "late_members",
+        "burst",
+        "elsewhere",
+        "sampled_counts",
+        "limits",
+        "resets",
+        "hangs_up",
+        "output_at_open",
     ],
 )
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, kept_clock, check):

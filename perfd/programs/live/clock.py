@@ -183,8 +183,8 @@ class KeptClock(WallClock):
         self._calls = self._prompted_calls = 0
 
     def calls(self) -> Table:
-        # A process that is ahead of the clock must not end early.
-        ending: Table = {"exit_group": (lambda trap: None, None)}
+        # A process that is ahead of the clock must not end early. Its children are still its own.
+        ending: Table = {"exit_group": (lambda trap: self._family.look_for_children(), None)}
         return self._times.calls() | self._waits.calls() | self._timers.calls() | ending
 
     def begin(self, keeper: int) -> None:

@@ -54,6 +54,7 @@ class EventFiles:
         #: Readable when a file has closed.
         self.closings = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
         self.by_link: dict[str, Held] = {}
+        self._held: dict[OpenEvent, Held] = {}
         #: For each thread that has just called `mmap`, the descriptor and its memfd's link.
         self.mapping: dict[int, tuple[int, str]] = {}
         #: For each memfd that is taken to be mapped, its event and the process that mapped it.
@@ -76,7 +77,7 @@ class EventFiles:
         return self.by_link.get(procfs.link(tid, fd) or "") if self.by_link else None
 
     def give(self, trap: Trap, held: Held, *, close_on_exec: bool) -> int:
-        with libc.closing(self._pipe(held, quiet=False)) as fd:
+        with libc.closing(self._pipe(held, quiet=held.event.ring is not None)) as fd:
             return trap.give(fd, close_on_exec=close_on_exec)
 
     def make_mappable(
@@ -128,11 +129,12 @@ class EventFiles:
 
     def thread_ended(self, thread: Thread) -> None:
         self.mapping.pop(thread.pid or 0, None)
-        if thread.counted_by:
-            for held in self.by_link.values():
-                if held.event.target is thread:
-                    held.has_hung_up = True
-                    self._hang_up(held)
+
+    def event_ended(self, event: OpenEvent) -> None:
+        """It has left its task, and all that inherited it."""
+        if held := self._held.get(event):
+            held.has_hung_up = True
+            self._hang_up(held)
 
     def released(self, pids: Callable[[], Iterable[int]]) -> Iterator[Held]:
         """Those whose last file has closed. `pids` are searched if inotify has lost count."""
@@ -161,7 +163,7 @@ class EventFiles:
                 self._hang_up(held)
             held.rings.discard(link)
             if not held.links:
-                yield held
+                yield self._held.pop(held.event)
 
     def _unmapped(self, link: str) -> None:
         if link in self._mapped:
@@ -203,6 +205,7 @@ class EventFiles:
             raise
         self._watched[watch] = link = os.readlink(path)  # noqa: PTH115
         self.by_link[link] = held
+        self._held[held.event] = held
         held.links.add(link)
         return fd, link
 

@@ -5,6 +5,7 @@ become the CPU time that it used. The model gives each event's rate, and its sha
 Host events could count too, but some hosts deny them, and a user's see no context switches.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -52,6 +53,11 @@ class Meter:
     #: The model's running and enabled times at the last read, and their growth before it.
     modelled: tuple[int, int] = (0, 0)
     share: tuple[int, int] = (1, 1)
+    #: What each child has added since the last reset. No reset clears that of those that ended.
+    of_children: dict[Thread, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    of_ended: Counter[str] = field(default_factory=Counter)
+    #: Its value in the last sample of each event that reads it.
+    sampled: Counter[OpenEvent] = field(default_factory=Counter)
 
     def take_share(self, running_ns: int, enabled_ns: int) -> None:
         """These are the model's times. While they stand still, the last share holds."""
@@ -70,8 +76,31 @@ class Meter:
             return self.occurrences
         return self.counted_ns * self.rate // MILLISECOND % 2**64 if self.rate else modelled
 
+    def value_in_sample(self, sampler: "Meter", period: int) -> int | None:
+        """From one sample to the next is one period, however late they are copied.
+
+        None if its growth does not follow from that.
+        """
+        if self is not sampler:
+            if not (self.rate and sampler.rate and self.sources is sampler.sources is None):
+                return None
+            period = period * self.rate // sampler.rate * self.is_on
+        self.sampled[sampler.event] += period
+        return self.sampled[sampler.event] % 2**64
+
+    def add(self, thread: Thread, ns: int, occurrences: int) -> None:
+        self.enabled_ns += ns
+        self.unshared_ns += ns
+        self.uncounted_ns += ns
+        self.occurrences += occurrences
+        if thread is not self.event.target:
+            self.of_children[thread].update(ns=ns, occurrences=occurrences)
+
     def reset(self) -> None:
-        self.occurrences = self.counted_ns = self.uncounted_ns = 0
+        self.occurrences = self.of_ended["occurrences"]
+        self.counted_ns, self.uncounted_ns = 0, self.of_ended["ns"]
+        self.of_children.clear()
+        self.sampled.clear()
 
 
 @dataclass
@@ -87,10 +116,15 @@ class _Account:
 
 
 class Meters:
-    """`lead_ns` says how much of a thread's work the machine's clock has yet to come to."""
+    """`lead_ns` says how much of a thread's work the machine's clock has yet to come to.
 
-    def __init__(self, lead_ns: Callable[[int], int]) -> None:
-        self._lead_ns = lead_ns
+    `on_ended` is told of an event that no thread has any more.
+    """
+
+    def __init__(
+        self, lead_ns: Callable[[int], int], on_ended: Callable[[OpenEvent], None]
+    ) -> None:
+        self._lead_ns, self._on_ended = lead_ns, on_ended
         self.of: dict[OpenEvent, Meter] = {}
         self.accounts: dict[Thread, _Account] = {}
         #: Sleeps that an event wants records of, and how many, until those are written.
@@ -145,14 +179,14 @@ class Meters:
         self.look([thread])
         for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
             if meter.event.attr.remove_on_exec:
-                self._detach(meter, thread)
+                self._end(meter, thread)
             elif meter.event.attr.enable_on_exec:
                 meter.is_on = meter.on[thread] = True
 
     def exit(self, thread: Thread) -> None:
         self.look([thread], is_last=True)
         for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
-            self._detach(meter, thread)
+            self._end(meter, thread)
 
     def trapped(self, thread: Thread) -> bool:
         """Returns whether a sleep was excused. One that perfd has preempted has not slept."""
@@ -198,15 +232,17 @@ class Meters:
         span_ns, sleeps = grown.get("ns", 0), grown.get("sleeps", 0)
         for meter in account.meters if any(grown.values()) else ():
             if self.counts(meter.event, thread):
-                meter.enabled_ns += span_ns
-                meter.unshared_ns += span_ns
-                meter.uncounted_ns += span_ns
-                if meter.event.cpu not in (None, thread.cpu):
-                    continue
-                if sleeps and meter.event.attr.context_switch:
+                is_here = meter.event.cpu in (None, thread.cpu)
+                sources = meter.sources if is_here and meter.sources else ()
+                meter.add(thread, span_ns, sum(max(grown.get(each, 0), 0) for each in sources))
+                if is_here and sleeps and meter.event.attr.context_switch:
                     self.switches.append((meter.event, thread, sleeps))
-                if meter.sources:
-                    meter.occurrences += sum(max(grown.get(each, 0), 0) for each in meter.sources)
+
+    def _end(self, meter: Meter, thread: Thread) -> None:
+        self._detach(meter, thread)
+        meter.of_ended.update(meter.of_children.pop(thread, ()))
+        if not meter.on:
+            self._on_ended(meter.event)
 
     def _detach(self, meter: Meter, thread: Thread) -> None:
         del meter.on[thread], self.accounts[thread].meters[meter]

@@ -53,7 +53,7 @@ class OwnEvents(Observer):
         self._link, self._threads, self._clock = link, threads, clock
         self.notices, self.signals = Notices(), Signals()
         self._meters, self._probes, self._wakeups = (
-            Meters(clock.lead_ns),
+            Meters(clock.lead_ns, files.event_ended),
             Probes(),
             Wakeups(files, clock),
         )
@@ -99,6 +99,10 @@ class OwnEvents(Observer):
                 self._meters.slept(thread)
         if self._meters.switches:
             self.copy()
+        for like in self._shared.values():
+            for probe in like:
+                if probe.cpu != probe.target.cpu and not probe.attr.inherit:
+                    self._switch_probe(probe)
 
     def look(self) -> None:
         """Nothing tells of the end of a thread that is not traced."""
@@ -171,10 +175,15 @@ class OwnEvents(Observer):
         for member in event.group if is_whole else [event]:
             self._take_hits(member)
             if request == Ioctl.RESET:
-                self._meters.of[member].reset()
+                self._reset(member)
             else:
                 self._meters.switch(member, on=request != Ioctl.DISABLE)
         if request == Ioctl.REFRESH and probe:
+            meter = self._meters.of[event]
+            if meter.sources and probe.fds and happens_on_the_host(event.attr):
+                # Only the probe's count stops at the very limit.
+                meter.sources = ()
+                probe.take_hits()
             probe.limit += (more := ctypes.c_int(argument).value)
             probe.ioctl(Ioctl.REFRESH, more)
         if request != Ioctl.RESET:
@@ -245,7 +254,7 @@ class OwnEvents(Observer):
         if probe.limit > 0:
             probe.limit -= 1
             if not probe.limit:
-                self._meters.look(self._meters.of[event].on)
+                self._meters.look(self._meters.of[event].on, is_last=True)
                 self._meters.switch(event, on=False)
                 self._switch_probes(event)
 
@@ -309,7 +318,7 @@ class OwnEvents(Observer):
             return None
         origin = self._origin(event, task, (thread or probe.target).cpu)
         if kind == records.SAMPLE:
-            reading = self._packed(event) if event.attr.sample_type & Sample.READ else b""
+            reading = self._packed(event, probe) if event.attr.sample_type & Sample.READ else b""
             record = records.sample(record, event, origin, probe.period, reading)
         elif kind in records.SIDE_BAND:
             record = records.side_band(record, event, origin)
@@ -322,12 +331,19 @@ class OwnEvents(Observer):
             self.signals.ring(event)
         return event.ring
 
-    def _packed(self, event: OpenEvent) -> bytes:
+    def _packed(self, event: OpenEvent, probe: Probe) -> bytes:
         members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]
         self._meters.look(self._meters.of[event].on)
         for member in members:
             self._take_hits(member)
-        return pack_reading(event, members, self._reading(members, [0] * len(members)))
+        reading, meters = self._reading(members, [0] * len(members)), self._meters.of
+        if not probe.attr.freq:
+            period, values = probe.period or probe.attr.sample_period, reading["values"]
+            for place, member in enumerate(members):
+                if (value := meters[member].value_in_sample(meters[event], period)) is not None:
+                    values[place] = value
+            reading["value"] = values[0]
+        return pack_reading(event, members, reading)
 
     def _reading(self, members: list[OpenEvent], modelled: list[int]) -> dict[str, Any]:
         first, values = self._meters.of[members[0]], []
@@ -338,18 +354,16 @@ class OwnEvents(Observer):
         return {"value": values[0], "values": values, **times}
 
     def _probe(self, event: OpenEvent, target: Thread, rate: int) -> None:
-        key = target, bytes(event.attr), self.probe_of.get(event.leader or event)
+        leader = self.probe_of.get(event.leader or event)
+        key = target, bytes(event.attr), leader
         like = [] if event.cpu is None else self._shared.get(key, [])
-        if probe := next((each for each in like if event.cpu not in each.events), None):
-            if self._meters.counts(event):
-                probe.ioctl(Ioctl.ENABLE)
-        else:
+        if (probe := next((each for each in like if event.cpu not in each.events), None)) is None:
             needed = [self._meters.of[each] for each in (event, event.leader) if each]
             is_on = self._meters.counts(event)
             at_exec = not is_on and all(m.is_on or m.event.attr.enable_on_exec for m in needed)
             probe = Probe(event, rate, is_on=is_on, is_on_at_exec=at_exec)
             try:
-                self._probes.start(probe)
+                self._probes.start(probe, leader)
             except OSError as error:
                 self._link.notes.add("no_samples", _REFUSED.format(error.strerror))
                 if probe.period:
@@ -357,15 +371,32 @@ class OwnEvents(Observer):
             if event.cpu is not None:
                 self._shared[key] = [*like, probe]
         probe.events[event.cpu], self.probe_of[event] = event, probe
+        if event.cpu is not None:
+            self._switch_probe(probe)
 
     def _switch_probes(self, event: OpenEvent) -> None:
-        """Each of its group's is on if any event that it serves is."""
         for probe in filter(None, map(self.probe_of.get, event.group)):
-            is_on = any(map(self._meters.counts, probe.events.values()))
-            probe.ioctl(Ioctl.ENABLE if is_on else Ioctl.DISABLE)
+            self._switch_probe(probe)
+
+    def _switch_probe(self, probe: Probe) -> None:
+        """It is on if the event for its thread's CPU is. Its heirs may be on any."""
+        probe.cpu = probe.target.cpu
+        events = probe.events.values() if probe.attr.inherit else [probe.event_for(probe.target)]
+        is_on = any(event and self._meters.counts(event) for event in events)
+        probe.ioctl(Ioctl.ENABLE if is_on else Ioctl.DISABLE)
+
+    def _counting_probe(self, event: OpenEvent) -> Probe | None:
+        """Its probe, if its count comes from there and not from /proc."""
+        is_unmetered = happens_on_the_host(event.attr) and not self._meters.of[event].sources
+        return self.probe_of.get(event) if is_unmetered else None
 
     def _take_hits(self, event: OpenEvent) -> None:
-        if event.attr.type == Type.BREAKPOINT and (probe := self.probe_of.get(event)):
+        if probe := self._counting_probe(event):
             hits = probe.take_hits()
             if there := probe.event_for(probe.target):
                 self._meters.of[there].occurrences += hits
+
+    def _reset(self, event: OpenEvent) -> None:
+        self._meters.of[event].reset()
+        if (probe := self._counting_probe(event)) and probe.event_for(probe.target) is event:
+            probe.reset()

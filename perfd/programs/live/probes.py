@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+import resource
 import struct
 import time
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ from perfd.programs.process import OpenEvent, Thread
 _PERIOD_MIN_NS, _PERIOD_MAX_NS = 10 * MICROSECOND, 2**62
 #: A user may lock 129 pages for each CPU, and several runs may have to share them.
 _STACKS_RING_PAGES, _CPUS_RING_PAGES, _THREADS_RING_PAGES = 128, 32, 16
+#: Records can come faster than they are copied, so the first rings get more, if there is room.
+_AMPLE_RING_PAGES = 512
 _REQUESTS = {command: request for request, command in abi.IOCTLS.items()}
 _FAULTS = (Software.PAGE_FAULTS, Software.PAGE_FAULTS_MIN, Software.PAGE_FAULTS_MAJ)
 _SIDE_BAND = ("mmap", "mmap_data", "mmap2", "comm", "task")
@@ -53,9 +56,15 @@ def _base(**fields: int) -> EventAttr:
     return EventAttr(**own | fields, use_clockid=1, clockid=time.CLOCK_MONOTONIC)
 
 
-def _open(attr: EventAttr, tid: int, cpu: int) -> int:
+def _open(attr: EventAttr, tid: int, cpu: int, leader: int = -1) -> int:
     number = host_architecture().numbers["perf_event_open"]
-    return libc.call("syscall", number, bytes(attr), tid, cpu, -1, abi.PERF_FLAG_FD_CLOEXEC)
+    return libc.call("syscall", number, bytes(attr), tid, cpu, leader, abi.PERF_FLAG_FD_CLOEXEC)
+
+
+def _ample_pages() -> int:
+    """A power of two, and at most a quarter of what this process may lock by itself."""
+    quarter = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] % 2**64 // PAGE_SIZE // 4
+    return min(1 << quarter.bit_length() >> 1, _AMPLE_RING_PAGES)
 
 
 class HostRing:
@@ -105,6 +114,8 @@ class Probe:
         self.limit = 0
         #: What a sample stands for, unless the host says.
         self.period = 0
+        #: The machine's CPU that its thread was on when it was last switched on or off.
+        self.cpu = self.target.cpu
         self._hits, self._is_by_frequency = 0, bool(asked.freq)
         self.attr = attr = _base(
             **{name: getattr(asked, name) for name in _COPIED},
@@ -150,6 +161,11 @@ class Probe:
         self.attr.disabled = 1
         self.ioctl(Ioctl.MODIFY_ATTRIBUTES, bytes(self.attr))
 
+    def reset(self) -> None:
+        """What children that have ended counted is kept, and is taken again."""
+        self.ioctl(Ioctl.RESET)
+        self._hits = 0
+
     def take_hits(self) -> int:
         """What it has counted since this was last asked."""
         before = self._hits
@@ -164,16 +180,17 @@ class Probes:
         self.by_id: dict[int, Probe] = {}
         self.rings: dict[Thread | int, HostRing] = {}
 
-    def start(self, probe: Probe) -> None:
-        """Raises the host's refusal."""
+    def start(self, probe: Probe, leader: Probe | None) -> None:
+        """Raises the host's refusal. In a group, it stops when its leader comes to its limit."""
         attr, tid, cpus = probe.attr, probe.target.pid or 0, [-1]
+        group = leader.fds[0] if leader and leader.fds and not attr.inherit else -1
         writes = attr.sample_period or has_side_band(attr)
         if writes and attr.inherit:
             cpus = list(parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text().strip()))
         with ExitStack() as closing:
             closing.callback(probe.fds.clear)
             for cpu in cpus:
-                closing.callback(os.close, fd := _open(attr, tid, cpu))
+                closing.callback(os.close, fd := _open(attr, tid, cpu, group))
                 (id_,) = struct.unpack("Q", fcntl.ioctl(fd, _REQUESTS[Ioctl.ID], bytes(8)))
                 self.by_id[id_] = probe
                 closing.callback(self.by_id.pop, id_)
@@ -194,7 +211,7 @@ class Probes:
             pages = _THREADS_RING_PAGES if tid else _CPUS_RING_PAGES
             if attr.sample_type & Sample.STACK_USER:
                 pages = _STACKS_RING_PAGES
-            self.rings[key] = HostRing(tid, cpu, pages)
+            self.rings[key] = HostRing(tid, cpu, max(pages, _ample_pages() >> len(self.rings)))
         self.rings[key].users += 1
         return self.rings[key]
 
