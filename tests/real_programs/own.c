@@ -11,6 +11,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -295,6 +296,28 @@ static void output_at_open(void) {
     assert(polled(other) && !polled(other));
 }
 
+static void watched_before_mapped(void) {
+    int fd = OPEN(WATCH, .sample_period = 1, .wakeup_events = 1), copy = dup(fd);
+    map(fd, PROT_READ | PROT_WRITE);
+    assert(!polled(copy));
+    hit(1);
+    assert(polled(copy) && !polled(fd));
+
+    int epoll = epoll_create1(0);
+    struct epoll_event event = {EPOLLIN};
+    fd = OPEN(WATCH, .sample_period = 1, .wakeup_events = 1);
+    assert(!epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    assert(!epoll_ctl(epoll, EPOLL_CTL_MOD, fd, &event));
+    hit(1);
+    assert(epoll_wait(epoll, &event, 1, 60000) == 1 && event.events == EPOLLIN);
+
+    for (int i = 0; i < 10; i++) { /* Each takes one of the two slots that are left. */
+        assert((page = map(fd = OPEN(WATCH), PROT_READ)) != MAP_FAILED);
+        close(fd), munmap((void *)page, 2 * PAGE);
+    }
+}
+
 static void late_members(void) {
     struct perf_event_attr clock = {USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK};
     int leader = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
@@ -370,5 +393,6 @@ int main(int count, char **arguments) {
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
     RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)
     RUN(sampled_group) RUN(limits) RUN(resets) RUN(hangs_up) RUN(output_at_open)
+    RUN(watched_before_mapped)
     return 2;
 }

@@ -147,6 +147,7 @@ def test_a_group_s_counts_grow_by_a_period_from_sample_to_sample(user, own, may_
         "resets",
         "hangs_up",
         "output_at_open",
+        "watched_before_mapped",
     ],
 )
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, kept_clock, check):

@@ -234,7 +234,7 @@ class Served:
             self._files.look_for_unmapped(trap.tid, self._family.current.pid)
         result = self._calls.ioctl(self._thread(trap), caller, held.event, request, argument)
         if request & 0xFFFF == abi.Ioctl.SET_OUTPUT and trap.integer(2) != -1:
-            self._files.make_quiet(trap, trap.integer(0), held)
+            self._files.make_quiet(f"/proc/{trap.tid}/fd/{trap.integer(0)}", held)
         return result
 
     def _fcntl(self, trap: Trap) -> int | None:
@@ -275,7 +275,7 @@ class Served:
             size, is_written = -(-length // abi.PAGE_SIZE) * abi.PAGE_SIZE, length > abi.PAGE_SIZE
             memory = self._files.make_mappable(
                 trap,
-                trap.integer(4),
+                self._family.current.pidfd,
                 held,
                 page,
                 min(size, 1 << 47),

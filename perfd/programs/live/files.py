@@ -5,8 +5,8 @@ file's last close however it comes. An event ends when all of its files have clo
 
 An event's descriptor is the reading end of a pipe. That polls as an event does: hung up, or quiet
 while the event has a ring and we hold the other end, or with a byte in it after a wakeup. A pipe
-cannot be mapped, so a memfd takes its place for the length of an `mmap`, and a new pipe takes the
-memfd's at the next trapped call.
+cannot be mapped, so a memfd takes its place for the length of an `mmap`. At the next trapped call
+the pipe is put back or, where we may not copy descriptors, a new one.
 """
 
 from __future__ import annotations
@@ -41,8 +41,8 @@ class Held:
     #: What /proc calls each of its files, and each of those that can be mapped.
     links: set[str] = field(default_factory=set)
     rings: set[str] = field(default_factory=set)
-    #: Our ends of its quiet pipes.
-    writers: list[int] = field(default_factory=list)
+    #: Our end of each quiet pipe, by its link.
+    writers: dict[str, int] = field(default_factory=dict)
     has_hung_up: bool = False
     #: The `fcntl`s that said who gets which signal, to repeat on each new pipe.
     signalling: dict[int, int | bytes] = field(default_factory=dict)
@@ -57,6 +57,8 @@ class EventFiles:
         self._held: dict[OpenEvent, Held] = {}
         #: For each thread that has just called `mmap`, the descriptor and its memfd's link.
         self.mapping: dict[int, tuple[int, str]] = {}
+        #: Our copy of the pipe that each of those memfds stands in for. It keeps its epolls.
+        self._set_aside: dict[str, int] = {}
         #: For each memfd that is taken to be mapped, its event and the process that mapped it.
         self._mapped: dict[str, tuple[OpenEvent, int]] = {}
         self._watched: dict[int, str] = {}
@@ -72,16 +74,18 @@ class EventFiles:
             memory.close()
         for held in list(self._quiet):
             self._hang_up(held)
+        for fd in self._set_aside.values():
+            os.close(fd)
 
     def find(self, tid: int, fd: int) -> Held | None:
         return self.by_link.get(procfs.link(tid, fd) or "") if self.by_link else None
 
     def give(self, trap: Trap, held: Held, *, close_on_exec: bool) -> int:
-        with libc.closing(self._pipe(held, quiet=held.event.ring is not None)) as fd:
+        with libc.closing(self._pipe(held)) as fd:
             return trap.give(fd, close_on_exec=close_on_exec)
 
     def make_mappable(
-        self, trap: Trap, number: int, held: Held, page: bytes, size: int, *, is_written: bool
+        self, trap: Trap, pidfd: int, held: Held, page: bytes, size: int, *, is_written: bool
     ) -> mmap.mmap | None:
         """Returns our own mapping, if we are to write to it. That closes with the program's."""
         original = os.memfd_create(f"perf_event {next(self._serials)}", _SEALABLE)
@@ -95,7 +99,10 @@ class EventFiles:
             self._memories[link] = memory
         held.rings.add(link)
         self._mapped[link] = held.event, held.pid
-        self.mapping[trap.tid] = number, link
+        self.mapping[trap.tid] = (number := trap.integer(4)), link
+        if self.make_quiet(f"/proc/{trap.tid}/fd/{number}", held):
+            with suppress(OSError):
+                self._set_aside[link] = libc.copy_fd(pidfd, number)
         self._replace(trap, number, fd)
         return memory
 
@@ -104,7 +111,7 @@ class EventFiles:
         if is_ready != (ring in self.ready):
             self.ready ^= {ring}
             for held in self._quiet:
-                for writer in held.writers if held.event.ring is ring else ():
+                for writer in held.writers.values() if held.event.ring is ring else ():
                     _fill(writer, is_ready=is_ready)
 
     def finish_mapping(self, trap: Trap, siblings: Iterable[int]) -> None:
@@ -115,7 +122,9 @@ class EventFiles:
                 del self.mapping[tid]
                 if procfs.link(trap.tid, number) == link and link in self.by_link:
                     with suppress(OSError):  # The memfd can still be read, and only polls wrongly.
-                        self.make_quiet(trap, number, self.by_link[link])
+                        pipe = self._set_aside.pop(link, None) or self._pipe(self.by_link[link])
+                        self._replace(trap, number, pipe)
+                self._drop_pipe(link)
 
     def look_for_unmapped(self, tid: int, pid: int) -> None:
         """`munmap` is not trapped, and a memfd closes late if a child has a copy of the mapping."""
@@ -124,8 +133,18 @@ class EventFiles:
             for link in links.difference(procfs.mapped_files(tid)):
                 self._unmapped(link)
 
-    def make_quiet(self, trap: Trap, number: int, held: Held) -> None:
-        self._replace(trap, number, self._pipe(held, quiet=not held.has_hung_up))
+    def make_quiet(self, path: str, held: Held) -> bool:
+        """Give the descriptor at this path a writer. False if it is no pipe."""
+        if not (link := os.readlink(path)).startswith("pipe:"):  # noqa: PTH115
+            return False
+        if not (held.has_hung_up or link in held.writers):
+            os.chmod(path, 0o600)  # noqa: PTH101
+            # It reads too, and inotify does not take its close for a reader's.
+            held.writers[link] = writer = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+            os.fchmod(writer, QUIET_MODE)
+            _fill(writer, is_ready=held.event.ring in self.ready)
+            self._quiet.add(held)
+        return True
 
     def thread_ended(self, thread: Thread) -> None:
         self.mapping.pop(thread.pid or 0, None)
@@ -138,10 +157,17 @@ class EventFiles:
 
     def released(self, pids: Callable[[], Iterable[int]]) -> Iterator[Held]:
         """Those whose last file has closed. `pids` are searched if inotify has lost count."""
+        while notices := self._notices():
+            yield from self._released(notices, pids)
+
+    def _notices(self) -> bytes:
         notices = b""
         with suppress(BlockingIOError):
             while True:
                 notices += os.read(self.closings, 1 << 16)
+        return notices
+
+    def _released(self, notices: bytes, pids: Callable[[], Iterable[int]]) -> Iterator[Held]:
         closed = []
         for watch, mask in _NOTICE.iter_unpack(notices):
             if mask & _IN_Q_OVERFLOW:
@@ -155,6 +181,7 @@ class EventFiles:
             with suppress(OSError):  # A memfd's watch goes with it.
                 libc.call("inotify_rm_watch", self.closings, watch)
             self._unmapped(link)
+            self._drop_pipe(link)
             if link in self._memories:
                 self._memories.pop(link).close()
             held = self.by_link.pop(link)
@@ -171,19 +198,18 @@ class EventFiles:
             if event.ring is not None and not event.ring.mapped_through:
                 self.set_ready(event.ring, is_ready=False)
 
-    def _pipe(self, held: Held, *, quiet: bool) -> int:
+    def _drop_pipe(self, link: str) -> None:
+        if link in self._set_aside:
+            os.close(self._set_aside.pop(link))
+
+    def _pipe(self, held: Held) -> int:
         reader, writer = os.pipe()
         try:
             # A user's pipes share a quota of pages, even when empty.
             fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 1)
-            if quiet:
-                # It reads too, and inotify does not take its close for a reader's.
-                held.writers.append(os.open(f"/proc/self/fd/{writer}", os.O_RDWR | os.O_NONBLOCK))
-                _fill(held.writers[-1], is_ready=held.event.ring in self.ready)
-                self._quiet.add(held)
             fd, _ = self._reopen(held, reader, os.O_RDONLY, _IN_CLOSE_NOWRITE)
-            if quiet:
-                os.fchmod(fd, QUIET_MODE)
+            if held.event.ring is not None:
+                self.make_quiet(f"/proc/self/fd/{fd}", held)
             for command, argument in held.signalling.items():
                 with suppress(OSError):  # The program's own call was refused too.
                     fcntl.fcntl(fd, command, argument)
@@ -212,8 +238,8 @@ class EventFiles:
     def _hang_up(self, held: Held) -> None:
         self._quiet.discard(held)
         while held.writers:
-            _fill(held.writers[-1], is_ready=False)
-            os.close(held.writers.pop())
+            _fill(writer := held.writers.popitem()[1], is_ready=False)
+            os.close(writer)
 
     @staticmethod
     def _replace(trap: Trap, number: int, fd: int) -> None:
