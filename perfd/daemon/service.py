@@ -54,6 +54,9 @@ def run_service(config: Config, kernel: Mapping[str, object] | None = None) -> N
 
     # Modules never become garbage, and visiting them would lengthen every full collection.
     gc.freeze()
+    # Full collections stop every machine and seldom find much, so they come a quarter as often.
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 4 * old)
     trio.run(serve)
 
 
