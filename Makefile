@@ -4,7 +4,8 @@ LOWEST := .venv/lowest
 PROGRAM_TESTS := tests/real_programs tests/test_install.py
 SOAK_TESTS := tests/clients/soak/test_soak.py tests/clients/soak/test_planted_bugs.py
 
-.PHONY: demo test test-programs test-soak test-lowest lint bench proto record record-system clean
+.PHONY: demo test test-programs test-soak test-lowest lint proto record record-system clean
+.PHONY: bench bench-speed bench-bystander bench-estimates bench-interrupts
 
 demo: .venv/.installed
 	$(BIN)/perfd demo
@@ -33,11 +34,15 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A few minutes, on a quiet Linux machine. Fails if a target is missed.
+# About ten minutes, on a quiet Linux machine. Every part runs, and it fails if a target is missed.
 bench: .venv/.installed-dev
 	$(BIN)/python -m compileall -q perfd clients/python
-	$(BIN)/python -m bench.speed
-	$(BIN)/python -m bench.bystander
+	$(MAKE) --keep-going --jobs=1 bench-speed bench-bystander bench-estimates bench-interrupts
+
+bench-speed bench-bystander bench-estimates: bench-%: .venv/.installed-dev
+	$(BIN)/python -m bench.$*
+
+bench-interrupts: .venv/.installed-dev
 	PERFD_QUIET_HOST=1 $(BIN)/pytest -k the_running_kernel_takes \
 		tests/studies/test_verify.py tests/programs/test_real_kernel.py tests/real_programs/test_raw_abi.py
 

@@ -116,13 +116,13 @@ class LocalClient(Methods):
         taken, self._notifications = self._notifications, []
         return taken
 
-    def share_tracks(self, tracks: dict[Any, Any], *, shows_counters: bool = True) -> None:
+    def share_tracks(self, tracks: dict[Any, Any]) -> None:
         """Keep what is worked out about rotation here, for other machines with the same PMUs.
 
-        That is far less work for a caller who will never ask which counter an event has.
+        The caller must never ask which counter an event has. Not to follow that is far less work.
         """
         system = self._machine.system
-        system.tracks, system.shows_counters = tracks, shows_counters
+        system.tracks, system.shows_counters = tracks, False
 
     def overhear(self, listener: Callable[[Disturbance], None]) -> None:
         """Tell it of each disturbance. Those that come with time are told late, and in batches."""

@@ -287,7 +287,7 @@ def estimate_open_cost(
             sample.append(replace(each, names=[]))
     set_up = SetUp(question, plan, keep_steps=False, sample=sample)
     assert set_up.opening is not None
-    set_up.client.share_tracks(question.setting.tracks, shows_counters=False)
+    set_up.client.share_tracks(question.setting.tracks)
     set_up.client.clock_advance(min(question.interval_ns, SECOND))
     ledgers = set_up.opening, set_up.close_all()
     for ledger in ledgers:

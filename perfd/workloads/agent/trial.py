@@ -79,7 +79,7 @@ class Trial:
         self._question, self._plan, self._set_up = question, plan, set_up
         self._on_span = on_span
         self.client, self._steps = set_up.client, set_up.steps
-        self.client.share_tracks(question.setting.tracks, shows_counters=False)
+        self.client.share_tracks(question.setting.tracks)
         self._now = 0
         self._filed: list[ScenarioStep] = []
         #: The CPUs where a program at context switches never runs.
