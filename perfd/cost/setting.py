@@ -108,7 +108,6 @@ class Setting:
     def build(self) -> LocalClient:
         """A new machine, with the others' events open and an empty ledger."""
         client = LocalClient(self.description)
-        client.share_tracks(self.tracks)
         self.open_others_events(client)
         client.stats_reset()
         return client

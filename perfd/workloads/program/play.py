@@ -32,6 +32,7 @@ _PATCHING = "code_patching"
 class _Player:
     def __init__(self, run: Run, setting: Setting, on_span: OnSpan | None = None) -> None:
         self.machine, self._setting, self._on_span = setting.build(), setting, on_span
+        self.machine.share_tracks(setting.tracks)
         self.turns = Turns(self.machine, setting)
         self.now_ns = 0
         #: The events that opened when it ran, and do not here.
