@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 from perfd.daemon.process import PERFD
@@ -20,8 +21,8 @@ ERROR_MAX = 0.3
 _TIMED = Path(__file__).parents[1] / "tests/programs/timed.py"
 #: Each program, and how many runs its median is of. Those that move are slow, and give a mean.
 _RUNS = {
-    **dict.fromkeys(("local", "remote", "mixed", "patching", "regions", "groups"), 3),
-    **dict.fromkeys(("moving", "touring", "in_step"), 1),
+    **dict.fromkeys(("local", "remote", "mixed", "patching", "regions", "groups"), 9),
+    **dict.fromkeys(("moving", "touring", "returning", "bursts", "in_step"), 1),
 }
 #: Its pauses keep it in step with the tick, so that no mean wait describes it.
 _ONLY_REPORTED = "in_step"
@@ -47,10 +48,15 @@ def main() -> int:
         # Whether its counts agree is another benchmark's question.
         verify = [*PERFD, "verify", "--count", "20", "--write-profile", str(profile)]
         subprocess.run(verify, stdout=subprocess.DEVNULL, check=False)
-        for name, runs in _RUNS.items():
-            program = (sys.executable, _TIMED, caller, target, name)
-            with process_on(target, SPIN), pinned_to(caller):
-                measured_us = statistics.median(int(_output(*program)) for _ in range(runs))
+        programs = {name: (sys.executable, _TIMED, caller, target, name) for name in _RUNS}
+        times_us: dict[str, list[int]] = {name: [] for name in _RUNS}
+        with process_on(target, SPIN), pinned_to(caller):
+            # In turns, since the host's speed changes from second to second.
+            for turn, name in product(range(max(_RUNS.values())), _RUNS):
+                if turn < _RUNS[name]:
+                    times_us[name].append(int(_output(*programs[name])))
+        for name, program in programs.items():
+            measured_us = statistics.median(times_us[name])
             estimated_us = _estimate_us(program, caller, profile)
             error = estimated_us / measured_us - 1
             verdict = "" if name == _ONLY_REPORTED else "yes" if abs(error) <= ERROR_MAX else "NO"

@@ -78,9 +78,9 @@ def visit(caller, target, pauses, moves=1):
             timed(os.sched_setaffinity, 0, {caller}, clock=time.perf_counter_ns)
 
 
-def irregular(count):
+def irregular(count, longest=0.010):
     chance = random.Random(1)
-    return [chance.uniform(0.002, 0.010) for _ in range(count)]
+    return [chance.uniform(0.002, longest) for _ in range(count)]
 
 
 if __name__ == "__main__":
@@ -96,6 +96,8 @@ if __name__ == "__main__":
         "groups": lambda: read_groups([caller, target]),
         "moving": lambda: visit(caller, target, irregular(VISITS)),
         "touring": lambda: visit(caller, target, irregular(VISITS // 2), moves=4),
+        "returning": lambda: visit(caller, target, irregular(VISITS // 2, 0.02), moves=2),
+        "bursts": lambda: visit(caller, target, irregular(VISITS // 10, 0.05), moves=10),
         "in_step": lambda: visit(caller, target, [0.005] * 50),
     }[sys.argv[3]]()
     calls, total_ns = len(times), sum(times)

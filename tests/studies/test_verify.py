@@ -356,7 +356,7 @@ def test_it_writes_a_profile_that_other_commands_take(pretend, monkeypatch, tmp_
     times = {"read": 7000, "read_local": 2000, "wakeup": 30_000, "move": 50_000}
     measured = {name: Measurement(n, times.get(name, 1)) for name, n in LINUX_INTERRUPTS.items()}
     monkeypatch.setattr(compare, "measure", lambda *arguments: measured)
-    rest = {"open": 9000, "close": 5000, "queued_move": 950_000}
+    rest = {"open": 9000, "close": 5000, "queued_move": 950_000, "next_move": 3_950_000}
     monkeypatch.setattr(profile, "time_the_rest", lambda result: rest)
     perfd("verify", "--write-profile", tmp_path / "mine.yaml")
     monkeypatch.undo()
@@ -370,6 +370,7 @@ def test_it_writes_a_profile_that_other_commands_take(pretend, monkeypatch, tmp_
         25_000,
         900_000,
     )
+    assert mine.revisit.ns == 3_000_000
     assert "perfd verify" in mine.round_trip.source
 
 
@@ -380,7 +381,7 @@ def test_the_other_times_of_a_profile_are_measured(monkeypatch, nothing_left_beh
 
     times = profile.time_the_rest(Mock(caller=caller, target=target))
 
-    assert times.keys() == {"open", "close", "queued_move"}
+    assert times.keys() == {"open", "close", "queued_move", "next_move"}
     assert min(times.values()) > 0
 
 
@@ -398,6 +399,7 @@ def test_a_move_s_wait_is_averaged_over_the_whole_tick(monkeypatch):
     monkeypatch.setattr(profile, "time", clock)
     kernel = Mock(caller=0, target=1, wait=wait, move=move)
 
-    waits = [profile._round_of_moves(kernel) for _ in range(profile._ROUNDS)]
+    firsts, nexts = zip(*(profile._two_moves(kernel) for _ in range(profile._ROUNDS)), strict=True)
 
-    assert sum(waits) / len(waits) == pytest.approx((3.5e6 + 4e6 + 4e6) / 3 / 4, rel=0.1)
+    assert sum(nexts) / len(nexts) == pytest.approx(4e6 / 4, rel=0.1)
+    assert sum(firsts) / len(firsts) == pytest.approx(3.5e6 / 4, rel=0.1)

@@ -330,6 +330,7 @@ class Profile(TypedDict):
     migration: NotRequired[Cost | None]
     thread_wakeup: NotRequired[Cost | None]
     run_queue: NotRequired[Cost | None]
+    revisit: NotRequired[Cost | None]
     open: NotRequired[Cost | None]
     close: NotRequired[Cost | None]
     local_call: NotRequired[Cost | None]

@@ -52,6 +52,7 @@ def sleep(task: Task) -> None:
     if cpu.preempted:
         resumed, was_in_guest = cpu.preempted.popitem()
         _switch_in(resumed, cpu)
+        cpu.slice_ends_ns = cpu.now + visiting.SLICE_NS
         if was_in_guest:
             enter_guest(resumed)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from perfd.model.core.operation import Operation
 
 #: `base_slice_ns`, from 8 CPUs up.
-_SLICE_NS = 2_800_000
+SLICE_NS = 2_800_000
 
 
 def arrives(
@@ -48,7 +48,7 @@ def falls_asleep(task: Task) -> None:
     is_shared = task.running and cpu.is_tickless and cpu.preempted
     if is_shared and system.counts_every_interrupt and not system.frequency_events:
         catch_up(cpu)
-        system.ledger.ticks(cpu, "task.visit", 1 + round(_SLICE_NS * system.kernel.hz / SECOND))
+        system.ledger.ticks(cpu, "task.visit", 1 + round(SLICE_NS * system.kernel.hz / SECOND))
 
 
 def sleeps_in_a_call(op: Operation, times: int) -> None:

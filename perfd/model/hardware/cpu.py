@@ -51,6 +51,7 @@ class Cpu:
         "rates",
         "released_ns",
         "serving_until_ns",
+        "slice_ends_ns",
         "working_until_ns",
     )
 
@@ -62,6 +63,8 @@ class Cpu:
         self.busy = False
         #: When it last went idle, or was last woken.
         self.idle_since = 0
+        #: When the task that a visitor last gave way to will have had its slice.
+        self.slice_ends_ns = 0
         self.in_guest = False
         #: How often its drivers have seen a VM entry.
         self.entries = 0

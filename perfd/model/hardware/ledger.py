@@ -26,6 +26,7 @@ class Costs(NamedTuple):
     migration_ns: int
     thread_wakeup_ns: int
     run_queue_ns: int
+    revisit_ns: int
     open_ns: int
     close_ns: int
     local_call_ns: int
@@ -349,7 +350,10 @@ class Ledger:
             tally.migrations += 1
             delay_ns += self.costs.migration_ns
         tally.taken_ns += delay_ns
-        waited_ns = delay_ns + (self.costs.run_queue_ns if by_ipi and cpu.busy else 0)
+        waited_ns = delay_ns
+        if by_ipi and cpu.busy:
+            waited_ns += self.costs.run_queue_ns
+            waited_ns += self.costs.revisit_ns * (cpu.now < cpu.slice_ends_ns)
         self.tallies[cause][(source or cpu).number].calling_ns += waited_ns
         if self.listeners:
             kind: Kind = "thread_wakeup" if source is None else "migration"

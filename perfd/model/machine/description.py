@@ -190,6 +190,9 @@ class Profile(Strict):
     run_queue: Annotated[
         Cost | None, doc("On a real machine, a visitor's wait behind a busy CPU's task.")
     ] = None
+    revisit: Annotated[
+        Cost | None, doc("Its extra wait if that task has not had its slice since the last visit.")
+    ] = None
     open: Annotated[Cost | None, doc("Opening an event, besides `call` and any wait.")] = None
     close: Annotated[Cost | None, doc("Closing one, likewise.")] = None
     local_call: Annotated[Cost | None, doc("A `_local` call, which is no system call.")] = None

@@ -19,7 +19,7 @@ from perfd.studies.verify.linux import LinuxKernel, native_architecture
 from perfd.studies.verify.measure import busy_target
 from perfd.studies.verify.operations import Subject, there_and_back
 
-_OPENS, _ROUNDS, _MOVES_IN_A_ROUND = 2000, 150, 3
+_OPENS, _ROUNDS = 2000, 300
 # No multiple of any tick, so that rounds start evenly all through the time between two.
 _ROUND_NS = 14_472_000
 _Result = TypeVar("_Result")
@@ -46,6 +46,7 @@ def save_profile(path: str, result: Verification) -> None:
         run_queue=cost(
             times["queued_move"] - times["move"], "a move's mean wait behind a spinning thread"
         ),
+        revisit=cost(times["next_move"] - times["queued_move"], "the next move's extra wait"),
     )
     write_documents(path, [{"version": profile.version, **msgspec.to_builtins(profile)}])
 
@@ -58,24 +59,24 @@ def time_the_rest(result: Verification) -> dict[str, float]:
         kernel.open(Subject.CALLER_CPU)
         opens, closes = zip(*(_open_and_close(kernel) for _ in range(_OPENS)), strict=True)
         # Most of the waiting is in a few long waits, so a median would miss it.
-        queued_ns = statistics.mean(_round_of_moves(kernel) for _ in range(_ROUNDS))
+        firsts, nexts = zip(*(_two_moves(kernel) for _ in range(_ROUNDS)), strict=True)
     return {
         "open": statistics.median(opens),
         "close": statistics.median(closes),
-        "queued_move": queued_ns,
+        "queued_move": statistics.mean(firsts),
+        "next_move": statistics.mean(nexts),
     }
 
 
-def _round_of_moves(kernel: LinuxKernel) -> float:
-    """Wake by a timer, as a reader does, and give the mean time of a few moves there and back.
+def _two_moves(kernel: LinuxKernel) -> tuple[int, int]:
+    """Wake by a timer, as a reader does, and time two moves there and back.
 
     A visitor gets in at once if the spinner has had its slice, and otherwise at the next tick. So
-    after one wait, moves with no pause between them fall in step with the tick, and all wait for
-    a whole one. Only moves that start at any moment show the mean.
+    the first, which starts at any moment, seldom waits, and the second mostly does.
     """
     kernel.wait(-time.monotonic_ns() % _ROUND_NS)
     move = there_and_back(kernel)
-    return statistics.mean(_time(move)[0] for _ in range(_MOVES_IN_A_ROUND))
+    return _time(move)[0], _time(move)[0]
 
 
 def _open_and_close(kernel: LinuxKernel) -> tuple[int, int]:
