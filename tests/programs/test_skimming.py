@@ -1,11 +1,13 @@
 """Passing over dull lines in bulk changes no answer."""
 
 import random
+import re
 
 import pytest
 
 from perfd.programs.strace.skimming import Skimmer
 from tests.programs.logs import EXIT, FORK, THREAD, at, by, close, codes, opened, pin, read, replay
+from tests.support import ROOT
 
 PATHS = [
     "/proc/loadavg",
@@ -76,3 +78,11 @@ def test_a_silent_stay_on_an_isolated_cpu_lasts_through_dull_lines():
     log = [*at(0, pin(2), opened(4, 2)), *at(0.001, opens(PATHS[0], 3)), *at(1, opens(PATHS[0], 3))]
 
     assert "busy_thread" in codes(replay(log, "--isolated", "2"))
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5, and so Debian 12's, matches those wrongly."""
+    sources = (ROOT / "perfd").rglob("*.py")
+    possessive = re.compile(r"\)(?:[*+?]|\{[\d,]+\})\+")
+
+    assert [each.name for each in sources if possessive.search(each.read_text("utf-8"))] == []

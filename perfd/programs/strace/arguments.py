@@ -9,14 +9,14 @@ from perfd.model.hardware.cpulist import CPUS_MAX
 from perfd.programs import abi
 
 # Comments, and what -y and -Y put after a number. A socket's has an arrow inside.
-_REMARK = re.compile(r"\s?/\*.{0,200}?\*/|(?<=\d)<(?!<)(?:->|[^>]){0,4096}+>+(?:\(deleted\))?")
+_REMARK = re.compile(r"\s?/\*.{0,200}?\*/|(?<=\d)<(?!<)(?>(?:->|[^>]){0,4096})>+(?:\(deleted\))?")
 _TERM = re.compile(r"(?:(0x[0-9a-f]{1,16})|(-?\d{1,20})|([A-Z_]\w*))(?:<<(\d\d?))?", re.ASCII)
 _FIELD = re.compile(r"\b(\w+)=([^,}]*)")
 _DESCRIPTOR = re.compile(r"(0x[0-9a-f]{1,7}|\d{1,9})(<anon_inode:\[perf_event\]|<)?")
 _MASK = re.compile(r"(\d{1,7}), ?\d+,.*?\[([\d ,.]*)\]")
 # The program's own output may follow the last argument.
 _LEADING = re.compile(r"\[?(?:0x[0-9a-f]{1,16}|\d{1,20}|PERF_IOC_FLAG_GROUP|FD_CLOEXEC|[A-Z_]+)")
-_PATH = re.compile(r'"((?:[^"\\]|\\.)*+)"')
+_PATH = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _SHOWN_PATH = re.compile(r"\d++<(/[^<>]*+)")
 _SHOWN_CGROUP = re.compile(r"\}, ?\d++<(/[^<>]*+)")
 _ESCAPE = re.compile(r"\\x([0-9a-f]{2})")

@@ -12,7 +12,7 @@ LINE = re.compile(
     (?:(?:\[pid\ ++)?(\d{1,7}+)(?:<[^>]*+>)?\]?\s++)?       # -f, -Y
     (?:(\d\d:\d\d:\d\d|\d{1,12}+)(?:[.,](\d++))?\s++        # -t, -tt, -ttt, -r
        (?:\(\+[\s\d.,]++\)\s++)?)?                          # -r beside another
-    (?:\[[\ 0-9a-f?]++\]\ )*+                               # -n, -i
+    (?:\[[\ 0-9a-f?]++\]\ )*                               # -n, -i
     (?:(\w++)\((?=(\d{1,9}+(?!x))?) | <\.\.\.\ (\w++)\ resumed>\ ?
        | (\+\+\+|---)\ (?=SIG|exited|killed|superseded|stopped))""",
     re.VERBOSE | re.ASCII,

@@ -17,11 +17,11 @@ FREQUENT = (*TRANSFERS, "close")
 PATHS_THAT_MATTER = r"anon_inode:\[perf_event]|/dev/cpu|/dev/msr|/sys/|/proc/sys/"
 _OUTPUTS = (1, 2)
 
-_TIME = r"(?:\d{10}|\d\d:\d\d:\d\d)(?:\.\d++)?+\ "
+_TIME = r"(?:\d{10}|\d\d:\d\d:\d\d)(?:\.\d++)?\ "
 _USE = rf"(?:{'|'.join(FREQUENT)})\("
 # An absolute path, with no escape, `..` or `//` that could lead somewhere else.
 _OPEN = rf"""open(?:at\(AT_FDCWD(?:<[^>\n]*+>)?,\ |\()
-    "(?!{PATHS_THAT_MATTER})(?:/\.?[^./"\\\n][^/"\\\n]*+)++",[^=\n]*+=\ """
+    "(?!{PATHS_THAT_MATTER})(?:/\.?[^./"\\\n][^/"\\\n]*+)+",[^=\n]*+=\ """
 _FIRST = rf"""(?P<prefix>(?:\[pid\ ++)?(?P<pid>\d{{1,7}}+)\]?\ ++|){_TIME}
     (?:(?:{_USE}|{_OPEN})(?P<fd>\d{{1,9}}+))?"""
 _ITS_FILE = rf"(?:(?P=fd)|[12])(?!\w|<(?:{PATHS_THAT_MATTER}))"
@@ -43,7 +43,7 @@ class Skimmer:
                 | {_OPEN}(?:{_ITS_FILE}|-1\ E)
                 | (?!(?:{"|".join(map(re.escape, names))})\()\w++\((?>.*\ =\ ))
                .*+(?<=[\d)>])(?<!\.>)\n  # Neither unfinished, nor broken by other text.
-            )*+""",
+            )*""",
             _FLAGS,
         )
 
