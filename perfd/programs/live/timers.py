@@ -15,6 +15,7 @@ from functools import partial
 from itertools import count
 
 from perfd.model.hardware.clock import SECOND
+from perfd.programs.abi import INT, TIMER_ABSTIME
 from perfd.programs.link import Link
 from perfd.programs.live import libc, procfs
 from perfd.programs.live.family import Family, Process
@@ -35,7 +36,7 @@ from perfd.programs.live.times import (
 NEVER = 2**127
 #: Ours are numbered from here, and the host's timers of CPU time from 0.
 _FIRST_NUMBER = 2**30
-_ABSOLUTE, _TFD_FLAGS, _TFD_IOC_SET_TICKS = 1, 3, 0x40085400
+_TFD_FLAGS, _TFD_IOC_SET_TICKS = 3, 0x40085400
 _SIGEV_SIGNAL, _SIGEV_NONE, _SIGEV_THREAD_ID, _SI_TIMER = 0, 1, 4, -2
 _SIGEVENT, _SIGINFO = struct.Struct("Q3i"), struct.Struct("3i4x2iQ96x")
 _TIMERFD = "anon_inode:[timerfd]"
@@ -71,12 +72,12 @@ class Timers:
         self.next_ns = NEVER
 
     def calls(self) -> Table:
-        of_real_time = When(0, 0xFFFFFFFF, (signal.ITIMER_REAL,))
+        of_real_time = When(0, INT, (signal.ITIMER_REAL,))
         table: Table = {
             "alarm": (self._alarm, None),
             "setitimer": (self._setitimer, of_real_time),
             "getitimer": (lambda trap: self._get(trap, self._interval(), TIMEVAL), of_real_time),
-            "timer_create": (self._timer_create, When(0, 0xFFFFFFFF, TIMED_BY)),
+            "timer_create": (self._timer_create, When(0, INT, TIMED_BY)),
             "timer_settime": (lambda trap: self._settime(trap, self._posix(trap)), None),
             "timer_gettime": (lambda trap: self._get(trap, self._posix(trap)), None),
             "timer_getoverrun": (lambda trap: min(self._posix(trap).overruns, 2**31 - 1), None),
@@ -132,7 +133,7 @@ class Timers:
     def _settime(self, trap: Trap, timer: _Timer) -> int:
         period_ns, ns = _read_setting(trap, trap.arguments[2], TIMESPEC)
         self._get(trap, timer, index=3)
-        self._arm(timer, period_ns, ns, is_absolute=bool(trap.arguments[1] & _ABSOLUTE))
+        self._arm(timer, period_ns, ns, is_absolute=bool(trap.arguments[1] & TIMER_ABSTIME))
         return 0
 
     def _interval(self) -> _Timer:
@@ -141,7 +142,7 @@ class Timers:
 
     def _alarm(self, trap: Trap) -> int:
         left_ns = self._left_ns(timer := self._interval())
-        self._arm(timer, 0, (trap.arguments[0] & 0xFFFFFFFF) * SECOND)
+        self._arm(timer, 0, (trap.arguments[0] & INT) * SECOND)
         return max((left_ns + SECOND // 2) // SECOND, left_ns > 0)
 
     def _setitimer(self, trap: Trap) -> int:

@@ -4,6 +4,7 @@ import struct
 import time
 
 from perfd.model.hardware.clock import MICROSECOND, SECOND
+from perfd.programs.abi import INT
 from perfd.programs.link import Link
 from perfd.programs.live.seccomp import Handler, Table, Trap, When
 
@@ -60,7 +61,7 @@ class Times:
 
     def calls(self) -> Table:
         return {
-            "clock_gettime": (self._clock_gettime, When(0, 0xFFFFFFFF, tuple(_STARTS_FROM))),
+            "clock_gettime": (self._clock_gettime, When(0, INT, tuple(_STARTS_FROM))),
             "gettimeofday": (self._gettimeofday, None),
             "time": (self._time, None),
         }
