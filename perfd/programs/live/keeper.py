@@ -59,11 +59,13 @@ def take_charge(perfd: int) -> None:
     ctypes.memmove(start, b"keeper".ljust(end - start, b"\0"), end - start - 1)
 
 
-def trace(program: int, failures: int) -> None:
+def trace(program: int, failures: int) -> bool:
     try:
         tracer.seize(program)
     except OSError:
         os.write(failures, FAILURE.pack(UNTRACED, 0))
+        return False
+    return True
 
 
 class Keeper:
@@ -147,7 +149,10 @@ class Keeper:
             with suppress(OSError):  # It was killed meanwhile.
                 if tracer.let_go(tid, number):
                     return
-                tracer.mend_call(tid, number, self._trapped)
+                if tracer.call_by_alias(tid, number):
+                    number = 0
+                else:
+                    tracer.mend_call(tid, number, self._trapped)
         tracer.resume(tid, number, event)
 
     def _pass_on(self, number: int) -> None:

@@ -23,7 +23,10 @@ from perfd.programs.noting import STOPPING
 NOT_RUNNABLE, NOT_FOUND = 126, 127
 #: Without these, a program would seem to cost nothing. Each is tried with no valid argument.
 ESSENTIAL = ("perf_event_open", "sched_setaffinity")
+#: Those that containers' filters fail.
+_OFTEN_HIDDEN = ("perf_event_open", "bpf")
 _HEARD = 1
+_UNTRACED, _TRACED = 1, 2
 #: Once told to stop, perfd gives up if it does no work between so many looks, so far apart.
 _STALLED_LOOKS, _LOOK_S = 30, 0.1
 
@@ -37,6 +40,13 @@ class Launched(NamedTuple):
     failures: int
     #: When each signal to stop came from outside, by the monotonic clock.
     interrupts_ns: list[int]
+    #: The calls that a filter around perfd fails.
+    hidden: list[str]
+
+    def misses(self, name: str) -> bool:
+        """Whether the call fails before it can be trapped."""
+        is_traced = (keeper.UNTRACED, 0) not in self.failed()
+        return name in self.hidden and not (is_traced and name in host_architecture().aliases)
 
     def failed(self) -> list[tuple[int, int]]:
         """The keeper's `FAILURE`s so far. `UNTRACED` is there from the start, if at all."""
@@ -69,7 +79,7 @@ def launch(
         raise CannotRun(f"exec needs a /proc that shows its own processes. {INSTEAD}")
     numbers = architecture.numbers
     trapped = {numbers[name]: (name, when) for name, when in calls if name in numbers}
-    program = seccomp.compile_filter(architecture, trapped.values())
+    trapped |= {number: (name, None) for name, number in architecture.aliases.items()}
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     interrupts_ns: list[int] = []
 
@@ -90,8 +100,9 @@ def launch(
         try:
             on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             stack.callback(signal.signal, signal.SIGCHLD, on_child)
+            hidden = [n for n in _OFTEN_HIDDEN if seccomp.is_failed_outside(architecture, n)]
             if not (pid := os.fork()):
-                start = _Start(command, environment, architecture, program, trapped, mask, on_child)
+                start = _Start(command, environment, architecture, trapped, hidden, mask, on_child)
                 _become_keeper(perfd, start, theirs, failures, give_notice)
             stack.callback(os.waitpid, pid, 0)
             stack.callback(os.kill, pid, keeper.KILL)
@@ -114,7 +125,7 @@ def launch(
         descriptors.callback(os.close, fds[0])
         descriptors.callback(os.close, ended := os.pidfd_open(pid))
         _hear_trial_calls(listener := seccomp.Listener(fds[0], architecture), ours)
-        yield Launched(listener, pid, ended, failures, interrupts_ns)
+        yield Launched(listener, pid, ended, failures, interrupts_ns, hidden)
         if code := int(ours.recv(16) or 0):
             status = NOT_FOUND if code == errno.ENOENT else NOT_RUNNABLE
             raise CannotRun(f"cannot run {command[0]!r}: {os.strerror(code)}", status)
@@ -136,7 +147,7 @@ def _give_up(*_: object) -> NoReturn:
 
 
 def _hear_trial_calls(listener: seccomp.Listener, channel: socket.socket) -> None:
-    """An outer filter that fails a call, or kills for it, outranks ours: the call never comes."""
+    """If an outer filter kills for a call, or fails one that has no alias, it never comes."""
     poll = select.poll()
     for fd in (listener.fd, channel.fileno()):
         poll.register(fd, select.POLLIN)
@@ -145,7 +156,7 @@ def _hear_trial_calls(listener: seccomp.Listener, channel: socket.socket) -> Non
         if poll.poll() != [(listener.fd, select.POLLIN)]:
             raise CannotRun(
                 f"a seccomp filter around perfd blocks {awaited[0]}, so exec would not see the "
-                "program's calls. Docker's default profile does that: give `docker run` "
+                "program's calls. Give `docker run` "
                 "`--cap-add PERFMON`, or else `--security-opt seccomp=unconfined`. Under systemd, "
                 f"add the call to SystemCallFilter. {INSTEAD}"
             )
@@ -176,8 +187,8 @@ class _Start(NamedTuple):
     command: Sequence[str]
     environment: Mapping[str, str]
     architecture: Architecture
-    filter: bytes
     trapped: tracer.Trapped
+    hidden: Sequence[str]
     mask: Iterable[int]
     on_child: object
 
@@ -193,19 +204,17 @@ def _become_keeper(
     try:
         gc.disable()  # What perfd has dropped is for perfd to finalize.
         keeper.take_charge(perfd)
-        is_traced = os.eventfd(0, os.EFD_CLOEXEC)
+        go = os.eventfd(0, os.EFD_CLOEXEC)
         if not (program := os.fork()):
-            os.eventfd_read(is_traced)
-            _become_program(start, channel)
+            _become_program(start, channel, is_traced=os.eventfd_read(go) == _TRACED)
         channel.close()
-        keeper.trace(program, failures)
-        os.eventfd_write(is_traced, 1)
+        os.eventfd_write(go, _TRACED if keeper.trace(program, failures) else _UNTRACED)
         status = keeper.Keeper(program, failures, start.trapped, give_notice).keep()
     finally:
         os._exit(status)
 
 
-def _become_program(start: _Start, channel: socket.socket) -> NoReturn:
+def _become_program(start: _Start, channel: socket.socket, *, is_traced: bool) -> NoReturn:
     """Sends the listener, and then an errno if anything fails."""
     # Python has changed `os.environ` and some signals to suit itself.
     given = (each.partition(b"=") for each in procfs.read("self/environ").split(b"\0") if each)
@@ -218,10 +227,14 @@ def _become_program(start: _Start, channel: socket.socket) -> NoReturn:
             signal.signal(number, signal.SIG_DFL)
     if start.on_child is signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    by_alias = [name for name in start.hidden if is_traced and name in start.architecture.aliases]
+    steps = seccomp.compile_filter(
+        start.architecture, dict(start.trapped.values()).items(), by_alias
+    )
     try:
         libc.call("prctl", keeper.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
         # `socket.send_fds` imports a module, and an open would wait for a listener not yet sent.
-        listener = seccomp.install(start.architecture, start.filter)
+        listener = seccomp.install(start.architecture, steps)
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))
         channel.sendmsg([b"0"], [rights])
         _make_trial_calls(start.architecture)

@@ -97,6 +97,8 @@ class Architecture(NamedTuple):
     numbers: dict[str, int]
     #: The bytes in its `struct stat`.
     stat_size: int
+    #: For some calls, a number that Linux never used, and that containers' filters let through.
+    aliases: dict[str, int]
 
 
 def _column(index: int) -> dict[str, int]:
@@ -105,6 +107,6 @@ def _column(index: int) -> dict[str, int]:
 
 #: By the name that `uname -m` prints.
 ARCHITECTURES = {
-    "x86_64": Architecture(0xC000003E, _column(0), 144),
-    "aarch64": Architecture(0xC00000B7, _column(1), 128),
+    "x86_64": Architecture(0xC000003E, _column(0), 144, {"perf_event_open": 214, "bpf": 215}),
+    "aarch64": Architecture(0xC00000B7, _column(1), 128, {}),
 }

@@ -3,6 +3,9 @@
 `LD_PRELOAD` would miss static and Go programs. `ptrace` is slower, and a program can have only
 one tracer. The price of seccomp is that a signal can interrupt a call before we have received
 it. The `tracer` mends that, but only where ptrace is allowed. Trap as few calls as will do.
+
+A container's filter that fails a call outranks a trap, but not `SIGSYS`. So ours answers such a
+call with that signal, and the `tracer` makes it again under an alias. The host never runs it.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from perfd.programs.abi import INT, IOV_MAX
-from perfd.programs.live import libc
+from perfd.programs.live import libc, procfs
 from perfd.programs.live.numbers import Architecture
 
 #: The name of every call that is made by another ABI of the host's, such as i386 or x32.
@@ -30,7 +33,7 @@ _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _RECV, _SEND, _ADDFD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _ID_VALID = 0x40082102
 _CONTINUE, _SYNC_WAKE_UP, _ADDFD_SETFD = 1, 1, 1
-_ALLOW, _NOTIFY = 0x7FFF0000, 0x7FC00000
+_ALLOW, _NOTIFY, _SIGNAL = 0x7FFF0000, 0x7FC00000, 0x30000
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 _X32_BIT = 0x40000000
@@ -144,9 +147,8 @@ class Listener:
 
     def __init__(self, fd: int, architecture: Architecture) -> None:
         self.fd = fd
-        self._names = {
-            (architecture.audit, number): name for name, number in architecture.numbers.items()
-        }
+        calls = (*architecture.numbers.items(), *architecture.aliases.items())
+        self._names = {(architecture.audit, number): name for name, number in calls}
         with suppress(OSError):  # From Linux 6.6, the two sides can take turns on one CPU.
             fcntl.ioctl(fd, _SET_FLAGS, _SYNC_WAKE_UP)
 
@@ -160,7 +162,26 @@ class Listener:
         return Trap(self.fd, id_, tid, self._names.get((audit, number), FOREIGN), arguments)
 
 
-def compile_filter(architecture: Architecture, calls: Iterable[tuple[str, When | None]]) -> bytes:
+def is_failed_outside(architecture: Architecture, name: str) -> bool:
+    """Whether a filter around us fails the call. A child tries it, since the filter may kill."""
+    if not int(procfs.fields("self/status").get(b"Seccomp", 0)):
+        return False
+    if not (child := os.fork()):
+        code = 0
+        try:
+            libc.call("syscall", architecture.numbers[name], -1, 0, 0, -1, 0)
+        except OSError as error:
+            code = error.errno not in (errno.EFAULT, errno.EINVAL)
+        finally:
+            os._exit(code)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+
+
+def compile_filter(
+    architecture: Architecture,
+    calls: Iterable[tuple[str, When | None]],
+    by_alias: Iterable[str] = (),
+) -> bytes:
     """A BPF program that traps these calls, and all that are foreign."""
     notify, allow = (_RETURN, 0, 0, _NOTIFY), (_RETURN, 0, 0, _ALLOW)
     program = [
@@ -172,6 +193,10 @@ def compile_filter(architecture: Architecture, calls: Iterable[tuple[str, When |
         (_IF_AT_LEAST, 0, 1, _X32_BIT),
         notify,
     ]
+    for name in by_alias:
+        alias = architecture.aliases[name]
+        program += [(_IF_EQUAL, 0, 1, architecture.numbers[name]), (_RETURN, 0, 0, _SIGNAL | alias)]
+        program += [(_IF_EQUAL, 0, 1, alias), notify]
     for name, when in calls:
         if name not in architecture.numbers:
             continue

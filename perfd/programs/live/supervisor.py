@@ -34,6 +34,10 @@ _UNTRACED = (
     "This system denies ptrace, so a child's crash would not have been seen. Run perfd outside any"
     " debugger or strace, where ptrace is allowed."
 )
+_BPF_HIDDEN = (
+    "A seccomp filter around perfd fails bpf, so any use of it was not seen. Run perfd where bpf or"
+    " ptrace is allowed."
+)
 _OWN_CLOCK = (
     "A process kept its vDSO, so it read the host's clock and not the machine's. Make its file"
     " readable, or use perfd replay."
@@ -91,6 +95,8 @@ def supervise(
             loop.run(program, timekeeper)
             if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.
                 link.call("machine.info")
+            if program.misses("bpf"):
+                link.notes.add("bpf", _BPF_HIDDEN)
             for pid, code in program.failed():
                 if pid == keeper.VDSO_KEPT and isinstance(clock, KeptClock):
                     link.notes.add("unserved", _OWN_CLOCK)

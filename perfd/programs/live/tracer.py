@@ -17,7 +17,7 @@ from perfd.programs.live.host import host_architecture
 from perfd.programs.live.seccomp import Trap, When
 
 _POKEUSER, _CONT, _GETREGS, _DETACH, _SEIZE, _LISTEN = 6, 7, 12, 17, 0x4206, 0x4208
-_GETSIGINFO, _SIGINFO, _TRAP_PERF = 0x4202, struct.Struct("i4xi12xi100x"), 6
+_GETSIGINFO, _SIGINFO, _TRAP_PERF, _SYS_SECCOMP = 0x4202, struct.Struct("3i12xi100x"), 6, 1
 #: The codes of a descriptor's signal that an event can send: `POLL_IN` and `POLL_HUP`.
 _POLL_CODES = (1, 6)
 #: In place of a descriptor, as the source of a signal.
@@ -85,15 +85,32 @@ def let_go(tid: int, number: int) -> bool:
     return True
 
 
-def source_of_signal(tid: int) -> int | None:
-    """The descriptor that sent the signal which it is stopped for, if an event may have."""
+def _signal(tid: int) -> tuple[int, ...]:
+    """The number, errno, code and descriptor of the signal that it is stopped for."""
     info = ctypes.create_string_buffer(_SIGINFO.size)
     with suppress(OSError):  # It has ended.
         libc.call("ptrace", _GETSIGINFO, tid, 0, info)
-    number, code, fd = _SIGINFO.unpack(info)
+    return _SIGINFO.unpack(info)
+
+
+def call_by_alias(tid: int, number: int) -> bool:
+    """If the signal is our filter's, have the call made again by the alias that it names."""
+    if number != signal.SIGSYS:
+        return False
+    _, alias, code, _ = _signal(tid)
+    if code != _SYS_SECCOMP or alias not in host_architecture().aliases.values():
+        return False
+    libc.call("ptrace", _POKEUSER, tid, _NUMBER * _WORD.size, alias)
+    libc.call("ptrace", _POKEUSER, tid, _RESULT * _WORD.size, _ERESTARTNOINTR)
+    return True
+
+
+def source_of_signal(tid: int) -> int | None:
+    """The descriptor that sent the signal which it is stopped for, if an event may have."""
+    number, _, code, fd = _signal(tid)
     if number == signal.SIGTRAP:
         return BY_SIGTRAP if code == _TRAP_PERF else None
-    return int(fd) if code in _POLL_CODES and number not in _HAVE_OWN_CODES else None
+    return fd if code in _POLL_CODES and number not in _HAVE_OWN_CODES else None
 
 
 def mend_call(tid: int, number: int, trapped: Trapped) -> None:
