@@ -41,7 +41,7 @@ CODES = {
     "not_served": Code("harmless", "a service that disturbs no CPU", listed_in="not_served"),
     "no_samples": Code(
         "harmless",
-        "the host denies perfd the events that give a program its samples",
+        "samples that a real machine would have given did not come",
         listed_in="not_served",
         is_shown=True,
     ),
@@ -62,6 +62,9 @@ CODES = {
     "stale": Code("collects_less", "a kernel change gives old counts, or acts late or never"),
     "unsettled": _hidden("the run's cost was still rising when it ended"),
     "never_read": _hidden("counters on isolated CPUs were never read"),
+    "unseen_calls": _hidden(
+        "the program calls isolated CPUs, and may for each sample that it lacked"
+    ),
     "busy_thread": _hidden("a thread of the program works on an isolated CPU"),
     "crashed": _hidden("the program, or a child of it, failed"),
     "bpf": _hidden("the program uses BPF, which is not run", "not_served"),

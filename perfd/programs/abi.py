@@ -12,6 +12,8 @@ Software = IntEnum(
     " PAGE_FAULTS_MAJ ALIGNMENT_FAULTS EMULATION_FAULTS DUMMY BPF_OUTPUT CGROUP_SWITCHES",
     start=0,
 )
+#: These count nothing.
+SILENT = (Software.DUMMY, Software.BPF_OUTPUT)
 #: The low 16 bits of each request. The rest differ by architecture.
 Ioctl = IntEnum(
     "Ioctl",
@@ -109,6 +111,13 @@ class EventAttr(ctypes.Structure):
     def clock(self) -> int | None:
         """The clock of its samples, if not the kernel's own."""
         return int(self.clockid) if self.use_clockid else None
+
+    @property
+    def samples(self) -> bool:
+        """An event that is there only for other records never overflows."""
+        return bool(self.sample_period) and not (
+            self.type == Type.SOFTWARE and self.config in SILENT
+        )
 
     @property
     def has_branch_stack(self) -> bool:

@@ -89,6 +89,14 @@ def wakeup_terms(event: OpenEvent) -> dict[str, int]:
     }
 
 
+def samples_per_wakeup(event: OpenEvent) -> int:
+    """If nothing else is written to its ring."""
+    terms = wakeup_terms(event)
+    watermark = min(terms["wakeup_bytes"], terms["size"]) or terms["size"] // 2
+    filling = watermark // (terms["sample_bytes"] + terms["user_bytes"]) + 1
+    return min(terms["wakeup_samples"] or filling, filling)
+
+
 def _ring(event: OpenEvent) -> Ring | None:
     """A ring goes with its last mapping."""
     return event.ring if event.ring is not None and event.ring.mapped_through else None

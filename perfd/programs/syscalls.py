@@ -51,7 +51,6 @@ _TRACE_UNKNOWN = (
 _OF_A_CORE = (Type.HARDWARE, Type.HW_CACHE, Type.RAW)
 _OPEN_FLAGS = 2 * abi.PERF_FLAG_FD_CLOEXEC - 1
 _CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
-_SILENT = (Software.DUMMY, Software.BPF_OUTPUT)
 _WAKEUPS_UNKNOWN = (
     "It samples a software event or tracepoint on isolated CPUs. Their workload decides how often"
     " that occurs, and so how often the ring's wakeup interrupts them. Sample a clock, or count."
@@ -111,7 +110,7 @@ class SystemCalls:
         self.threads[pid] = thread = Thread(pid, self._home)
         return thread
 
-    @_supports("perf_event_open", but="Only a task's events get samples")
+    @_supports("perf_event_open", but="Only the program's own work gives samples")
     def perf_event_open(
         self,
         thread: Thread,
@@ -354,7 +353,7 @@ class SystemCalls:
     def announce_ring(self, thread: Thread, event: OpenEvent) -> None:
         """Tell the machine where a sampling event now writes, so that it counts the wakeups."""
         attr = event.attr
-        if not attr.sample_period or (attr.type == Type.SOFTWARE and attr.config in _SILENT):
+        if not attr.samples:
             return
         self._link.catch_up()
         self._link.use(event, thread, "event.mmap", **rings.wakeup_terms(event))

@@ -1,6 +1,5 @@
 """What `exec` and `replay` must get right with no option, seen only from the command line."""
 
-import errno
 import json
 import os
 import subprocess
@@ -11,6 +10,7 @@ import pytest
 
 from perfd.model.pmus import libpfm
 from perfd.testing import embedded_daemon
+from tests import filtered
 from tests.drivers.guide import FILES
 from tests.programs.logs import at, close, opened, pin, read, replay
 from tests.support import missing, perfd
@@ -21,20 +21,6 @@ def open_event(kind, config, cpu, flags=0, config1=0):
     attr = struct.pack("IIQ24xQ8xQ", kind, 64, config, flags, config1)
     return ctypes.CDLL(None).syscall(298, attr, -1, cpu, -1, 0)
 """
-#: Gives one call an action, in this process alone, and then becomes perfd.
-UNDER_A_FILTER = """
-import ctypes, os, resource, struct, sys
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-number, action = map(int, sys.argv[1:3])
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, action), (6, 0, 0, 0x7FFF0000)]
-code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in steps))
-prctl, zero = ctypes.CDLL(None).prctl, ctypes.c_long(0)
-assert prctl(38, ctypes.c_long(1), zero, zero, zero) == 0
-assert prctl(22, ctypes.c_long(2), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
-os.execv(sys.executable, [sys.executable, "-m", "perfd", *sys.argv[3:]])
-"""
-PERF_EVENT_OPEN, SCHED_SETAFFINITY, SWAPON = 298, 203, 167
-FAIL, KILL = 0x50000, 0x80000000
 
 
 @pytest.fixture
@@ -93,17 +79,16 @@ def test_a_program_that_copies_libpfm_gets_the_file_itself(live):
 
 
 @pytest.mark.parametrize(
-    ("call", "action", "status"),
+    ("rules", "status"),
     [
-        (PERF_EVENT_OPEN, FAIL | errno.EPERM, 125),
-        (PERF_EVENT_OPEN, FAIL | errno.ENOSYS, 125),
-        (PERF_EVENT_OPEN, KILL, 125),
-        (SCHED_SETAFFINITY, FAIL | errno.EPERM, 125),
-        (SWAPON, FAIL | errno.EPERM, 0),
+        (["perf_event_open=EPERM", "ptrace=EPERM"], 125),
+        (["perf_event_open=KILL"], 125),
+        (["sched_setaffinity=EPERM"], 125),
+        (["bpf=KILL", "swapon=EPERM"], 0),
     ],
 )
-def test_an_outer_filter_that_hides_calls_stops_the_run(live, call, action, status):
-    command = [sys.executable, "-c", UNDER_A_FILTER, str(call), str(action)]
+def test_an_outer_filter_that_hides_calls_stops_the_run(live, rules, status):
+    command = [sys.executable, filtered.__file__, *rules, "--"]
     command += ["exec", "--machine", "kvm-guest", "touch", "ran"]
     ran = subprocess.run(command, capture_output=True, text=True, timeout=120)
 

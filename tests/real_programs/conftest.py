@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 
 import perfd
 import perfd_client
+from tests import filtered
 from tests.support import missing
 
 IS_ROOT = os.geteuid() == 0
@@ -28,9 +29,15 @@ class User:
     def __init__(self, python, folder):
         self.python, self.folder = str(python), folder
 
-    def start(self, *command, **options):
-        """A `Popen`, with text pipes for its output. `perfd` is the one under test."""
-        if command[0] == "perfd":
+    def start(self, *command, denied=(), **options):
+        """A `Popen`, with text pipes for its output. `perfd` is the one under test, and `denied`
+        has the rules of a filter around it."""
+        if denied:
+            if os.uname().machine != "x86_64":
+                missing("an x86-64 host")
+            wrapper = self.python, shutil.copy(filtered.__file__, self.folder)
+            command = (*wrapper, *denied, "--", *command[1:])
+        elif command[0] == "perfd":
             command = (self.python, "-m", *command)
         home = {"HOME": str(self.folder), "TMPDIR": str(self.folder)}
         defaults = {

@@ -346,6 +346,27 @@ static void woken(void) {
     }
 }
 
+/* CPU 9's own ring wakes it 100 times a second, though it does no work there. */
+static void woken_by_a_cpu(void) {
+    int fd = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE,
+                     .sample_period = 10 * MS, .wakeup_events = 1});
+    map(fd, PROT_READ | PROT_WRITE);
+    for (int i = 0; i < 150 && poll(&(struct pollfd){fd, POLLIN}, 1, 1000); i++)
+        for (int j = 0; j < 3; j++) word(fd, 0);
+}
+
+/* It reads CPU 9 for each sample, and now and then anyway. */
+static void per_sample(void) {
+    int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
+    ring page = map(OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+                         .sample_period = 5 * MS), PROT_READ | PROT_WRITE);
+    for (int i = 0; i < 150; i++) {
+        work(10 * MS);
+        for (; page->data_tail < page->data_head; page->data_tail += 8) word(there, 0);
+        if (i % 25 == 0) word(there, 0);
+    }
+}
+
 static void all_at_once(void) {
     int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
     prctl(PR_TASK_PERF_EVENTS_ENABLE);
@@ -393,6 +414,6 @@ int main(int count, char **arguments) {
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
     RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)
     RUN(sampled_group) RUN(limits) RUN(resets) RUN(hangs_up) RUN(output_at_open)
-    RUN(watched_before_mapped)
+    RUN(watched_before_mapped) RUN(woken_by_a_cpu) RUN(per_sample)
     return 2;
 }

@@ -38,17 +38,6 @@ int main(void) {
     printf("%d %u %lu\n", sched_getcpu(), cpu, getauxval(AT_SYSINFO_EHDR));
 }
 """
-DENY_PTRACE = """
-import os, platform, struct, sys
-from perfd.programs.live import seccomp
-from perfd.programs.live.numbers import ARCHITECTURES
-host = ARCHITECTURES[platform.machine()]
-host.numbers["ptrace"] = {"x86_64": 101, "aarch64": 117}[platform.machine()]
-notify, deny = struct.pack("I", 0x7FC00000), struct.pack("I", 0x50001)
-denial = seccomp.compile_filter(host, [("ptrace", None)]).replace(notify, deny)
-os.close(seccomp.install(host, denial))
-os.execv(sys.executable, [sys.executable, "-m", *sys.argv[1:]])
-"""
 
 
 @contextmanager
@@ -161,7 +150,7 @@ def test_an_agent_that_crashes_in_the_background_is_noticed(user):
 
 def test_where_ptrace_is_denied_it_runs_and_says_what_it_could_not_see(user):
     script = "grep TracerPid /proc/self/status; nproc"
-    ran = user.run(user.python, "-c", DENY_PTRACE, *EXEC, "sh", "-c", script)
+    ran = user.run(*EXEC, "sh", "-c", script, denied=["ptrace=EPERM"])
 
     assert ran.stdout.split() == ["TracerPid:", "0", "32"]
     assert "unserved" in codes(user)

@@ -9,17 +9,10 @@ from pathlib import Path
 import pytest
 
 from perfd.programs.live.clock import can_be_kept
+from tests.filtered import DOCKER
 from tests.support import host_lacks, missing, tool
 
-#: Runs perfd as on a host that denies it perf events.
-DENIED = """
-import runpy
-from perfd.programs.live import probes
-def deny(*arguments):
-    raise PermissionError(13, "Permission denied")
-probes._open = deny
-runpy.run_module("perfd", run_name="__main__")
-"""
+NO_EVENTS = ("perf_event_open=EACCES",)
 
 
 def build(user, name, *flags):
@@ -75,11 +68,23 @@ def test_a_child_s_samples_have_call_chains_and_its_life_is_recorded(user, own, 
     assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
 
 
-def test_a_sleep_retires_little(user, own, kept_clock):
+def test_a_cpu_s_event_samples_the_program_where_it_runs(user, own, may_sample):
+    perf = tool("perf")
+    record = (perf, "record", "-o", "data", "-a", "-F", "500")
+    user.exec("kvm-guest", *record, tool("taskset"), "-c", "9", own, "busy")
+
+    script = user.run(perf, "script", "-i", "data", "-F", "comm,cpu,ip,sym").stdout
+
+    places = re.findall(r"own +\[(\d+)\] +[0-9a-f]+ (?:main|busy)\n", script)
+    assert len(places) > 250 and set(places) == {"009"}
+
+
+@pytest.mark.parametrize("denied", [(), DOCKER])
+def test_a_sleep_retires_little(user, own, kept_clock, denied):
     def instructions(*command):
         # Loading a locale would be most of what `sleep` does.
         stat = ("env", "LC_ALL=C", tool("perf"), "stat", "-x;", "-e", "instructions")
-        ran = user.exec("skylake-x", *stat, *command)
+        ran = user.exec("skylake-x", *stat, *command, denied=denied)
         return int(re.search(r"(\d+);;instructions", ran.stderr)[1])
 
     busy = instructions(own, "busy")
@@ -164,36 +169,47 @@ def test_papi_s_overflow_handler_is_called(user, may_sample, kept_clock):
     user.exec("skylake-x", build(user, "papi_overflow", "-lpapi"))
 
 
-def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(
-    user, may_sample, kept_clock
-):
-    def answer(*perfd):
-        flags = ("--machine", "kvm-guest", "--isolated", "8-31", "--budget", "500", "--json", "out")
-        record = (tool("perf"), "record", "-o", "data", "-F", "1000", "sleep", "0.5")
-        user.run(*perfd, "exec", *flags, "--", *record, status=1)
-        return json.loads((user.folder / "out").read_text())
-
-    allowed, denied = answer("perfd"), answer(user.python, "-c", DENIED)
-
-    codes = [{note["code"] for note in each["notes"]} for each in (denied, allowed)]
-    assert "no_samples" in codes[0] - codes[1]
-    assert denied["gate"]["verdict"] == allowed["gate"]["verdict"]
-    assert denied["calls"] == allowed["calls"]
-
-
-@pytest.mark.parametrize("is_denied", [False, True])
-def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
-    user, own, may_sample, kept_clock, is_denied
-):
-    perfd = (user.python, "-c", DENIED) if is_denied else ("perfd",)
-    flags = ("--machine", "kvm-guest", "--isolated", "8-31", "--budget", "20", "--json", "out")
-
-    user.run(*perfd, "exec", *flags, "--", own, "woken", status=1)
-
+def judged(user, budget, *program, denied=()):
+    flags = ("--isolated", "8-31", "--budget", budget, "--json", "out")
+    ran = user.exec("kvm-guest", *program, flags=flags, status=None, denied=denied)
     answer = json.loads((user.folder / "out").read_text())
+    assert ran.returncode == (answer["gate"]["verdict"] != "pass"), ran.stderr
+    return answer
+
+
+@pytest.mark.parametrize(("budget", "verdict"), [(500, "cannot_tell"), (2000, "pass")])
+def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(
+    user, may_sample, kept_clock, budget, verdict
+):
+    record = (tool("perf"), "record", "-o", "data", "-F", "1000", "sleep", "1")
+
+    allowed, *others = (judged(user, budget, *record, denied=d) for d in ((), NO_EVENTS, DOCKER))
+
+    assert "no_samples" not in {note["code"] for note in allowed["notes"]}
+    for denied in others:
+        assert "no_samples" in {note["code"] for note in denied["notes"]}
+        assert denied["gate"]["verdict"] == allowed["gate"]["verdict"] == verdict
+        assert denied["calls"] == allowed["calls"]
+
+
+@pytest.mark.parametrize(
+    ("name", "denied"), [("woken", ()), ("woken", NO_EVENTS), ("woken_by_a_cpu", ())]
+)
+def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
+    user, own, may_sample, kept_clock, name, denied
+):
+    answer = judged(user, 20, own, name, denied=denied)
+
     assert answer["gate"]["verdict"] == "over"
-    # 1.5 s of work fills 150 wakeups. A host may throttle its samples.
+    # 1.5 s fills 150 wakeups. A host may throttle its samples.
     assert answer["calls"]["event.read"] > 50
+
+
+def test_calls_for_each_sample_do_not_pass_where_no_samples_come(user, own, may_sample, kept_clock):
+    allowed, denied = (judged(user, 20, own, "per_sample", denied=d) for d in ((), NO_EVENTS))
+
+    assert allowed["gate"]["verdict"] == "over"
+    assert denied["gate"]["verdict"] == "cannot_tell" and "unseen_calls" in denied["gate"]["codes"]
 
 
 @pytest.mark.parametrize(("level", "opens"), [(0, "yyy"), (1, "yyn"), (2, "ynn"), (3, "nnn")])

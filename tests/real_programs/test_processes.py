@@ -9,15 +9,6 @@ import subprocess
 
 from tests.support import ROOT, tool
 
-DENY_SECCOMP = """
-import os, platform, struct, sys
-from perfd.programs.live import seccomp
-from perfd.programs.live.numbers import ARCHITECTURES
-host = ARCHITECTURES[platform.machine()]
-notify, deny = struct.pack("I", 0x7FC00000), struct.pack("I", 0x50001)
-seccomp.install(host, seccomp.compile_filter(host, [("seccomp", None)]).replace(notify, deny))
-os.execv(sys.executable, [sys.executable, "-m", "perfd", "exec", "--machine", "kvm-guest", "true"])
-"""
 STATIC = """
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
@@ -50,7 +41,7 @@ def test_a_static_program_is_served(user):
 
 
 def test_where_seccomp_is_denied_it_points_to_replay(user):
-    said = user.run(user.python, "-c", DENY_SECCOMP, status=125).stderr
+    said = user.exec("kvm-guest", "true", denied=["seccomp=EPERM"], status=125).stderr
 
     assert "this system denies it" in said
     assert "perfd replay" in said

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from perfd.programs.strace import TRACED
+from tests.filtered import DOCKER
 from tests.programs.logs import caused
 from tests.support import missing, tool
 
@@ -24,9 +25,9 @@ def disturb(user):
 
 @pytest.fixture
 def judge(user, disturb):
-    def run(*program, status, flags=KERNEL, budget=10):
+    def run(*program, status, flags=KERNEL, budget=10, denied=()):
         given = (*SETTING, *flags, "--budget", budget, "--json", "result")
-        user.run("perfd", "exec", *given, "--", *program, status=status)
+        user.run("perfd", "exec", *given, "--", *program, status=status, denied=denied)
         result = json.loads((user.folder / "result").read_text())
         assert (result["gate"]["verdict"] == "pass") == (status == 0)
         return result
@@ -44,6 +45,15 @@ def test_what_was_not_seen_cannot_be_told(judge, disturb, name):
     gate = judge(*disturb, name, status=1)["gate"]
 
     assert (gate["verdict"], gate["codes"]) == ("cannot_tell", [name])
+
+
+@pytest.mark.parametrize("denied", [DOCKER, ["bpf=EPERM"], ["bpf=EPERM", "ptrace=EPERM"]])
+def test_bpf_does_not_pass_because_a_container_denies_it(judge, disturb, denied):
+    assert judge(*disturb, "bpf", status=1, denied=denied)["gate"]["codes"] == ["bpf"]
+
+
+def test_a_clean_program_passes_in_a_container(judge, disturb):
+    assert judge(*disturb, "brief", status=0, denied=DOCKER)["calls"]["event.read"] == 10
 
 
 def test_a_device_that_is_only_opened_was_never_read(judge, disturb):
@@ -128,7 +138,10 @@ def test_a_reading_made_as_a_signal_stops_it_is_no_reading(user, disturb):
     assert "never_read" in json.loads((user.folder / "result").read_text())["gate"]["codes"]
 
 
-@pytest.mark.parametrize("arguments", ["stat", "record -o data -C 0", "stat -a -I 500 -e cycles"])
+@pytest.mark.parametrize(
+    "arguments",
+    ["stat", "record -o data -C 0", "record -o data -a -F 20", "stat -a -I 500 -e cycles"],
+)
 def test_perf_passes_where_it_costs_little(judge, arguments):
     # Sampling at a frequency brings the tick back on every nohz_full CPU.
     flags = ("--nohz-full", "none") if "record" in arguments else ()

@@ -49,9 +49,9 @@ class Buffer:
             memory[PAGE_SIZE + start : PAGE_SIZE + start + len(first)] = first
             memory[PAGE_SIZE : PAGE_SIZE + len(second)] = second
             memory[HEAD] = (step * self._written).to_bytes(8, "little", signed=True)
-        return self.wakes(attr, len(data), is_sample=records.kind_of(record) == records.SAMPLE)
+        return self._wakes(attr, len(data), is_sample=records.kind_of(record) == records.SAMPLE)
 
-    def wakes(self, attr: EventAttr, size: int, *, is_sample: bool) -> bool:
+    def _wakes(self, attr: EventAttr, size: int, *, is_sample: bool) -> bool:
         """Count a record towards the next wakeup, and say whether that has come."""
         self._unannounced += size
         if wakes := self._unannounced > self._watermark:

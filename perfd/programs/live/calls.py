@@ -243,7 +243,7 @@ class Served:
             return None
         fd, command, argument = map(trap.integer, range(3))
         event, signals = held.event, self._own.signals
-        probes = probe.fds if (probe := self._own.probe_of.get(event)) else []
+        probes = self._own.samplers.signalling(event)
         if command == fcntl.F_GETFL:
             flags = procfs.flags(trap.tid, fd) & os.O_NONBLOCK | os.O_RDWR
             return flags | os.O_ASYNC * (event in signals.numbers)
@@ -282,7 +282,7 @@ class Served:
                 is_written=is_written and not offset,
             )
             if memory is not None:
-                self._own.mapped(held.event, memory, is_writable=bool(prot & mmap.PROT_WRITE))
+                self._own.feed.mapped(held.event, memory, is_writable=bool(prot & mmap.PROT_WRITE))
 
     def _prctl(self, trap: Trap) -> int:
         self._calls.prctl(self._thread(trap), trap.integer(0))

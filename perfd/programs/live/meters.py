@@ -3,15 +3,18 @@
 In the model a counted task runs all the time, so that no cost depends on the host. Here its times
 become the CPU time that it used. The model gives each event's rate, and its share of a counter.
 Host events could count too, but some hosts deny them, and a user's see no context switches.
+A CPU's event has a meter only for its samples' sake, which follows the machine's clock.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from perfd.model.hardware.clock import MILLISECOND
 from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.programs.abi import EventAttr, Software, Type
+from perfd.programs.link import Link
 from perfd.programs.live import procfs
 from perfd.programs.process import OpenEvent, Thread
 
@@ -39,10 +42,18 @@ class Meter:
     #: What it counts in a millisecond on a counter.
     rate: int
     sources: tuple[str, ...] | None
+    #: Its period or frequency.
+    period: int
     #: Whether it is enabled, as last set, and in each thread that has it.
     is_on: bool
     on: dict[Thread, bool] = field(default_factory=dict)
+    #: How many more samples it takes before it stops, or 0 for no limit.
+    limit: int = 0
+    #: For a CPU's, the machine's time at the last look.
+    looked_ns: int = 0
+    #: Since its last reset, and in all.
     occurrences: int = 0
+    happened: int = 0
     enabled_ns: int = 0
     #: Its time on a counter, in all and since its last reset.
     running_ns: int = 0
@@ -88,12 +99,13 @@ class Meter:
         self.sampled[sampler.event] += period
         return self.sampled[sampler.event] % 2**64
 
-    def add(self, thread: Thread, ns: int, occurrences: int) -> None:
+    def add(self, thread: Thread | None, ns: int, occurrences: int) -> None:
         self.enabled_ns += ns
         self.unshared_ns += ns
         self.uncounted_ns += ns
         self.occurrences += occurrences
-        if thread is not self.event.target:
+        self.happened += occurrences
+        if thread and thread is not self.event.target:
             self.of_children[thread].update(ns=ns, occurrences=occurrences)
 
     def reset(self) -> None:
@@ -122,19 +134,21 @@ class Meters:
     """
 
     def __init__(
-        self, lead_ns: Callable[[int], int], on_ended: Callable[[OpenEvent], None]
+        self, link: Link, lead_ns: Callable[[int], int], on_ended: Callable[[OpenEvent], None]
     ) -> None:
-        self._lead_ns, self._on_ended = lead_ns, on_ended
+        self._link, self._lead_ns, self._on_ended = link, lead_ns, on_ended
         self.of: dict[OpenEvent, Meter] = {}
         self.accounts: dict[Thread, _Account] = {}
         #: Sleeps that an event wants records of, and how many, until those are written.
         self.switches: list[tuple[OpenEvent, Thread, int]] = []
 
-    def add(self, event: OpenEvent, rate: int) -> None:
+    def add(self, event: OpenEvent, rate: int, *, is_on: bool) -> None:
         thread, attr = event.target, event.attr
-        assert thread is not None
+        meter = self.of[event] = Meter(event, rate, _sources(attr), attr.sample_period, is_on)
+        if thread is None:
+            meter.looked_ns = self._link.time_ns
+            return
         self.look([thread])
-        meter = self.of[event] = Meter(event, rate, _sources(attr), not attr.disabled)
         meter.on[thread] = meter.is_on
         meter.share = int(event.cpu in (None, thread.cpu)), 1
         account = self.accounts.setdefault(thread, _Account(thread.pid or 0))
@@ -146,12 +160,18 @@ class Meters:
             )
 
     def remove(self, event: OpenEvent) -> None:
-        meter = self.of[event]
-        if event.siblings:
-            self.look(meter.on)
+        meter = self.of.pop(event)
         for thread in list(meter.on):
             self._detach(meter, thread)
-        del self.of[event]
+
+    def reading(self, members: list[OpenEvent], modelled: list[int]) -> dict[str, Any]:
+        """As `event.read` or `event.read_group` would give it."""
+        first, values = self.of[members[0]], []
+        for member, value in zip(members, modelled, strict=True):
+            (meter := self.of[member]).share = first.share
+            values.append(meter.value(value))
+        times = {"enabled": first.enabled_ns, "running": first.running_ns}
+        return {"value": values[0], "values": values, **times}
 
     def counts(self, event: OpenEvent, thread: Thread | None = None) -> bool:
         """Whether it and its leader are enabled: in that thread, or else as last set."""
@@ -219,6 +239,16 @@ class Meters:
                 lead_ns = 0 if is_last else self._lead_ns(account.tid)
                 figures = _figures(thread, account, set(account.figures), lead_ns)
                 self._credit(thread, account, figures)
+
+    def look_at(self, events: Iterable[OpenEvent], *, is_last: bool = False) -> None:
+        """The same, for the threads or CPUs of these."""
+        threads: dict[Thread, bool] = {}
+        for event in events:
+            threads |= (meter := self.of[event]).on
+            if event.target is None:
+                meter.add(None, (self._link.time_ns - meter.looked_ns) * self.counts(event), 0)
+                meter.looked_ns = self._link.time_ns
+        self.look(threads, is_last=is_last)
 
     def _credit(self, thread: Thread, account: _Account, figures: dict[str, int]) -> None:
         grown = {name: n - account.figures.get(name, n) for name, n in figures.items()}

@@ -11,8 +11,9 @@ import os
 import resource
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 
 from perfd.model.hardware.clock import MICROSECOND, MILLISECOND, SECOND
@@ -48,6 +49,12 @@ def happens_on_the_host(attr: EventAttr) -> bool:
 
 def has_side_band(attr: EventAttr) -> bool:
     return any(getattr(attr, name) for name in _SIDE_BAND)
+
+
+def timer_period_ns(period: int, rate: int, *, is_frequency: bool) -> int:
+    """How long an event that counts `rate` in a millisecond takes from one sample to the next."""
+    wanted_ns = SECOND // period if is_frequency else period * MILLISECOND // rate
+    return min(max(wanted_ns, _PERIOD_MIN_NS), _PERIOD_MAX_NS)
 
 
 def _base(**fields: int) -> EventAttr:
@@ -101,17 +108,17 @@ class HostRing:
 
 
 class Probe:
-    """It serves one event, or the like events that a task has on each of the machine's CPUs."""
+    """It serves one event, or like events on each of the machine's CPUs. For those of no task, it
+    follows all of the program's threads, and `target` is their opener."""
 
     def __init__(self, event: OpenEvent, rate: int, *, is_on: bool, is_on_at_exec: bool) -> None:
-        assert event.target is not None
-        self.target, self._rate, asked = event.target, rate, event.attr
+        self.target, self._rate, asked = event.target or event.opener, rate, event.attr
         #: By the CPU that each is for.
         self.events: dict[int | None, OpenEvent] = {}
         self.fds: list[int] = []
         self.closing = ExitStack()
-        #: How many more samples it takes before it stops, or 0 for no limit.
-        self.limit = 0
+        #: Why the host would not open it.
+        self.refusal: str | None = None
         #: What a sample stands for, unless the host says.
         self.period = 0
         #: The machine's CPU that its thread was on when it was last switched on or off.
@@ -124,6 +131,8 @@ class Probe:
             sample_id_all=1,
             sample_type=records.asked_of_the_host(asked.sample_type),
         )
+        if event.target is None:
+            attr.inherit, attr.inherit_thread, attr.enable_on_exec, attr.remove_on_exec = 1, 0, 0, 0
         if happens_on_the_host(asked):
             for name in ("type", "config", "freq", "sample_period", *_OF_A_BREAKPOINT):
                 setattr(attr, name, getattr(asked, name))
@@ -137,11 +146,8 @@ class Probe:
 
     def _convert(self, period: int) -> int:
         """Returns the timer's period, and sets `period` to match."""
-        wanted_ns = (
-            SECOND // period if self._is_by_frequency else period * MILLISECOND // self._rate
-        )
-        period_ns = min(max(wanted_ns, _PERIOD_MIN_NS), _PERIOD_MAX_NS)
-        is_as_asked = period_ns <= wanted_ns and not self._is_by_frequency
+        period_ns = timer_period_ns(period, self._rate, is_frequency=self._is_by_frequency)
+        is_as_asked = not self._is_by_frequency and period_ns * self._rate <= period * MILLISECOND
         self.period = period if is_as_asked else max(period_ns * self._rate // MILLISECOND, 1)
         return period_ns
 
@@ -180,17 +186,26 @@ class Probes:
         self.by_id: dict[int, Probe] = {}
         self.rings: dict[Thread | int, HostRing] = {}
 
-    def start(self, probe: Probe, leader: Probe | None) -> None:
-        """Raises the host's refusal. In a group, it stops when its leader comes to its limit."""
-        attr, tid, cpus = probe.attr, probe.target.pid or 0, [-1]
+    def start(self, probe: Probe, leader: Probe | None, threads: Iterable[Thread]) -> None:
+        """In a group, it stops when its leader comes to its limit."""
+        try:
+            self._start(probe, leader, [thread.pid or 0 for thread in threads])
+        except OSError as error:
+            probe.refusal = error.strerror
+
+    def _start(self, probe: Probe, leader: Probe | None, tids: list[int]) -> None:
+        attr, cpus = probe.attr, [-1]
         group = leader.fds[0] if leader and leader.fds and not attr.inherit else -1
         writes = attr.sample_period or has_side_band(attr)
         if writes and attr.inherit:
             cpus = list(parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text().strip()))
         with ExitStack() as closing:
             closing.callback(probe.fds.clear)
-            for cpu in cpus:
-                closing.callback(os.close, fd := _open(attr, tid, cpu, group))
+            for tid, cpu in product(tids, cpus):
+                try:
+                    closing.callback(os.close, fd := _open(attr, tid, cpu, group))
+                except ProcessLookupError:  # It has just ended.
+                    continue
                 (id_,) = struct.unpack("Q", fcntl.ioctl(fd, _REQUESTS[Ioctl.ID], bytes(8)))
                 self.by_id[id_] = probe
                 closing.callback(self.by_id.pop, id_)

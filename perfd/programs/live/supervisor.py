@@ -149,7 +149,7 @@ class _Loop:
                 clock.finish(trap := clock.due.popleft(), self._serve(trap))
             if link.time_ns >= clock.turn_ns:
                 self._beat(program, timekeeper)
-            ready = poll.poll(min(clock.patience_ns(), own.patience_ns()) / MILLISECOND)
+            ready = poll.poll(min(clock.patience_ns(), own.feed.patience_ns()) / MILLISECOND)
             if notice in ready:
                 ready.remove(notice)
                 own.notices.take(self._attend)
@@ -159,7 +159,7 @@ class _Loop:
                 link.time_ns += 1  # What the signal causes comes after it.
             if not ready:
                 clock.look()
-                own.copy()
+                own.feed.copy()
                 continue
             if ready != only_a_call:
                 clock.stir()
@@ -173,7 +173,7 @@ class _Loop:
                 if found.get(listener.fd) != select.POLLIN:
                     continue
             if (call := listener.receive()) is not None:
-                own.received(call)
+                own.feed.returned(call.tid)
                 if clock.admit(call):
                     clock.finish(call, self._serve(call))
 
@@ -243,7 +243,7 @@ class _Loop:
         """Linux closes a task's files before it detaches its events."""
         family = self._family
         ended = family.ended()
-        self._own.copy()
+        self._own.feed.copy()
         for held in self._files.released(lambda: family.pids):
             closer = family.likely_closer(held.pid)
             by_a_call = closer is not None and family.process_of(closer.pid) not in ended

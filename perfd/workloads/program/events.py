@@ -5,9 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from perfd.programs.abi import Software, Type
-
-_NEVER_COUNT = (Software.DUMMY, Software.BPF_OUTPUT)
+from perfd.programs.abi import SILENT, Type
 
 
 class Opened(Struct, eq=False):
@@ -39,7 +37,7 @@ class Opened(Struct, eq=False):
     @property
     def counts(self) -> bool:
         kind, config = self.arguments.get("type"), self.arguments.get("config")
-        return not (kind == Type.SOFTWARE and config in _NEVER_COUNT)
+        return not (kind == Type.SOFTWARE and config in SILENT)
 
     @property
     def is_read(self) -> bool:

@@ -12,7 +12,7 @@ from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
 from perfd.model.hardware.files import FILES
-from perfd.model.hardware.ledger import Disturbance, OnSpan, Span
+from perfd.model.hardware.ledger import CAUSES_OF_TIME, Disturbance, OnSpan, Span
 from perfd.notes import Note
 from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
@@ -207,6 +207,7 @@ def result_of(
     said = [
         *run.notes,
         *_too_little(run, habits, steady["now"]),
+        *_for_each_sample(run, rates, setting),
         *no_counter(collected.never_counted),
         *habits.unseen(setting, was_stopped=run.stopped_ns is not None),
         *notes,
@@ -228,6 +229,20 @@ def result_of(
         {f"{method} calls": count for method, count in run.counts.items()},
         pace_between(run.marks, *habits.steady or (0, run.end_ns)),
     )
+
+
+def _for_each_sample(
+    run: Run, rates: Mapping[tuple[int, str], float], setting: Setting
+) -> Iterator[Note]:
+    """A program that lacked samples, and goes to isolated CPUs, might go there for each of them."""
+    called = {cpu for (cpu, cause), rate in rates.items() if rate and cause not in CAUSES_OF_TIME}
+    cpus = [cpu for cpu in setting.isolated if cpu in called]
+    if cpus and any(note.code == "no_samples" for note in run.notes):
+        yield Note(
+            "unseen_calls",
+            f"It calls isolated {name_cpus(cpus)}, and any calls that it makes for each sample were"
+            " not seen. Record it where it gets its samples, and use perfd replay.",
+        )
 
 
 def _too_little(run: Run, habits: Habits, steady_ns: int) -> Iterator[Note]:

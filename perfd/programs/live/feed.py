@@ -1,0 +1,187 @@
+"""Taking records to a program's rings, and waking it.
+
+The program could have been given a probe's descriptor, but then its ids, CPUs, times and periods
+would be the host's, and a ring for each of the machine's CPUs would pass the limit on locked
+memory. So each record is rewritten and copied.
+"""
+
+from collections.abc import Mapping
+from mmap import mmap
+from time import CLOCK_MONOTONIC, monotonic_ns
+
+from perfd.model.hardware.clock import MILLISECOND, SECOND
+from perfd.programs import abi
+from perfd.programs.abi import Sample
+from perfd.programs.link import Link
+from perfd.programs.live import procfs, records
+from perfd.programs.live.buffers import Buffer
+from perfd.programs.live.clock import WallClock
+from perfd.programs.live.files import EventFiles
+from perfd.programs.live.gaps import Gaps
+from perfd.programs.live.meters import Meters
+from perfd.programs.live.polls import POLLS
+from perfd.programs.live.probes import Probe
+from perfd.programs.live.samplers import Samplers
+from perfd.programs.live.seccomp import Trap
+from perfd.programs.live.signals import Signals
+from perfd.programs.live.wakeups import Wakeups
+from perfd.programs.process import OpenEvent, Ring, Thread
+from perfd.programs.syscalls import pack_reading
+
+#: How long a record may wait in the host's ring, unless the program makes a call.
+_COPY_NS = 2 * MILLISECOND
+
+
+class Feed:
+    def __init__(
+        self,
+        link: Link,
+        threads: Mapping[int | None, Thread],
+        files: EventFiles,
+        clock: WallClock,
+        meters: Meters,
+        samplers: Samplers,
+        signals: Signals,
+    ) -> None:
+        self._link, self._threads, self._clock = link, threads, clock
+        self._meters, self._samplers, self._signals = meters, samplers, signals
+        self._probes, self._wakeups = samplers.probes, Wakeups(files, clock)
+        self.gaps = Gaps(link, meters)
+        self._buffers: dict[Ring, Buffer] = {}
+        #: The host's time and the machine's at the last copy, and the last time in a record.
+        self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
+        #: For each event and thread whose last record is of a switch out, the thread's ids.
+        self._asleep: dict[tuple[OpenEvent, Thread], int] = {}
+
+    def patience_ns(self) -> int:
+        return _COPY_NS if self._probes.rings or self._asleep or self.gaps.of else SECOND
+
+    def mapped(self, event: OpenEvent, memory: mmap, *, is_writable: bool) -> None:
+        assert event.ring is not None
+        self._buffers = {ring: each for ring, each in self._buffers.items() if ring.mapped_through}
+        buffer = Buffer(event.ring, overwrites=not is_writable)
+        self._buffers.setdefault(event.ring, buffer).add(memory)
+        self.gaps.reconsider([event])
+
+    def served(self, trap: Trap) -> None:
+        if self._buffers and trap.name in POLLS:
+            self._wakeups.polls(trap)
+
+    def returned(self, tid: int) -> None:
+        """The thread's last call is over."""
+        if self._buffers:
+            self._wakeups.returned(tid)
+
+    def copy(self) -> None:
+        """Bring the program's rings up to date."""
+        if self._probes.rings:
+            self._copy_from_the_host()
+        if self.gaps.of:
+            self._wake_without_samples()
+        if self._meters.switches or self._asleep:
+            self._record_switches()
+
+    def _copy_from_the_host(self) -> None:
+        taken = [record for ring in self._probes.rings.values() for record in ring.take()]
+        (host_ns, machine_ns), self._copied = self._copied, (monotonic_ns(), self._link.time_ns)
+        if not taken:
+            return
+        pace = (self._copied[1] - machine_ns) / max(self._copied[0] - host_ns, 1)
+        woken = set()
+        for (time_ns, task, id_), record in sorted((records.origin_of(r), r) for r in taken):
+            # Readers sort by time, so no two records have the same.
+            time_ns = machine_ns + int(max(time_ns - host_ns, 0) * pace)
+            self._stamp_ns = max(time_ns, self._stamp_ns + 1)
+            if (probe := self._probes.by_id.get(id_)) and (ring := self._pass(record, probe, task)):
+                woken.add(ring)
+        if woken:
+            self._wakeups.wake(woken)
+
+    def _pass(self, record: bytes, probe: Probe, task: int) -> Ring | None:
+        """Write it to the ring of the event for its thread's CPU. Returns that, if it wakes."""
+        thread, kind = self._threads.get(task >> 32), records.kind_of(record)
+        event = probe.event_for(thread or probe.target)
+        if event is None or not self._meters.counts(event, thread):
+            return None
+        if kind == records.SAMPLE:
+            self.gaps.cover(event)
+            self._count_down(event, 1)
+        if (buffer := self._buffer(event)) is None:
+            return None
+        origin = self._origin(event, task, (thread or probe.target).cpu)
+        if kind == records.SAMPLE:
+            reading = self._packed(event, probe) if event.attr.sample_type & Sample.READ else b""
+            record = records.sample(record, event, origin, probe.period, reading)
+        elif kind in records.SIDE_BAND:
+            record = records.side_band(record, event, origin)
+        else:
+            buffer.lose(event, records.number_lost(record) if kind == records.LOST else 0)
+            return None
+        wakes = buffer.write(record, event, origin)
+        is_signal_due = not self._samplers.signalling(event) if kind == records.SAMPLE else wakes
+        if is_signal_due:
+            self._signals.ring(event)
+        return event.ring if wakes else None
+
+    def _packed(self, event: OpenEvent, probe: Probe) -> bytes:
+        members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]
+        self._samplers.take_hits(members)
+        self._meters.look_at(members)
+        reading, meters = self._meters.reading(members, [0] * len(members)), self._meters.of
+        if not probe.attr.freq:
+            period, values = probe.period or probe.attr.sample_period, reading["values"]
+            for place, member in enumerate(members):
+                if (value := meters[member].value_in_sample(meters[event], period)) is not None:
+                    values[place] = value
+            reading["value"] = values[0]
+        return pack_reading(event, members, reading)
+
+    def _wake_without_samples(self) -> None:
+        woken = set()
+        for event, samples, wakes in self.gaps.find():
+            self._count_down(event, samples)
+            if wakes and event.ring and self._buffer(event):
+                woken.add(event.ring)
+        if woken:
+            self._wakeups.wake(woken)
+
+    def _count_down(self, event: OpenEvent, samples: int) -> None:
+        """Samples bring a refreshed event nearer to its limit."""
+        if (meter := self._meters.of[event]).limit > 0:
+            meter.limit = max(meter.limit - samples, 0)
+            if not meter.limit:
+                self._meters.look_at(event.group, is_last=True)
+                self._meters.switch(event, on=False)
+                self._samplers.switch(event.group)
+
+    def _record_switches(self) -> None:
+        """The host's records would show every trap. These are of the sleeps that are counted."""
+        switches, self._meters.switches = self._meters.switches, []
+        for event, thread, count in switches:
+            tid = thread.pid or 0
+            if (event, thread) in self._asleep and self._clock.holds(tid):
+                continue  # It is the same wait still.
+            task = tid << 32 | (status.pid if (status := procfs.status(tid)) else tid)
+            for _ in range(count):
+                if (event, thread) in self._asleep:
+                    self._switch(event, thread, task, is_out=False)
+                self._switch(event, thread, task, is_out=True)
+                self._asleep[event, thread] = task
+        for event, thread in list(self._asleep):
+            if not self._clock.holds(thread.pid or 0):
+                self._switch(event, thread, self._asleep.pop((event, thread)), is_out=False)
+
+    def _switch(self, event: OpenEvent, thread: Thread, task: int, *, is_out: bool) -> None:
+        if (ring := event.ring) and (buffer := self._buffer(event)):
+            self._stamp_ns = max(self._link.time_ns, self._stamp_ns + 1)
+            origin = self._origin(event, task, thread.cpu)
+            if buffer.write(records.switch(event, origin, is_out=is_out), event, origin):
+                self._wakeups.wake({ring})
+                self._signals.ring(event)
+
+    def _buffer(self, event: OpenEvent) -> Buffer | None:
+        return self._buffers.get(event.ring) if event.ring and event.ring.mapped_through else None
+
+    def _origin(self, event: OpenEvent, task: int, cpu: int) -> records.Origin:
+        clock = CLOCK_MONOTONIC if event.attr.clock is None else event.attr.clock
+        return records.Origin(self._clock.origin_ns(clock) + self._stamp_ns, task, cpu)
