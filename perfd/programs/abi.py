@@ -119,6 +119,9 @@ class EventAttr(ctypes.Structure):
             self.type == Type.SOFTWARE and self.config in SILENT
         )
 
+    def is_inherited(self, *, by_thread: bool) -> bool:
+        return bool(self.inherit and (by_thread or not self.inherit_thread))
+
     @property
     def has_branch_stack(self) -> bool:
         return bool(self.sample_type & Sample.BRANCH_STACK)

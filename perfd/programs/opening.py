@@ -4,7 +4,7 @@ Which errno wins matters, since perf chooses its next try by it. The machine's o
 PMU and the group, come between `check_before_pmu` and `check_after_pmu`.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 from perfd.programs import abi
 from perfd.programs.abi import EventAttr, Sample, Type
@@ -55,6 +55,8 @@ def check_target(
 ) -> None:
     """What a user with no privilege may not count."""
     refuse("EACCES", {"a probe needs CAP_PERFMON": is_probe(pmu)})
+    in_kernel = attr.type == Type.BREAKPOINT and attr.config1 >> 63
+    refuse("EPERM", {"a breakpoint in the kernel needs CAP_SYS_ADMIN": in_kernel})
     is_raw = attr.type == Type.TRACEPOINT and attr.sample_type & Sample.RAW
     refuse(
         "EPERM",
@@ -110,13 +112,13 @@ def check_as_driver(attr: EventAttr, pmu: PmuInfo | None) -> None:
 
 
 def check_debug_registers(
-    others: Iterable[OpenEvent], cpu: int | None, target: Thread | None
+    others: Mapping[OpenEvent, set[Thread | None]], cpu: int | None, target: Thread | None
 ) -> None:
     """Breakpoints never take turns, so each needs a register wherever it could meet the others."""
     rivals = sum(
         (None in (each.cpu, cpu) or each.cpu == cpu)
-        and (None in (each.target, target) or each.target is target)
-        for each in others
+        and (None in (each.target, target) or target in holders)
+        for each, holders in others.items()
     )
     refuse("ENOSPC", {"all debug registers are in use": rivals >= _DEBUG_REGISTERS})
 

@@ -101,7 +101,8 @@ class SystemCalls:
         self._home, self._paranoid = home, paranoid
         self.observer = Observer()
         self._ids = count()
-        self._breakpoints: set[OpenEvent] = set()
+        #: The threads that have each, or None for a CPU's.
+        self._breakpoints: dict[OpenEvent, set[Thread | None]] = {}
         self.threads: OrderedDict[int | None, Thread] = OrderedDict()
         self._refused_with_exclusions: defaultdict[object, Counter[str]] = defaultdict(Counter)
 
@@ -172,7 +173,7 @@ class SystemCalls:
             event.ring = ring
             self.announce_ring(thread, event)
         if attr.type == Type.BREAKPOINT:
-            self._breakpoints.add(event)
+            self._breakpoints[event] = {target}
         for code, said in opening.unserved(event, pmu):
             self._note(code, said)
         if not attr.disabled:
@@ -386,7 +387,7 @@ class SystemCalls:
         if event.siblings and event.target is not None:  # Its members go on, each by itself.
             self._link.switch(event.target)
         event.leave_group()
-        self._breakpoints.discard(event)
+        self._breakpoints.pop(event, None)
         while rings.is_mapped(event):
             rings.unmap_ring(event)
         del event.opener.opened[event]
@@ -458,6 +459,9 @@ class SystemCalls:
             if child.bequeaths:
                 self._link.fork(thread, child, is_thread=is_thread)
                 self.observer.cloned(thread, child, is_thread=is_thread)
+                for event, holders in self._breakpoints.items():
+                    if thread in holders and event.attr.is_inherited(by_thread=is_thread):
+                        holders.add(child)
 
     @_supports("execve execveat")
     def execve(self, thread: Thread) -> None:
@@ -477,6 +481,8 @@ class SystemCalls:
         del self.threads[thread.pid]
         thread.exited = True
         thread.awaiting_exec.clear()
+        for holders in self._breakpoints.values():
+            holders.discard(thread)
         self._link.exit(thread)
 
     @_supports("sched_setaffinity", but="A thread moves only when it must")

@@ -58,8 +58,7 @@ class Buffer:
             self._unannounced %= self._watermark
         if attr.wakeup_events and not attr.watermark and is_sample:
             self._samples = (self._samples + 1) % attr.wakeup_events
-            if not self._samples:
-                wakes, self._unannounced = True, 0
+            wakes |= not self._samples
         return wakes
 
     def _open_copies(self) -> list[mmap]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from perfd.programs import abi
 from perfd.programs.link import Link
-from perfd.programs.live import libc, procfs, tracer
+from perfd.programs.live import libc, procfs
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
@@ -24,24 +24,24 @@ from perfd.programs.syscalls import SystemCalls
 from perfd_client.wire import PerfdError
 
 _CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
-_F_SETOWN_EX, _PTRACE_TRACEME = 15, 0
+_F_SETOWN_EX, _F_GETOWN_EX, _FIOASYNC = 15, 16, 0x5452
+_SETTERS = (fcntl.F_SETOWN, fcntl.F_SETSIG, _F_SETOWN_EX)
+_GETTERS = (fcntl.F_GETOWN, fcntl.F_GETSIG, _F_GETOWN_EX)
+_DUPS = (abi.F_DUPFD, abi.F_DUPFD_CLOEXEC)
 
 #: Calls that are trapped only with certain arguments.
 _CONDITIONS = {
     # Threads and `posix_spawn`, around which C libraries and Go block signals.
     "clone": When(0, _CLONE_VM, (_CLONE_VM,)),
-    "fcntl": When(
-        1, abi.INT, (fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_SETOWN, fcntl.F_SETSIG, _F_SETOWN_EX)
-    ),
-    "ioctl": When(1, 0xFF00, (abi.Ioctl.ENABLE,)),
+    "fcntl": When(1, abi.INT, (fcntl.F_GETFL, fcntl.F_SETFL, *_SETTERS, *_GETTERS, *_DUPS)),
+    "ioctl": When(1, 0xFFFF, (*abi.Ioctl, _FIOASYNC)),
     # The second flag marks the loading of a library.
     "mmap": When(3, _MAP_ANONYMOUS | _MAP_DENYWRITE, (0,)),
-    "ptrace": When(0, abi.INT, (_PTRACE_TRACEME,)),
     "prctl": When(0, abi.INT, (abi.PR_TASK_PERF_EVENTS_DISABLE, abi.PR_TASK_PERF_EVENTS_ENABLE)),
 }
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
 #: event's pipe back in place after an `mmap`.
-_ONLY_NOTICED = ("set_robust_list", "epoll_ctl", *POLLS)
+_ONLY_NOTICED = ("set_robust_list", "dup", "dup2", "dup3", "epoll_ctl", *POLLS)
 #: These fail with ENOSYS. Programs do without io_uring, but a 32-bit one cannot do anything.
 _ABSENT = {
     "io_uring_setup": ("not_served", "io_uring fails with ENOSYS."),
@@ -50,10 +50,6 @@ _ABSENT = {
 _SIGNALS = (
     "Its overflows' signals come as often as the host can sample, if at all, so its handler may"
     " cost more than was seen. To count that, use perfd replay."
-)
-_TRACED_BY_ANOTHER = (
-    "A process asked its parent to trace it, so perfd could not keep its clock or see it crash. Run"
-    " it without a debugger."
 )
 _AT_A_LIMIT = (
     "The host's limit on open files or inotify watches made an open fail. Raise `ulimit -Hn` or"
@@ -137,7 +133,6 @@ class Served:
             "fcntl": self._fcntl,
             "mmap": self._mmap,
             "prctl": self._prctl,
-            "ptrace": self._trace_me,
             "sched_getaffinity": self._sched_getaffinity,
             "sched_setaffinity": self._sched_setaffinity,
             "getcpu": self._getcpu,
@@ -229,40 +224,53 @@ class Served:
         if (held := self._held(trap)) is None:
             return None
         _, request, argument, *_ = trap.arguments
+        if request & abi.INT == _FIOASYNC:
+            self._set_async(trap, held.event, is_on=any(trap.read(argument, 4)))
+            return 0
         caller = Caller(trap, self._family, self._files)
         if request & 0xFFFF in (abi.Ioctl.SET_OUTPUT, abi.Ioctl.PAUSE_OUTPUT):
             self._files.look_for_unmapped(trap.tid, self._family.current.pid)
         result = self._calls.ioctl(self._thread(trap), caller, held.event, request, argument)
-        if request & 0xFFFF == abi.Ioctl.SET_OUTPUT and trap.integer(2) != -1:
+        if request & 0xFFFF == abi.Ioctl.SET_OUTPUT and held.event.ring is None:
+            self._files.hang_up(held)
+        elif request & 0xFFFF == abi.Ioctl.SET_OUTPUT:
             self._files.make_quiet(f"/proc/{trap.tid}/fd/{trap.integer(0)}", held)
         return result
 
     def _fcntl(self, trap: Trap) -> int | None:
-        """`O_ASYNC` is kept off an event's pipe."""
-        if (held := self._held(trap)) is None:
-            return None
+        """An event's pipe sends no signals, so `signals` keeps all that concerns them."""
         fd, command, argument = map(trap.integer, range(3))
+        if command in _DUPS or (held := self._held(trap)) is None:
+            return None
         event, signals = held.event, self._own.signals
-        probes = self._own.samplers.signalling(event)
         if command == fcntl.F_GETFL:
             flags = procfs.flags(trap.tid, fd) & os.O_NONBLOCK | os.O_RDWR
             return flags | os.O_ASYNC * (event in signals.numbers)
-        if command != fcntl.F_SETFL:
+        if command == _F_GETOWN_EX:
+            trap.write(trap.arguments[2], fcntl.fcntl(signals.bell(event), command, bytes(8)))
+            return 0
+        if command in _GETTERS:
+            return fcntl.fcntl(signals.bell(event), command)
+        if command in _SETTERS:
             given = trap.read(trap.arguments[2], 8) if command == _F_SETOWN_EX else argument
-            held.signalling.pop(command, None)
-            held.signalling[command] = given
-            signals.direct(event, probes, command, given)
-            return None
-        signals.send_as(event, probes, fd if argument & os.O_ASYNC else None)
+            signals.direct(event, command, given)
+            self._own.samplers.aim_signals(event)
+            return 0
+        self._set_async(trap, event, is_on=bool(argument & os.O_ASYNC))
         if not argument & os.O_ASYNC:
             return None
-        if event.attr.sample_period:
-            self._link.notes.add("unserved", _SIGNALS)
         with suppress(PermissionError):  # An event's reads never wait anyway.
             copy = libc.copy_fd(self._family.current.pidfd, fd)
             os.set_blocking(copy, not argument & os.O_NONBLOCK)
             os.close(copy)
         return 0
+
+    def _set_async(self, trap: Trap, event: OpenEvent, *, is_on: bool) -> None:
+        if is_on != (event in self._own.signals.numbers):
+            self._own.signals.send_as(event, trap.integer(0) if is_on else None)
+            self._own.samplers.aim_signals(event)
+        if is_on and event.attr.sample_period:
+            self._link.notes.add("unserved", _SIGNALS)
 
     def _mmap(self, trap: Trap) -> None:
         if self._devices.path_of(trap, 4):
@@ -287,10 +295,6 @@ class Served:
     def _prctl(self, trap: Trap) -> int:
         self._calls.prctl(self._thread(trap), trap.integer(0))
         return 0
-
-    def _trace_me(self, trap: Trap) -> int | None:
-        self._link.notes.add("unserved", _TRACED_BY_ANOTHER)
-        return tracer.make_way(trap, self._family.current.pid, self._family.keeper)
 
     def _sched_getaffinity(self, trap: Trap) -> int:
         size = trap.arguments[1] & abi.INT

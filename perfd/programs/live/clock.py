@@ -5,6 +5,8 @@
 - A served call takes its modelled time.
 - A thread's own work takes its CPU time. Threads work side by side, so each may get ahead of the
   clock, which follows the last of those that can run. One that is ahead waits at its next call.
+  A little work is free, so that rates err on the high side. But with no CPU to protect, all of a
+  counted thread's work takes time, so that its counts agree with its clocks.
 - While every thread is blocked it goes at the wall's pace, but never past a deadline.
 
 Stopping the clock while a call is served would not do: a program that keeps to deadlines by the
@@ -104,6 +106,9 @@ class WallClock:
         """Whether the thread's call is a wait, which is left unanswered."""
         return False
 
+    def stop_holding(self, tid: int) -> None:
+        """Leave such a wait to the host, so that the thread can be stopped."""
+
     def lead_ns(self, tid: int) -> int:
         """How far the thread's work has taken it ahead of the clock."""
         return 0
@@ -161,6 +166,7 @@ class _Runner:
     #: The time that its work has taken it to, and the call that it has made there.
     reached_ns: int = 0
     early: Trap | None = None
+    is_served: bool = False
     spins: int = 0
 
 
@@ -181,6 +187,7 @@ class KeptClock(WallClock):
         self._idle_from_ns = 0
         self._is_prompted = False
         self._calls = self._prompted_calls = 0
+        self._of_time = frozenset(self.calls())
 
     def calls(self) -> Table:
         # A process that is ahead of the clock must not end early. Its children are still its own.
@@ -197,8 +204,12 @@ class KeptClock(WallClock):
     def holds(self, tid: int) -> bool:
         return self._waits.holds(tid)
 
+    def stop_holding(self, tid: int) -> None:
+        if self._waits.holds(tid):
+            self._waits.stop_holding(tid)
+
     def lead_ns(self, tid: int) -> int:
-        if (runner := self._runners.get(tid)) is None:
+        if (runner := self._runners.get(tid)) is None or runner.is_served:
             return 0
         if monotonic_ns() - runner.read_ns >= 2 * _BUSY_LOOK_NS:
             self._measure(tid, runner)
@@ -226,7 +237,9 @@ class KeptClock(WallClock):
                 runner = self._runner(trap.tid, self._family.thread(trap.tid, is_ours=True))
             except PerfdError:  # It has been killed.
                 return True
-        if wall_ns - runner.read_ns >= 2 * _BUSY_LOOK_NS:
+        if wall_ns - runner.read_ns >= 2 * _BUSY_LOOK_NS or (
+            trap.name in self._of_time and self._has_nothing_free(runner.thread)
+        ):
             self._measure(trap.tid, runner)
         if self._idle_ns is not None:
             self.stir()
@@ -235,7 +248,7 @@ class KeptClock(WallClock):
         if wall_ns - self._checked_ns >= _IDLE_LOOK_NS:
             self._check_waits()
         if runner.reached_ns <= self._link.time_ns:
-            runner.early = None
+            runner.early, runner.is_served = None, True
             return True
         runner.early, self._patience_ns = trap, 0
         self._next_ns = min(self._next_ns, runner.reached_ns)
@@ -246,7 +259,7 @@ class KeptClock(WallClock):
         if runner is None:  # It was killed meanwhile.
             trap.answer(result)
             return
-        self._patience_ns = _BUSY_LOOK_NS
+        self._patience_ns, runner.is_served = _BUSY_LOOK_NS, False
         runner.spins = runner.spins + 1 if trap.name in READINGS else 0
         if spent_ns := self._take_spent_ns():
             runner.free_ns += _FREE_IF_SERVED_NS
@@ -255,15 +268,17 @@ class KeptClock(WallClock):
         else:
             runner.free_ns += _FREE_IF_TRAPPED_NS
             spent_ns = _READING_NS if runner.spins else _CALL_NS
-        if runner.spins > _SPINS:
+        # Time that is skipped can be counted, but not sampled.
+        thread = runner.thread
+        if runner.spins > _SPINS and not (thread.is_sampled and self._has_nothing_free(thread)):
             step_ns = min((runner.spins - _SPINS) * MICROSECOND, _SPIN_MAX_NS)
             runner.reached_ns = link.time_ns + step_ns
-            self._family.work.spun(runner.thread, step_ns)
+            thread.spun_ns += step_ns
         if (wait := self._waits.by_tid.get(trap.tid)) is not None:
             runner.free_ns += _FREE_NS
             self._next_ns, self._patience_ns = min(self._next_ns, wait.end_ns), 0
-            self._family.work.waits(runner.thread)
-            link.sleep(runner.thread)
+            self._family.work.waits(thread)
+            link.sleep(thread)
         if wait is None or not wait.is_held:
             trap.answer(result)
         link.time_ns += spent_ns
@@ -335,7 +350,7 @@ class KeptClock(WallClock):
         for runner in self._runners.values():
             if runner.early is not None and runner.reached_ns <= self._link.time_ns:
                 self.due.append(runner.early)
-                runner.early, has_rung = None, True
+                runner.early, runner.is_served, has_rung = None, True, True
         self._find_next()
         if has_rung:
             self._idle_ns, self._patience_ns = None, _BUSY_LOOK_NS
@@ -377,12 +392,17 @@ class KeptClock(WallClock):
                 del self._runners[tid]
         return running, used_ns
 
+    def _has_nothing_free(self, thread: Thread) -> bool:
+        return thread.is_counted and not self._link.isolated
+
     def _measure(self, tid: int, runner: _Runner) -> None:
         try:
             cpu_ns = procfs.cpu_ns(tid)
         except OSError:
             return
         work_ns = 0 if runner.cpu_ns is None else cpu_ns - runner.cpu_ns
+        if self._has_nothing_free(runner.thread):
+            runner.free_ns = 0
         if work_ns > runner.free_ns:
             start_ns = max(runner.reached_ns, self._link.time_ns)
             runner.reached_ns = start_ns + work_ns - runner.free_ns

@@ -36,6 +36,7 @@ class Process:
     cloner: Thread
     threads: dict[int, Thread] = field(default_factory=dict)
     execs: int = 0
+    has_called: bool = False
 
 
 class Family:

@@ -30,6 +30,8 @@ from perfd.programs.syscalls import pack_reading
 
 #: How long a record may wait in the host's ring, unless the program makes a call.
 _COPY_NS = 2 * MILLISECOND
+#: The host brings a running thread's CPU time up to date at each tick, at least this often.
+_STEP_NS = 10 * MILLISECOND
 
 
 class Feed:
@@ -50,6 +52,11 @@ class Feed:
         self._buffers: dict[Ring, Buffer] = {}
         #: The host's time and the machine's at the last copy, and the last time in a record.
         self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
+        #: When the last call was served, and when each timer's next sample of each task is due.
+        self._served_ns = 0
+        self._due: dict[tuple[Probe, int], int] = {}
+        #: Those that are to send a signal, once its record is there.
+        self._signalled: list[OpenEvent] = []
         #: For each event and thread whose last record is of a switch out, the thread's ids.
         self._asleep: dict[tuple[OpenEvent, Thread], int] = {}
 
@@ -64,6 +71,7 @@ class Feed:
         self.gaps.reconsider([event])
 
     def served(self, trap: Trap) -> None:
+        self._served_ns = self._link.time_ns
         if self._buffers and trap.name in POLLS:
             self._wakeups.polls(trap)
 
@@ -87,41 +95,59 @@ class Feed:
         if not taken:
             return
         pace = (self._copied[1] - machine_ns) / max(self._copied[0] - host_ns, 1)
+        self._due = {key: ns for key, ns in self._due.items() if ns > machine_ns - _STEP_NS}
         woken = set()
         for (time_ns, task, id_), record in sorted((records.origin_of(r), r) for r in taken):
-            # Readers sort by time, so no two records have the same.
-            time_ns = machine_ns + int(max(time_ns - host_ns, 0) * pace)
-            self._stamp_ns = max(time_ns, self._stamp_ns + 1)
-            if (probe := self._probes.by_id.get(id_)) and (ring := self._pass(record, probe, task)):
-                woken.add(ring)
+            if probe := self._probes.by_id.get(id_):
+                time_ns = machine_ns + int(max(time_ns - host_ns, 0) * pace)
+                self._stamp(
+                    time_ns, probe, task, is_sample=records.kind_of(record) == records.SAMPLE
+                )
+                if ring := self._pass(record, probe, task):
+                    woken.add(ring)
         if woken:
             self._wakeups.wake(woken)
+        while self._signalled:
+            self._signals.ring(self._signalled.pop())
+
+    def _stamp(self, time_ns: int, probe: Probe, task: int, *, is_sample: bool) -> None:
+        """A running thread moves the clock in steps, and yet its samples come a period apart."""
+        is_timed = is_sample and probe.period
+        if is_timed and (due_ns := self._due.get((probe, task))):
+            time_ns = min(time_ns, max(due_ns, time_ns - _STEP_NS, self._served_ns))
+        # Readers sort by time, so no two records have the same.
+        self._stamp_ns = max(time_ns, self._stamp_ns + 1)
+        if is_timed:
+            self._due[probe, task] = self._stamp_ns + probe.attr.sample_period
 
     def _pass(self, record: bytes, probe: Probe, task: int) -> Ring | None:
         """Write it to the ring of the event for its thread's CPU. Returns that, if it wakes."""
         thread, kind = self._threads.get(task >> 32), records.kind_of(record)
         event = probe.event_for(thread or probe.target)
-        if event is None or not self._meters.counts(event, thread):
+        # A probe that serves several CPUs is on for more than one event.
+        if event is None or not (event.cpu is None or self._meters.counts(event, thread)):
             return None
         if kind == records.SAMPLE:
             self.gaps.cover(event)
             self._count_down(event, 1)
+            reading = self._packed(event, probe) if event.attr.sample_type & Sample.READ else b""
+            if event.target is None:  # A task's probe has sent the signal itself.
+                self._signalled.append(event)
         if (buffer := self._buffer(event)) is None:
             return None
         origin = self._origin(event, task, (thread or probe.target).cpu)
         if kind == records.SAMPLE:
-            reading = self._packed(event, probe) if event.attr.sample_type & Sample.READ else b""
             record = records.sample(record, event, origin, probe.period, reading)
         elif kind in records.SIDE_BAND:
             record = records.side_band(record, event, origin)
         else:
             buffer.lose(event, records.number_lost(record) if kind == records.LOST else 0)
             return None
-        wakes = buffer.write(record, event, origin)
-        is_signal_due = not self._samplers.signalling(event) if kind == records.SAMPLE else wakes
-        if is_signal_due:
-            self._signals.ring(event)
-        return event.ring if wakes else None
+        if not buffer.write(record, event, origin):
+            return None
+        if kind != records.SAMPLE:
+            self._signalled.append(event)
+        return event.ring
 
     def _packed(self, event: OpenEvent, probe: Probe) -> bytes:
         members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]
@@ -146,13 +172,8 @@ class Feed:
             self._wakeups.wake(woken)
 
     def _count_down(self, event: OpenEvent, samples: int) -> None:
-        """Samples bring a refreshed event nearer to its limit."""
-        if (meter := self._meters.of[event]).limit > 0:
-            meter.limit = max(meter.limit - samples, 0)
-            if not meter.limit:
-                self._meters.look_at(event.group, is_last=True)
-                self._meters.switch(event, on=False)
-                self._samplers.switch(event.group)
+        if self._meters.count_down(event, samples):
+            self._samplers.stop(event)
 
     def _record_switches(self) -> None:
         """The host's records would show every trap. These are of the sleeps that are counted."""

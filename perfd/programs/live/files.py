@@ -44,8 +44,6 @@ class Held:
     #: Our end of each quiet pipe, by its link.
     writers: dict[str, int] = field(default_factory=dict)
     has_hung_up: bool = False
-    #: The `fcntl`s that said who gets which signal, to repeat on each new pipe.
-    signalling: dict[int, int | bytes] = field(default_factory=dict)
 
 
 class EventFiles:
@@ -57,6 +55,8 @@ class EventFiles:
         self._held: dict[OpenEvent, Held] = {}
         #: For each thread that has just called `mmap`, the descriptor and its memfd's link.
         self.mapping: dict[int, tuple[int, str]] = {}
+        #: The same for each thread's last `mmap`, which a child may have been forked during.
+        self._last_mapping: dict[int, tuple[int, str]] = {}
         #: Our copy of the pipe that each of those memfds stands in for. It keeps its epolls.
         self._set_aside: dict[str, int] = {}
         #: For each memfd that is taken to be mapped, its event and the process that mapped it.
@@ -73,7 +73,7 @@ class EventFiles:
         for memory in self._memories.values():
             memory.close()
         for held in list(self._quiet):
-            self._hang_up(held)
+            self.hang_up(held)
         for fd in self._set_aside.values():
             os.close(fd)
 
@@ -99,7 +99,8 @@ class EventFiles:
             self._memories[link] = memory
         held.rings.add(link)
         self._mapped[link] = held.event, held.pid
-        self.mapping[trap.tid] = (number := trap.integer(4)), link
+        number = trap.integer(4)
+        self.mapping[trap.tid] = self._last_mapping[trap.tid] = number, link
         if self.make_quiet(f"/proc/{trap.tid}/fd/{number}", held):
             with suppress(OSError):
                 self._set_aside[link] = libc.copy_fd(pidfd, number)
@@ -120,11 +121,21 @@ class EventFiles:
             number, link = self.mapping[tid]
             if tid == trap.tid or link in procfs.mapped_files(tid):
                 del self.mapping[tid]
-                if procfs.link(trap.tid, number) == link and link in self.by_link:
-                    with suppress(OSError):  # The memfd can still be read, and only polls wrongly.
-                        pipe = self._set_aside.pop(link, None) or self._pipe(self.by_link[link])
-                        self._replace(trap, number, pipe)
+                self._put_back(trap, number, link)
                 self._drop_pipe(link)
+
+    def forked(self, trap: Trap) -> None:
+        """This is a process's first trapped call."""
+        for number, link in self._last_mapping.values():
+            self._put_back(trap, number, link)
+
+    def _put_back(self, trap: Trap, number: int, link: str) -> None:
+        if procfs.link(trap.tid, number) == link and link in self.by_link:
+            with suppress(OSError):  # The memfd can still be read, and only polls wrongly.
+                aside = self._set_aside.get(link)
+                self._replace(
+                    trap, number, os.dup(aside) if aside else self._pipe(self.by_link[link])
+                )
 
     def look_for_unmapped(self, tid: int, pid: int) -> None:
         """`munmap` is not trapped, and a memfd closes late if a child has a copy of the mapping."""
@@ -148,12 +159,13 @@ class EventFiles:
 
     def thread_ended(self, thread: Thread) -> None:
         self.mapping.pop(thread.pid or 0, None)
+        self._last_mapping.pop(thread.pid or 0, None)
 
     def event_ended(self, event: OpenEvent) -> None:
         """It has left its task, and all that inherited it."""
         if held := self._held.get(event):
             held.has_hung_up = True
-            self._hang_up(held)
+            self.hang_up(held)
 
     def released(self, pids: Callable[[], Iterable[int]]) -> Iterator[Held]:
         """Those whose last file has closed. `pids` are searched if inotify has lost count."""
@@ -187,7 +199,7 @@ class EventFiles:
             held = self.by_link.pop(link)
             held.links.remove(link)
             if held.rings == {link} or not held.links:
-                self._hang_up(held)
+                self.hang_up(held)
             held.rings.discard(link)
             if not held.links:
                 yield self._held.pop(held.event)
@@ -197,6 +209,8 @@ class EventFiles:
             self._on_unmapped(event := self._mapped.pop(link)[0])
             if event.ring is not None and not event.ring.mapped_through:
                 self.set_ready(event.ring, is_ready=False)
+                for held in [each for each in self._quiet if each.event.ring is event.ring]:
+                    self.hang_up(held)
 
     def _drop_pipe(self, link: str) -> None:
         if link in self._set_aside:
@@ -210,9 +224,6 @@ class EventFiles:
             fd, _ = self._reopen(held, reader, os.O_RDONLY, _IN_CLOSE_NOWRITE)
             if held.event.ring is not None:
                 self.make_quiet(f"/proc/self/fd/{fd}", held)
-            for command, argument in held.signalling.items():
-                with suppress(OSError):  # The program's own call was refused too.
-                    fcntl.fcntl(fd, command, argument)
             return fd
         finally:
             os.close(writer)
@@ -235,7 +246,7 @@ class EventFiles:
         held.links.add(link)
         return fd, link
 
-    def _hang_up(self, held: Held) -> None:
+    def hang_up(self, held: Held) -> None:
         self._quiet.discard(held)
         while held.writers:
             _fill(writer := held.writers.popitem()[1], is_ready=False)

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from perfd.model.hardware.clock import MILLISECOND
 from perfd.programs.link import Link
 from perfd.programs.live.meters import Meter, Meters
-from perfd.programs.live.probes import timer_period_ns
 from perfd.programs.process import OpenEvent
 from perfd.programs.rings import samples_per_wakeup
 
@@ -78,9 +77,6 @@ def _progress(meter: Meter) -> tuple[int, int]:
 
     A task's faults and switches go by their real number, and all else by time.
     """
-    attr = meter.event.attr
-    if meter.event.target and meter.sources is not None and not attr.freq:
+    if meter.event.target and meter.sources is not None and not meter.event.attr.freq:
         return meter.happened, meter.period
-    if not (attr.samples and meter.rate):
-        return 0, 0
-    return meter.enabled_ns, timer_period_ns(meter.period, meter.rate, is_frequency=bool(attr.freq))
+    return meter.enabled_ns, meter.period_ns

@@ -39,8 +39,9 @@ _SAME_SIGNAL_S = 10.0
 _AT_ITS_TIME = ((signal.SIGINT, 3.0), (signal.SIGTERM, 3.0))
 #: How long the rest have to obey a signal that ended the first process: any, and `SIGTERM`.
 _PATIENCE_S, _LAST_PATIENCE_S = 3.0, 10.0
-#: perfd's orders are real-time signals: these two, and then one for each of `RELAYED`.
-KILL, STOP, _RELAY = 40, 41, 42
+#: perfd's orders are real-time signals: these three, and then one for each of `RELAYED`.
+#: The value of `LET_GO` is the thread to stop tracing.
+LET_GO, KILL, STOP, _RELAY = 39, 40, 41, 42
 
 
 def relay(number: int) -> int:
@@ -88,14 +89,20 @@ class Keeper:
         self._steps: Iterator[tuple[int, float]] = iter(())
         self._deadline: float | None = None
         self._excused: set[int] = set()
+        #: The threads to let go of when they next stop.
+        self._leaving: set[int] = set()
 
     def keep(self) -> int:
         """Returns the program's status as a shell gives it, or 0 if it only obeyed `STOP`."""
         while self._reap():
             if self._status is not None and self._deadline is None:
                 self._end_the_rest(self._status)
-            number = _next_signal(self._deadline)
-            if number == KILL:
+            number, value = _next_signal(self._deadline)
+            if number == LET_GO:
+                with suppress(OSError):  # It has ended, or has been let go.
+                    tracer.interrupt(value)
+                    self._leaving.add(value)
+            elif number == KILL:
                 self._steps, self._deadline = iter(()), 0.0
             elif number == STOP and self._deadline is None:
                 self._steps, self._deadline = iter(_AT_ITS_TIME), 0.0
@@ -128,6 +135,7 @@ class Keeper:
                 if os.WIFSTOPPED(how):
                     self._attend(pid, os.WSTOPSIG(how), event=how >> 16)
                     continue
+                self._leaving.discard(pid)
                 code = os.waitstatus_to_exitcode(how)
                 as_a_shell = 128 - code if code < 0 else code
                 if pid == self._program:
@@ -147,13 +155,18 @@ class Keeper:
                     os.write(self._failures, FAILURE.pack(VDSO_KEPT, 0))
         elif not event:
             with suppress(OSError):  # It was killed meanwhile.
-                if tracer.let_go(tid, number):
-                    return
-                if tracer.call_by_alias(tid, number):
+                if tracer.asks_to_be_traced(tid, number):
+                    self._leaving.add(tid)
+                    number = 0
+                elif tracer.call_by_alias(tid, number):
                     number = 0
                 else:
                     tracer.mend_call(tid, number, self._trapped)
-        tracer.resume(tid, number, event)
+        if tid in self._leaving:
+            self._leaving.remove(tid)
+            tracer.detach(tid, 0 if event else number)
+        else:
+            tracer.resume(tid, number, event)
 
     def _pass_on(self, number: int) -> None:
         """To the first process or else to the rest, but not to any that had it from the group."""
@@ -181,13 +194,14 @@ class Keeper:
                 return
 
 
-def _next_signal(deadline: float | None) -> int | None:
+def _next_signal(deadline: float | None) -> tuple[int | None, int]:
+    """Its number and its value, which Python gives only by the name that shares its place."""
+    received = None
     if deadline is None:
-        return signal.sigwait(_EVERY)
-    # A flood of signals must not put the deadline off.
-    left_s = deadline - time.monotonic()
-    received = signal.sigtimedwait(_EVERY, left_s) if left_s > 0 else None
-    return None if received is None else received.si_signo
+        received = signal.sigwaitinfo(_EVERY)
+    elif (left_s := deadline - time.monotonic()) > 0:  # A flood must not put the deadline off.
+        received = signal.sigtimedwait(_EVERY, left_s)
+    return (None, 0) if received is None else (received.si_signo, received.si_status)
 
 
 def _send(number: int, pids: Iterable[int], *, but_the_group: bool = False) -> None:

@@ -16,6 +16,7 @@ from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.programs.abi import EventAttr, Software, Type
 from perfd.programs.link import Link
 from perfd.programs.live import procfs
+from perfd.programs.live.probes import timer_period_ns
 from perfd.programs.process import OpenEvent, Thread
 
 _SOURCES: dict[tuple[int, int], tuple[str, ...]] = {
@@ -47,8 +48,12 @@ class Meter:
     #: Whether it is enabled, as last set, and in each thread that has it.
     is_on: bool
     on: dict[Thread, bool] = field(default_factory=dict)
+    #: The threads whose next exec enables it.
+    armed: set[Thread] = field(default_factory=set)
     #: How many more samples it takes before it stops, or 0 for no limit.
     limit: int = 0
+    #: The part of its enabled time that its samples stand for.
+    sampled_ns: int = 0
     #: For a CPU's, the machine's time at the last look.
     looked_ns: int = 0
     #: Since its last reset, and in all.
@@ -87,6 +92,19 @@ class Meter:
             return self.occurrences
         return self.counted_ns * self.rate // MILLISECOND % 2**64 if self.rate else modelled
 
+    @property
+    def period_ns(self) -> int:
+        """The time from one sample to the next, or 0 if it has no steady rate."""
+        attr = self.event.attr
+        if not (attr.samples and self.rate):
+            return 0
+        return timer_period_ns(self.period, self.rate, is_frequency=bool(attr.freq))
+
+    def refresh(self, samples: int) -> None:
+        if self.limit <= 0:
+            self.sampled_ns = self.enabled_ns
+        self.limit += samples
+
     def value_in_sample(self, sampler: "Meter", period: int) -> int | None:
         """From one sample to the next is one period, however late they are copied.
 
@@ -107,6 +125,11 @@ class Meter:
         self.happened += occurrences
         if thread and thread is not self.event.target:
             self.of_children[thread].update(ns=ns, occurrences=occurrences)
+
+    def take_back(self, ns: int) -> None:
+        """As much of that time as has not been read."""
+        ns = min(ns, self.unshared_ns, self.uncounted_ns)
+        self.add(None, -ns, 0)
 
     def reset(self) -> None:
         self.occurrences = self.of_ended["occurrences"]
@@ -150,6 +173,9 @@ class Meters:
             return
         self.look([thread])
         meter.on[thread] = meter.is_on
+        thread.is_sampled |= attr.samples
+        if attr.enable_on_exec:
+            meter.armed.add(thread)
         meter.share = int(event.cpu in (None, thread.cpu)), 1
         account = self.accounts.setdefault(thread, _Account(thread.pid or 0))
         account.meters[meter] = None
@@ -183,14 +209,39 @@ class Meters:
         meter = self.of[event]
         meter.is_on, meter.on = on, dict.fromkeys(meter.on, on)
 
+    def count_down(self, event: OpenEvent, samples: int) -> bool:
+        """Samples have come. Returns whether a refreshed event has thereby reached its limit."""
+        meter = self.of[event]
+        meter.sampled_ns += samples * meter.period_ns
+        if meter.limit <= 0:
+            return False
+        meter.limit = max(meter.limit - samples, 0)
+        if not meter.limit:
+            self.keep_to_samples(event, periods_more=0)
+            self.switch(event, on=False)
+        return not meter.limit
+
+    def keep_to_samples(self, event: OpenEvent, *, periods_more: int) -> None:
+        """It and its members give back the time that its samples do not account for."""
+        self.look_at(event.group, is_last=True)
+        meter = self.of[event]
+        excess_ns = meter.enabled_ns - meter.sampled_ns - periods_more * meter.period_ns
+        if excess_ns > 0 and meter.period_ns and meter.sources is None:
+            for member in filter(self.counts, (event, *event.siblings)):
+                self.of[member].take_back(excess_ns)
+            meter.sampled_ns = meter.enabled_ns - periods_more * meter.period_ns
+
     def inherit(self, parent: Thread, child: Thread, *, is_thread: bool) -> None:
         if parent not in self.accounts:
             return
         account = _Account(child.pid or 0, excused=1)  # It starts stopped, for its tracer.
         for meter in self.accounts[parent].meters:
             attr = meter.event.attr
-            if attr.inherit and (is_thread or not attr.inherit_thread):
+            if attr.is_inherited(by_thread=is_thread):
                 meter.on[child], account.meters[meter] = meter.on[parent], None
+                child.is_sampled |= attr.samples
+                if meter.event.target in meter.armed:
+                    meter.armed.add(child)
         if account.meters:
             account.figures = dict.fromkeys(self.accounts[parent].figures, 0)
             self.accounts[child] = account
@@ -200,7 +251,8 @@ class Meters:
         for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
             if meter.event.attr.remove_on_exec:
                 self._end(meter, thread)
-            elif meter.event.attr.enable_on_exec:
+            elif thread in meter.armed:
+                meter.armed.remove(thread)
                 meter.is_on = meter.on[thread] = True
 
     def exit(self, thread: Thread) -> None:
@@ -275,6 +327,8 @@ class Meters:
             self._on_ended(meter.event)
 
     def _detach(self, meter: Meter, thread: Thread) -> None:
+        if thread is not meter.event.target:
+            meter.armed.discard(thread)
         del meter.on[thread], self.accounts[thread].meters[meter]
         if not self.accounts[thread].meters:
             del self.accounts[thread]
@@ -285,7 +339,7 @@ def _figures(thread: Thread, account: _Account, wanted: set[str], lead_ns: int) 
     for tid in dict.fromkeys((account.tid, thread.pid or 0)):
         try:
             # The host's figure lags while a thread runs, and yet a call always takes some time.
-            used_ns = procfs.cpu_ns(tid) + account.traps - lead_ns
+            used_ns = procfs.cpu_ns(tid) + account.traps + thread.spun_ns - lead_ns
             figures = {"ns": max(used_ns, account.figures.get("ns", 0))}
             if "sleeps" in wanted:
                 figures["sleeps"] = procfs.sleeps(tid)[0]

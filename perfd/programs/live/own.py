@@ -29,6 +29,7 @@ from perfd.programs.process import OpenEvent, Thread
 _TRACED = ("execve", "execveat", "clone", "clone3")
 _OF_A_CPU = "An event on a CPU samples only the program's own threads, and one on a cgroup nothing."
 _UNSAMPLED = "No samples come of switches, migrations, tracepoints, traces, or the kernel's work."
+_TRACEPOINTS = "Of a task's tracepoints, only sched_switch counts what the task really does."
 _UNMEASURED = "This host has no /proc/PID/schedstat, so a task's counts and times stay 0."
 _REFUSED = "No samples, records, signals or breakpoints' hits came: the host refused an event ({})."
 
@@ -40,7 +41,7 @@ class OwnEvents(Observer):
         self._link, self._threads, self._clock = link, threads, clock
         self.notices, self.signals = Notices(), Signals()
         self._meters = Meters(link, clock.lead_ns, files.event_ended)
-        self.samplers = Samplers(self._meters, threads)
+        self.samplers = Samplers(self._meters, self.signals, threads)
         self.feed = Feed(link, threads, files, clock, self._meters, self.samplers, self.signals)
         self._was_excused = False
         self._is_measured = procfs.has_cpu_times()
@@ -64,6 +65,8 @@ class OwnEvents(Observer):
             if self._clock.holds(trap.tid):
                 self._meters.excuse(thread, not self._was_excused)
                 self._meters.slept(thread)
+            if trap.name == "exit_group":  # If a debugger has it, no notice of its end will come.
+                self._meters.look([thread], is_last=True)
         if self._meters.switches:
             self.feed.copy()
         self.samplers.follow_moves()
@@ -79,6 +82,15 @@ class OwnEvents(Observer):
             self._meters.excuse(thread, 1)
             self._meters.look([thread], is_last=True)
         self.feed.copy()
+        # A signal costs far more here than natively. Like all the kernel's work, it has no samples.
+        for event in self.signals.numbers:
+            if (
+                thread
+                and event.target is thread
+                and event.attr.exclude_kernel
+                and event in self.samplers.of
+            ):
+                self._meters.keep_to_samples(event, periods_more=1)
 
     # What `SystemCalls` tells it.
 
@@ -97,6 +109,9 @@ class OwnEvents(Observer):
         if target and not self._is_measured:
             self._link.notes.add("caution", _UNMEASURED)
         self.notices.want(is_wanted=True)
+        if target and attr.type == Type.TRACEPOINT and self._meters.of[event].sources is None:
+            self._link.notes.add("caution", _TRACEPOINTS)
+        self._stop_if_in_error(event)
         if attr.sigtrap:
             self.signals.senders[BY_SIGTRAP].add(event)
         self._find_a_source(event)
@@ -105,16 +120,25 @@ class OwnEvents(Observer):
         """Have the host sample for it, and tell the feed what that leaves out."""
         attr, rate = event.attr, self._meters.of[event].rate
         is_sampled = attr.samples and (rate or happens_on_the_host(attr)) and not attr.exclude_user
-        is_probed = is_sampled or has_side_band(attr)
-        if attr.type == Type.BREAKPOINT:
-            is_probed = event.target is not None
-        if is_probed and event.cgroup is None and (refusal := self.samplers.add(event)):
+        is_hit = event.target and happens_on_the_host(attr)
+        is_needed = is_sampled or has_side_band(attr) or attr.type == Type.BREAKPOINT
+        is_possible = event.target or not (event.cgroup or attr.type == Type.BREAKPOINT)
+        is_wanted = is_needed or (is_hit and attr.exclude_kernel)
+        refusal = self.samplers.add(event) if is_wanted and is_possible else None
+        if refusal and is_needed:
             self._link.notes.add("no_samples", lacks := _REFUSED.format(refusal))
             self.feed.gaps.add(event, lacks)
         elif attr.samples and not is_sampled:
             self.feed.gaps.add(event, _UNSAMPLED)
         elif event.target is None and (attr.samples or attr.context_switch or event.cgroup):
             self.feed.gaps.add(event, _OF_A_CPU)
+
+    def _stop_if_in_error(self, event: OpenEvent) -> None:
+        """A pinned group that finds no counter samples no more."""
+        leader = event.leader or event
+        may_be = leader.attr.pinned and any(each.attr.samples for each in event.group)
+        if may_be and self._link.use(leader, event.opener, "event.info")["state"] == "error":
+            self._meters.switch(leader, on=False)
 
     def reading(self, event: OpenEvent, modelled: Mapping[str, Any]) -> Mapping[str, Any]:
         if event.target is None:
@@ -145,9 +169,10 @@ class OwnEvents(Observer):
             else:
                 self._meters.switch(member, on=request != Ioctl.DISABLE)
         if request == Ioctl.REFRESH:
-            meter.limit += (more := ctypes.c_int(argument).value)
+            meter.refresh(more := ctypes.c_int(argument).value)
             self.samplers.refresh(event, more)
         if request != Ioctl.RESET:
+            self._stop_if_in_error(event)
             self.samplers.switch(event.group)
 
     def modified(self, event: OpenEvent, wanted: EventAttr) -> None:

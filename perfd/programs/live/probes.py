@@ -27,6 +27,8 @@ from perfd.programs.process import OpenEvent, Thread
 
 #: The host's timer fires no more often than this.
 _PERIOD_MIN_NS, _PERIOD_MAX_NS = 10 * MICROSECOND, 2**62
+#: A prime, so that a timer which is faster by a few such parts seldom meets another.
+_DETUNING_PARTS = 37
 #: A user may lock 129 pages for each CPU, and several runs may have to share them.
 _STACKS_RING_PAGES, _CPUS_RING_PAGES, _THREADS_RING_PAGES = 128, 32, 16
 #: Records can come faster than they are copied, so the first rings get more, if there is room.
@@ -117,6 +119,9 @@ class Probe:
         self.events: dict[int | None, OpenEvent] = {}
         self.fds: list[int] = []
         self.closing = ExitStack()
+        #: The task's event whose signals it sends, and how many other timers signal that task.
+        self.serving: OpenEvent | None = None
+        self.detuning = 0
         #: Why the host would not open it.
         self.refusal: str | None = None
         #: What a sample stands for, unless the host says.
@@ -149,7 +154,7 @@ class Probe:
         period_ns = timer_period_ns(period, self._rate, is_frequency=self._is_by_frequency)
         is_as_asked = not self._is_by_frequency and period_ns * self._rate <= period * MILLISECOND
         self.period = period if is_as_asked else max(period_ns * self._rate // MILLISECOND, 1)
-        return period_ns
+        return period_ns - period_ns * (self.detuning % 4) // _DETUNING_PARTS
 
     def ioctl(self, command: Ioctl, argument: int | bytes = 0) -> None:
         for fd in self.fds:

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 
-from perfd.programs.abi import Ioctl
+from perfd.programs.abi import Ioctl, Type
 from perfd.programs.live.meters import Meters
 from perfd.programs.live.probes import Probe, Probes, happens_on_the_host
+from perfd.programs.live.signals import Signals
 from perfd.programs.process import OpenEvent, Thread
 
 
 class Samplers:
-    def __init__(self, meters: Meters, threads: Mapping[int | None, Thread]) -> None:
-        self._meters, self._threads = meters, threads
+    def __init__(
+        self, meters: Meters, signals: Signals, threads: Mapping[int | None, Thread]
+    ) -> None:
+        self._meters, self._signals, self._threads = meters, signals, threads
         self.probes = Probes()
         self.of: dict[OpenEvent, Probe] = {}
         #: Those that events on single CPUs share, by what makes events alike.
@@ -26,14 +29,18 @@ class Samplers:
             if event.cpu is not None:
                 self._shared[key] = [*like, probe]
         probe.events[event.cpu], self.of[event] = event, probe
-        if event.cpu is not None:
+        if event.cpu is None:
+            probe.serving = event
+        else:
             self._switch(probe)
+        if event.attr.exclude_kernel:
+            self._count_by_probe(event)  # /proc includes the faults that the kernel takes.
         return probe.refusal
 
     def _start(self, event: OpenEvent, leader: Probe | None) -> Probe:
         needed = [self._meters.of[each] for each in (event, event.leader) if each]
         is_on = self._meters.counts(event)
-        at_exec = not is_on and all(m.is_on or m.event.attr.enable_on_exec for m in needed)
+        at_exec = any(m.armed for m in needed) and all(m.is_on or m.armed for m in needed)
         probe = Probe(event, needed[0].rate, is_on=is_on, is_on_at_exec=at_exec)
         # Any of the program's threads may come to a CPU.
         ours = (each for each in self._threads.values() if not each.is_foreign)
@@ -48,10 +55,17 @@ class Samplers:
                 kept = ((key, [p for p in like if p.events]) for key, like in self._shared.items())
                 self._shared = {key: like for key, like in kept if like}
 
-    def signalling(self, event: OpenEvent) -> list[int]:
-        """The host's descriptors that can send its signals. Those for a CPU's would send them
-        wherever the thread was."""
-        return self.of[event].fds if event in self.of and event.target else []
+    def aim_signals(self, event: OpenEvent) -> None:
+        """Where its signals go has changed."""
+        if (probe := self.of.get(event)) is None or probe.serving is not event:
+            return
+        self._signals.aim(probe.fds, event)
+        if probe.period and event in self._signals.numbers and not probe.detuning:
+            # Timers in step would fire during each other's signals, and those samples be lost.
+            others = {self.of.get(each) for each in self._signals.numbers} - {probe}
+            probe.detuning = sum(bool(each and each.target is probe.target) for each in others)
+            if probe.detuning:
+                self.set_period(event)
 
     def switch(self, events: Iterable[OpenEvent]) -> None:
         """They may have been enabled or disabled."""
@@ -61,13 +75,16 @@ class Samplers:
     def follow_moves(self) -> None:
         for like in self._shared.values():
             for probe in like:
-                if probe.cpu != probe.target.cpu and not probe.attr.inherit:
+                if probe.cpu != probe.target.cpu:
                     self._switch(probe)
 
     def _switch(self, probe: Probe) -> None:
         """It is on if the event for its thread's CPU is. Its heirs may be on any."""
-        probe.cpu = probe.target.cpu
-        events = probe.events.values() if probe.attr.inherit else [probe.event_for(probe.target)]
+        probe.cpu, there = probe.target.cpu, probe.event_for(probe.target)
+        if there and there.target and there is not probe.serving:
+            probe.serving = there
+            self.aim_signals(there)
+        events = probe.events.values() if probe.attr.inherit else [there]
         is_on = any(event and self._meters.counts(event) for event in events)
         probe.ioctl(Ioctl.ENABLE if is_on else Ioctl.DISABLE)
 
@@ -76,13 +93,29 @@ class Samplers:
             probe.set_period(self._meters.of[event].period)
 
     def refresh(self, event: OpenEvent, samples: int) -> None:
-        if probe := self.of.get(event):
-            meter = self._meters.of[event]
-            if meter.sources and probe.fds and happens_on_the_host(event.attr):
-                # Only the probe's count stops at the very limit.
-                meter.sources = ()
-                probe.take_hits()
+        if (probe := self.of.get(event)) and probe.serving is event:
+            self._count_by_probe(event)  # Only its count stops at the very limit.
             probe.ioctl(Ioctl.REFRESH, samples)
+
+    def stop(self, event: OpenEvent) -> None:
+        """It has come to its limit. Some hosts never start such a breakpoint again."""
+        if event.attr.type == Type.BREAKPOINT and (probe := self.of[event]).fds:
+            self.take_hits([event])
+            probe.closing.close()
+            probe.attr.disabled = 1
+            self.probes.start(
+                probe, self.of.get(event.leader) if event.leader else None, [probe.target]
+            )
+            probe.reset()
+            self.aim_signals(event)
+        self.switch(event.group)
+
+    def _count_by_probe(self, event: OpenEvent) -> None:
+        meter, probe = self._meters.of[event], self.of[event]
+        if meter.sources and probe.fds and event.target and happens_on_the_host(event.attr):
+            meter.sources = ()
+            if probe.serving is event:
+                probe.take_hits()
 
     def take_hits(self, events: Iterable[OpenEvent]) -> None:
         for probe in filter(None, map(self._counting, events)):
@@ -96,5 +129,6 @@ class Samplers:
 
     def _counting(self, event: OpenEvent) -> Probe | None:
         """Its probe, if its count comes from there and not from /proc."""
-        is_unmetered = happens_on_the_host(event.attr) and not self._meters.of[event].sources
-        return self.of.get(event) if is_unmetered else None
+        if not (event.target and happens_on_the_host(event.attr)) or self._meters.of[event].sources:
+            return None
+        return self.of.get(event)

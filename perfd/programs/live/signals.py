@@ -1,8 +1,8 @@
 """The signals that events send: by `O_ASYNC`, and by `sigtrap`.
 
-A sample's signal comes straight from its probe, since a breakpoint's must come before the next
-instruction. Any other record's comes from a pipe of ours, the event's bell. The event's own pipe
-would send them at the wrong times. A probe outlives its event by a moment, so the keeper asks
+A task's sample's signal comes straight from its probe, since a breakpoint's must come before the
+next instruction. Any other record's comes from a pipe of ours, the event's bell. The event's own
+pipe would send them at the wrong times. A probe outlives its event by a moment, so the keeper asks
 before it lets such a signal through.
 """
 
@@ -20,6 +20,8 @@ from perfd.programs.process import OpenEvent
 class Signals:
     def __init__(self) -> None:
         self._bells: dict[OpenEvent, tuple[int, int]] = {}
+        #: The `fcntl`s that said who gets which of each event's signals, in order.
+        self._settings: dict[OpenEvent, dict[int, int | bytes]] = {}
         #: The open events that send as each `si_fd`, or as `BY_SIGTRAP`.
         self.senders: defaultdict[int, set[OpenEvent]] = defaultdict(set)
         #: For each event that has `O_ASYNC`, the descriptor by which that was set.
@@ -35,32 +37,42 @@ class Signals:
         for events in self.senders.values():
             events.discard(event)
         self.numbers.pop(event, None)
+        self._settings.pop(event, None)
 
-    def direct(
-        self, event: OpenEvent, probes: Sequence[int], command: int, argument: int | bytes
-    ) -> None:
-        """Say who gets its signals, or which."""
+    def bell(self, event: OpenEvent) -> int:
         if event not in self._bells:
             self._bells[event] = os.pipe()
-        for fd in (self._bells[event][0], *probes):
-            with suppress(OSError):  # The program's own call is refused likewise.
-                fcntl.fcntl(fd, command, argument)
+        return self._bells[event][0]
 
-    def send_as(self, event: OpenEvent, probes: Sequence[int], number: int | None) -> None:
-        """Start or stop them. `si_fd` is the number by which `O_ASYNC` was set: a child can use
-        any, and we cannot."""
-        if (number is not None) == (event in self.numbers):
-            return
-        self.direct(event, probes, fcntl.F_SETFL, 0)
+    def direct(self, event: OpenEvent, command: int, argument: int | bytes) -> None:
+        """Say who gets its signals, or which. Raises the `OSError` that the program is due."""
+        fcntl.fcntl(self.bell(event), command, argument)
+        settings = self._settings.setdefault(event, {})
+        settings.pop(command, None)
+        settings[command] = argument
+
+    def send_as(self, event: OpenEvent, number: int | None) -> None:
+        """Start or stop them."""
         if number is None:
             del self.numbers[event]
+        else:
+            self.numbers[event] = number
+            self.senders[number].add(event)
+        self.aim([self.bell(event)], event)
+
+    def aim(self, fds: Sequence[int], event: OpenEvent) -> None:
+        """Make descriptors of ours signal as the event does. `si_fd` is the number by which
+        `O_ASYNC` was set: a child can use any, and we cannot."""
+        for fd in fds:
+            fcntl.fcntl(fd, fcntl.F_SETFL, 0)
+            for command, argument in self._settings.get(event, {}).items():
+                with suppress(OSError):  # Its owner has ended.
+                    fcntl.fcntl(fd, command, argument)
+        if not fds or (number := self.numbers.get(event)) is None:
             return
-        self.numbers[event] = number
-        self.senders[number].add(event)
         if not (child := os.fork()):
             try:
-                ours = (self._bells[event][0], *probes)
-                for fd in [fcntl.fcntl(each, fcntl.F_DUPFD, number + 1) for each in ours]:
+                for fd in [fcntl.fcntl(each, fcntl.F_DUPFD, number + 1) for each in fds]:
                     fcntl.fcntl(os.dup2(fd, number), fcntl.F_SETFL, os.O_ASYNC)
             finally:
                 os._exit(0)

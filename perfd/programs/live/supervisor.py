@@ -12,6 +12,7 @@ from perfd.programs.link import Link
 from perfd.programs.live import keeper
 from perfd.programs.live.calls import Served
 from perfd.programs.live.clock import KeptClock, WallClock, can_be_kept
+from perfd.programs.live.debuggers import Debuggers
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles
@@ -85,13 +86,14 @@ def supervise(
         devices = Devices(calls, link, machine.processor)
         served = Served(calls, link, family, files, devices, own)
         paths = Paths(machine, disk, host_architecture(), served.affinity, devices, link.notes)
-        table = {**served.calls(), **paths.calls(), **clock.calls()}
+        debuggers = Debuggers(link, family, clock)
+        table = {**served.calls(), **paths.calls(), **clock.calls(), **debuggers.calls()}
         trapped = [(name, when) for name, (_, when) in table.items()]
         handlers = {name: handler for name, (handler, _) in table.items()}
         with launch(command, machine.environment, trapped, own.notices.give) as program:
             family.begin(program.keeper)
             clock.begin(program.keeper)
-            loop = _Loop(calls, link, family, files, clock, own, handlers)
+            loop = _Loop(calls, link, family, files, clock, own, debuggers, handlers)
             loop.run(program, timekeeper)
             if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.
                 link.call("machine.info")
@@ -123,6 +125,7 @@ class _Loop:
         files: EventFiles,
         clock: WallClock,
         own: OwnEvents,
+        debuggers: Debuggers,
         handlers: Mapping[str, Handler],
     ) -> None:
         self._calls = calls
@@ -132,6 +135,7 @@ class _Loop:
         self._handlers = handlers
         self._clock = clock
         self._own = own
+        self._debuggers = debuggers
         self._has_started = self._is_stopping = False
         #: When each signal to stop came from outside.
         self.interrupts_ns: list[int] = []
@@ -145,6 +149,8 @@ class _Loop:
         poll.register(*notice)
         only_a_call = [(listener.fd, select.POLLIN)]
         while True:
+            if self._debuggers.waiting:
+                self._debuggers.release()
             while clock.due:
                 clock.finish(trap := clock.due.popleft(), self._serve(trap))
             if link.time_ns >= clock.turn_ns:
@@ -174,6 +180,8 @@ class _Loop:
                     continue
             if (call := listener.receive()) is not None:
                 own.feed.returned(call.tid)
+                if call.name == "ptrace" and self._debuggers.defers(call):
+                    continue
                 if clock.admit(call):
                     clock.finish(call, self._serve(call))
 
@@ -217,6 +225,9 @@ class _Loop:
                 # Any call shows a wakeup. A move counts its own.
                 if not trap.name.startswith("sched_"):
                     self._link.calling(process.caller)
+            if not process.has_called:
+                process.has_called = True
+                self._files.forked(trap)
             if self._files.mapping:
                 self._files.finish_mapping(trap, process.threads)
             self._own.before(caller := process.caller)

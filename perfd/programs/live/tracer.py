@@ -16,7 +16,8 @@ from perfd.programs.live import libc, procfs, waiting
 from perfd.programs.live.host import host_architecture
 from perfd.programs.live.seccomp import Trap, When
 
-_POKEUSER, _CONT, _GETREGS, _DETACH, _SEIZE, _LISTEN = 6, 7, 12, 17, 0x4206, 0x4208
+_POKEUSER, _CONT, _GETREGS, _DETACH = 6, 7, 12, 17
+_SEIZE, _INTERRUPT, _LISTEN = 0x4206, 0x4207, 0x4208
 _GETSIGINFO, _SIGINFO, _TRAP_PERF, _SYS_SECCOMP = 0x4202, struct.Struct("3i12xi100x"), 6, 1
 #: The codes of a descriptor's signal that an event can send: `POLL_IN` and `POLL_HUP`.
 _POLL_CODES = (1, 6)
@@ -65,24 +66,32 @@ def hide_vdso(pid: int) -> None:
             os.pwrite(memory.fileno(), _WORD.pack(_AT_IGNORE), entry)
 
 
-def make_way(trap: Trap, pid: int, keeper: int) -> int | None:
+def make_way(tid: int, pid: int) -> int | None:
     """perfd's answer to `PTRACE_TRACEME`: stop, so that the keeper can let go, and ask again."""
-    if not _CAN_RESTART or int(procfs.fields(f"{trap.tid}/status")[b"TracerPid"]) != keeper:
+    if not _CAN_RESTART:
         return None
-    libc.call("syscall", host_architecture().numbers["tgkill"], pid, trap.tid, signal.SIGSTOP)
+    libc.call("syscall", host_architecture().numbers["tgkill"], pid, tid, signal.SIGSTOP)
     return _ERESTARTNOINTR
 
 
-def let_go(tid: int, number: int) -> bool:
-    """Detach from a thread if `make_way` has stopped it, and say whether it had."""
+def interrupt(tid: int) -> None:
+    libc.call("ptrace", _INTERRUPT, tid, 0, 0)
+
+
+def detach(tid: int, number: int) -> None:
+    """It takes that signal, if any."""
+    with suppress(ProcessLookupError):
+        libc.call("ptrace", _DETACH, tid, 0, number)
+
+
+def asks_to_be_traced(tid: int, number: int) -> bool:
+    """Whether `make_way` has stopped it."""
     if not _CAN_RESTART or number != signal.SIGSTOP:
         return False
     registers = (ctypes.c_long * _REGISTERS)()
     libc.call("ptrace", _GETREGS, tid, 0, registers)
-    if registers[_NUMBER] != host_architecture().numbers["ptrace"] or registers[_ARGUMENTS[0]]:
-        return False
-    libc.call("ptrace", _DETACH, tid, 0, 0)
-    return True
+    is_ptrace = registers[_NUMBER] == host_architecture().numbers["ptrace"]
+    return bool(is_ptrace and not registers[_ARGUMENTS[0]])
 
 
 def _signal(tid: int) -> tuple[int, ...]:

@@ -157,8 +157,11 @@ class Waits:
         elif wait.is_absolute and (signals.are_handled or wait.futex is not None):
             self._answer(wait, -errno.EINTR if signals.are_handled else 0)
         else:
-            self._answer(wait, None)
-            self._leave_to_host(wait)
+            self.stop_holding(wait.trap.tid)
+
+    def stop_holding(self, tid: int) -> None:
+        self._answer(wait := self.by_tid[tid], None)
+        self._leave_to_host(wait)
 
     def has_a_long_one(self) -> bool:
         """Whether a user of perf has spent half of the run in one, or sleeps for longer than it."""

@@ -26,16 +26,16 @@ class _Usage(NamedTuple):
     cpu_ns: int
     sleeps: int
     visits: int
+    spun_ns: int
 
 
 @dataclass
 class _Account:
     cpu: int
     usage: _Usage
-    #: Since `usage` was read: its traps, its timed waits, and its time spent watching the clock.
+    #: Since `usage` was read: its traps, and its timed waits.
     traps: int = 0
     waits: int = 0
-    spun_ns: int = 0
     #: What is not in the ledger yet. Sleeps start in credit, since each shows before its wakeup.
     owed_ns: int = 0
     owed_wakeups: int = -_TRAP_SLEEPS
@@ -54,10 +54,6 @@ class Work:
         if account := self.accounts.get(thread):
             account.waits += 1
 
-    def spun(self, thread: Thread, span_ns: int) -> None:
-        if account := self.accounts.get(thread):
-            account.spun_ns += span_ns
-
     def follow(self, thread: Thread) -> None:
         """Enter what it has done since the last look, and see where it is now."""
         cpu, account = self._link.confined_to(thread), self.accounts.pop(thread, None)
@@ -73,11 +69,11 @@ class Work:
 
     def _charge(self, account: _Account, usage: _Usage) -> None:
         """Each wakeup has one slice for nothing, and the link has counted some wakeups already."""
-        cpu_ns, sleeps, visits = (
+        cpu_ns, sleeps, visits, spun_ns = (
             now - then for now, then in zip(usage, account.usage, strict=True)
         )
-        traps, waits, spun_ns = account.traps, account.waits, account.spun_ns
-        account.usage, account.traps, account.waits, account.spun_ns = usage, 0, 0, 0
+        traps, waits = account.traps, account.waits
+        account.usage, account.traps, account.waits = usage, 0, 0
         work_ns, sleeps = cpu_ns - traps * _TRAP_NS, sleeps - traps * _TRAP_SLEEPS
         # What the clock has seen for certain must not be lost in the allowances.
         work_ns = max(work_ns, spun_ns) if spun_ns else work_ns
@@ -106,6 +102,6 @@ def _usage(thread: Thread) -> _Usage | None:
     """None if it has gone."""
     try:
         tid = thread.pid or 0
-        return _Usage(procfs.cpu_ns(tid), procfs.sleeps(tid)[0], thread.visits)
+        return _Usage(procfs.cpu_ns(tid), procfs.sleeps(tid)[0], thread.visits, thread.spun_ns)
     except OSError:
         return None
