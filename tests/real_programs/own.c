@@ -27,6 +27,7 @@
 #define USER .size = sizeof(struct perf_event_attr), .exclude_kernel = 1, .exclude_hv = 1
 #define WATCH USER, .type = PERF_TYPE_BREAKPOINT, .bp_type = HW_BREAKPOINT_W, .bp_len = 8, \
     .bp_addr = (uintptr_t)&watched
+#define CLOCK USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK
 #define OPEN(...) open_on(0, -1, (struct perf_event_attr){__VA_ARGS__})
 typedef volatile struct perf_event_mmap_page *ring;
 
@@ -63,7 +64,7 @@ static void split(void) { for (int i = 0; i < 5; i++) three_quarters(), one_quar
 static void busy(void) { work(1000 * MS); }
 
 static void sampled(void) {
-    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+    int fd = OPEN(CLOCK,
                   .sample_period = MS / 4);
     ring page = mmap(0, 33 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     assert(page != MAP_FAILED);
@@ -227,7 +228,7 @@ static void sampled_counts(void) {
 static void sampled_group(void) {
     int fd = OPEN(USER, .sample_period = 200000, .sample_type = PERF_SAMPLE_READ, .disabled = 1,
                   .read_format = PERF_FORMAT_GROUP);
-    join(fd, 0, (struct perf_event_attr){USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK});
+    join(fd, 0, (struct perf_event_attr){CLOCK});
     ring page = map(fd, PROT_READ | PROT_WRITE);
     ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
     while (page->data_head < 10 * 32) work(MS);
@@ -256,7 +257,7 @@ static void limits(void) {
 static void resets(void) {
     OPEN(WATCH); /* If a child inherits every event, Linux may swap its events with its parent's. */
     int hits = OPEN(WATCH, .inherit = 1);
-    int clock = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .inherit = 1);
+    int clock = OPEN(CLOCK, .inherit = 1);
     if (!fork()) work(20 * MS), hit(5), _exit(0);
     wait(0);
     hit(2);
@@ -319,8 +320,8 @@ static void watched_before_mapped(void) {
 }
 
 static void late_members(void) {
-    struct perf_event_attr clock = {USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK};
-    int leader = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
+    struct perf_event_attr clock = {CLOCK};
+    int leader = OPEN(CLOCK, .disabled = 1);
     int member = syscall(SYS_perf_event_open, &clock, 0, -1, leader, 0);
     close(leader);
     usleep(1000);
@@ -337,7 +338,7 @@ static void late_members(void) {
 /* It reads CPU 9 whenever its ring wakes it, which is 100 times in a second's work. */
 static void woken(void) {
     int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
-    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+    int fd = OPEN(CLOCK,
                   .sample_period = MS, .wakeup_events = 10);
     ring page = map(fd, PROT_READ | PROT_WRITE);
     for (int i = 0; i < 300; i++) {
@@ -358,7 +359,7 @@ static void woken_by_a_cpu(void) {
 /* It reads CPU 9 for each sample, and now and then anyway. */
 static void per_sample(void) {
     int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
-    ring page = map(OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK,
+    ring page = map(OPEN(CLOCK,
                          .sample_period = 5 * MS), PROT_READ | PROT_WRITE);
     for (int i = 0; i < 150; i++) {
         work(10 * MS);
@@ -368,7 +369,7 @@ static void per_sample(void) {
 }
 
 static void all_at_once(void) {
-    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .disabled = 1);
+    int fd = OPEN(CLOCK, .disabled = 1);
     prctl(PR_TASK_PERF_EVENTS_ENABLE);
     work(5 * MS);
     prctl(PR_TASK_PERF_EVENTS_DISABLE);
@@ -402,6 +403,127 @@ static void traced(void) {
     assert(wait(&status) == child && !status);
 }
 
+/* The child is asleep, or stopped, when its parent attaches. Its last counts are kept. */
+static void attached(void) {
+    signal(SIGUSR1, count_signal);
+    for (int stops = 0; stops < 2; stops++) {
+        int child = fork(), status;
+        if (!child) {
+            while (!signals) stops ? raise(SIGSTOP) : sleep(20);
+            work(5 * MS), _exit(0);
+        }
+        if (stops) assert(waitpid(child, &status, WUNTRACED) == child);
+        else usleep(20000);
+        assert(!ptrace(PTRACE_ATTACH, child, 0, 0) && waitpid(child, &status, 0) == child);
+        int fd = open_on(child, -1, (struct perf_event_attr){CLOCK});
+        while (WIFSTOPPED(status)) ptrace(PTRACE_CONT, child, 0, SIGUSR1), waitpid(child, &status, 0);
+        assert(!status && word(fd, 0) > 4 * MS);
+    }
+}
+
+/* Only the first of its two execs enables the event, which is its standard input. */
+static void enabled_once(void) {
+    dup2(OPEN(CLOCK, .disabled = 1, .enable_on_exec = 1), 0);
+    execl("/proc/self/exe", "own", "first_exec", NULL), assert(0);
+}
+static void first_exec(void) {
+    ioctl(0, PERF_EVENT_IOC_DISABLE, 0);
+    assert(word(0, 0) && !ioctl(0, PERF_EVENT_IOC_RESET, 0));
+    execl("/proc/self/exe", "own", "second_exec", NULL), assert(0);
+}
+static void second_exec(void) { work(5 * MS), assert(!word(0, 0)); }
+
+static void copied_while_mapped(void) {
+    int fd = OPEN(WATCH, .sample_period = 1), status;
+    map(fd, PROT_READ);
+    assert(!polled(dup(fd)));
+    map(fd = OPEN(WATCH, .sample_period = 1), PROT_READ);
+    if (!fork()) _exit(polled(fd));
+    assert(wait(&status) && !status);
+}
+
+static void loses_its_ring(void) {
+    int fd = OPEN(WATCH), other = OPEN(WATCH);
+    map(fd, PROT_READ);
+    assert(!ioctl(other, PERF_EVENT_IOC_SET_OUTPUT, fd) && !polled(other));
+    assert(!ioctl(other, PERF_EVENT_IOC_SET_OUTPUT, -1L) && polled(other));
+}
+
+static void half_full(void) {
+    int fd = OPEN(WATCH, .sample_period = 1, .wakeup_events = 200);
+    map(fd, PROT_READ);
+    hit(200), assert(polled(fd));
+    hit(50), assert(!polled(fd));
+    hit(7), assert(polled(fd));
+}
+
+static void inherited_slots(void) {
+    int status;
+    for (int i = 0; i < 4; i++) OPEN(WATCH, .inherit = 1);
+    if (!fork()) _exit(OPEN(WATCH) < 0 ? errno : 0);
+    assert(wait(&status) && WEXITSTATUS(status) == ENOSPC);
+}
+
+static void own_faults(void) {
+    int fd = OPEN(USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS);
+    mmap(0, 400 * PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    assert(word(fd, 0) < 50);
+}
+
+static volatile int by_fd[64];
+static void count_by_fd(int number, siginfo_t *info, void *context) { by_fd[info->si_fd]++; }
+static int signalling(int fd) {
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = count_by_fd, .sa_flags = SA_SIGINFO}, 0);
+    fcntl(fd, F_SETSIG, SIGRTMIN), fcntl(fd, F_SETOWN, getpid());
+    assert(!ioctl(fd, FIOASYNC, &(int){1}));
+    return fd;
+}
+static void signals_by_cpu(void) {
+    pin(0);
+    int first = signalling(open_on(0, 0, (struct perf_event_attr){WATCH, .sample_period = 1}));
+    int second = signalling(open_on(0, 1, (struct perf_event_attr){WATCH, .sample_period = 1}));
+    hit(5), pin(1), hit(3);
+    assert(by_fd[first] == 5 && by_fd[second] == 3);
+}
+
+static void refreshed_again(void) {
+    int fd = signalling(OPEN(WATCH, .sample_period = 2, .disabled = 1));
+    for (int i = 0; i < 3; i++) ioctl(fd, PERF_EVENT_IOC_REFRESH, 1), hit(10);
+    assert(word(fd, 0) == 6 && by_fd[fd] == 3);
+
+    fd = OPEN(USER, .sample_period = 1000000, .disabled = 1);
+    ioctl(fd, PERF_EVENT_IOC_REFRESH, 3);
+    work(100 * MS);
+    assert(word(fd, 0) <= 3 * 1000000);
+}
+
+static void a_signal_a_period(void) {
+    int fd = signalling(OPEN(USER, .sample_period = 200000, .disabled = 1));
+    ioctl(fd, PERF_EVENT_IOC_ENABLE, 0);
+    while (by_fd[fd] < 300) sink++;
+    ioctl(fd, PERF_EVENT_IOC_DISABLE, 0);
+    assert(word(fd, 0) / 200000 < by_fd[fd] * 1.5);
+}
+
+/* Its count keeps up with its clock, whether it only watches that or works for a moment. */
+static void in_step(void) {
+    int fd = OPEN(CLOCK);
+    for (long end = now(CLOCK_MONOTONIC) + 1000 * MS; now(CLOCK_MONOTONIC) < end;) continue;
+    assert(word(fd, 0) > 900 * MS);
+    long start = now(CLOCK_MONOTONIC), before = word(fd, 0);
+    work(MS);
+    long used = word(fd, 0) - before;
+    assert(used > MS / 2 && used <= now(CLOCK_MONOTONIC) - start);
+}
+
+static void evenly_spaced(void) {
+    int fd = OPEN(CLOCK, .sample_period = MS / 10, .sample_type = PERF_SAMPLE_TIME), close = 0;
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    while (page->data_head < 200 * 16) sink++;
+    for (int i = 1; i < 200; i++) close += *at(page, 16 * i + 8) - *at(page, 16 * i - 8) < MS / 40;
+    printf("%d\n", close);
+}
+
 static void rights(void) {
     struct perf_event_attr user = {USER}, kernel = {0};
     int fds[] = {open_on(0, -1, user), open_on(0, -1, kernel), open_on(-1, 1, user)};
@@ -414,6 +536,9 @@ int main(int count, char **arguments) {
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
     RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)
     RUN(sampled_group) RUN(limits) RUN(resets) RUN(hangs_up) RUN(output_at_open)
-    RUN(watched_before_mapped) RUN(woken_by_a_cpu) RUN(per_sample)
+    RUN(watched_before_mapped) RUN(woken_by_a_cpu) RUN(per_sample) RUN(attached)
+    RUN(enabled_once) RUN(first_exec) RUN(second_exec) RUN(copied_while_mapped) RUN(loses_its_ring)
+    RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
+    RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced)
     return 2;
 }

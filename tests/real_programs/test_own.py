@@ -130,6 +130,24 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
     user.exec("skylake-x", own, "fields")
 
 
+def test_samples_come_a_period_apart(user, own, may_sample, kept_clock):
+    assert int(user.exec("skylake-x", own, "evenly_spaced").stdout) < 60, "of 200 come in a bunch"
+
+
+@pytest.mark.parametrize("check", ["refreshed_again", "a_signal_a_period", "in_step"])
+def test_a_count_agrees_with_its_signals_and_its_clock(user, own, may_sample, kept_clock, check):
+    user.exec("skylake-x", own, check)
+
+
+def test_a_second_spent_watching_the_clock_counts_under_a_budget_too(user, kept_clock):
+    spin = "import time\nend = time.time() + 1\nwhile time.time() < end: pass"
+    stat = (tool("perf"), "stat", "-x,", "-e", "task-clock", user.python, "-c", spin)
+
+    ran = user.exec("skylake-x", *stat, flags=("--isolated", "8-15"))
+
+    assert float(re.search(r"([\d.]+),msec", ran.stderr)[1]) > 900
+
+
 def test_a_group_s_counts_grow_by_a_period_from_sample_to_sample(user, own, may_sample):
     user.exec("skylake-x", own, "sampled_group")
 
@@ -153,6 +171,14 @@ def test_a_group_s_counts_grow_by_a_period_from_sample_to_sample(user, own, may_
         "hangs_up",
         "output_at_open",
         "watched_before_mapped",
+        "copied_while_mapped",
+        "loses_its_ring",
+        "half_full",
+        "inherited_slots",
+        "own_faults",
+        "signals_by_cpu",
+        "enabled_once",
+        "attached",
     ],
 )
 def test_it_is_as_on_the_real_kernel(user, own, may_sample, kept_clock, check):
