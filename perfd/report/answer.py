@@ -81,7 +81,7 @@ def best_cure(answer: Answer) -> list[Block]:
     if not (answer.cures and (best := answer.cures[0]).helps):
         return paragraphs(filter(None, [answer.uncured]))
     total, most = map(cell_text, best.load)
-    said = f"That leaves {total} a second, and {most} on the worst. {_judgement(best)}."
+    said = f"That leaves {total} a second, and {most} on the worst. {_judgement(best, answer)}."
     return [Text(f"Best cure: {best.action}. {said} It gives up {best.gives_up}.")]
 
 
@@ -108,21 +108,23 @@ def _caveats(answer: Answer) -> list[Note]:
     return sorted(notes, key=lambda note: not note.stops_a_pass)
 
 
-def _judgement(cure: Cure) -> str:
+def _judgement(cure: Cure, answer: Answer) -> str:
     if cure.never_counted:
         return f"No cure: {', '.join(cure.never_counted)} would never run"
     if cure.within_budget:
         return "Within the budget"
     if not cure.helps:
         return "Not enough"
-    return "It helps" if cure.within_budget is None else "Still over the budget"
+    if cure.within_budget is not None:
+        return "Still over the budget"
+    return "Every event then runs" if answer.diagnosed.collected.never_counted else "It helps"
 
 
 def detail_of(answer: Answer, tables: Sequence[Block], statements: Sequence[str]) -> list[Block]:
     """Build what `--verbose` adds: the cures, the command's own tables, and the notes."""
     blocks = paragraphs([*(answer.ruling.breaches if answer.ruling else ()), *_outside(answer)])
     if answer.cures:
-        rows = [(c.action, *c.load, _judgement(c), c.gives_up) for c in answer.cures]
+        rows = [(c.action, *c.load, _judgement(c, answer), c.gives_up) for c in answer.cures]
         now = ("No change", *answer.diagnosed.load(answer.setting.watched), "", "")
         headings = ["change", "all CPUs", worst_cpu(answer.setting), "result", "gives up"]
         note = "Each was run by itself on the model. Figures are disturbances a second."

@@ -516,13 +516,27 @@ static void in_step(void) {
     assert(used > MS / 2 && used <= now(CLOCK_MONOTONIC) - start);
 }
 
+/* Prints how many of 1,000 samples come far too soon after the last. */
 static void evenly_spaced(void) {
     int fd = OPEN(CLOCK, .sample_period = MS / 10, .sample_type = PERF_SAMPLE_TIME), close = 0;
-    ring page = map(fd, PROT_READ | PROT_WRITE);
-    while (page->data_head < 200 * 16) sink++;
-    for (int i = 1; i < 200; i++) close += *at(page, 16 * i + 8) - *at(page, 16 * i - 8) < MS / 40;
+    ring page = mmap(0, 9 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    while (page->data_head < 1500 * 16) sink++;
+    uint64_t (*samples)[2] = (void *)page + PAGE;
+    for (int i = 500; i < 1500; i++) close += samples[i][1] - samples[i - 1][1] < MS / 40;
     printf("%d\n", close);
 }
+
+/* Prints a sampler's samples in a second's work, and the periods that it counted. */
+static void beside(int rivals, int are_pinned) {
+    for (int i = 0; i < rivals; i++) OPEN(USER, .config = PERF_COUNT_HW_BRANCH_MISSES, .pinned = are_pinned);
+    int fd = OPEN(USER, .config = PERF_COUNT_HW_BRANCH_INSTRUCTIONS, .sample_period = 500000);
+    ring page = mmap(0, 9 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    work(1000 * MS);
+    uint64_t periods = word(fd, 0) / 500000;
+    printf("%llu %lu\n", page->data_head / 8, periods);
+}
+static void taking_turns(void) { beside(11, 0); }
+static void starved(void) { beside(4, 1); }
 
 static void rights(void) {
     struct perf_event_attr user = {USER}, kernel = {0};
@@ -539,6 +553,6 @@ int main(int count, char **arguments) {
     RUN(watched_before_mapped) RUN(woken_by_a_cpu) RUN(per_sample) RUN(attached)
     RUN(enabled_once) RUN(first_exec) RUN(second_exec) RUN(copied_while_mapped) RUN(loses_its_ring)
     RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
-    RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced)
+    RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced) RUN(taking_turns) RUN(starved)
     return 2;
 }

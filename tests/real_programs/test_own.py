@@ -131,7 +131,16 @@ def test_a_sample_has_the_machine_s_time_id_cpu_and_period(user, own, may_sample
 
 
 def test_samples_come_a_period_apart(user, own, may_sample, kept_clock):
-    assert int(user.exec("skylake-x", own, "evenly_spaced").stdout) < 60, "of 200 come in a bunch"
+    assert int(user.exec("skylake-x", own, "evenly_spaced").stdout) < 300
+
+
+def test_an_event_is_sampled_only_for_its_share_of_a_counter(user, own, may_sample, kept_clock):
+    ran = user.exec("skylake-x", "sh", "-c", f"{own} taking_turns; {own} starved")
+
+    samples, periods, starved_samples, starved_periods = map(int, ran.stdout.split())
+    # With a counter of its own it would have three times as many. A share takes 50 ms to learn.
+    assert periods / 3 < samples < periods * 1.6
+    assert starved_periods == 0 and starved_samples < periods / 2
 
 
 @pytest.mark.parametrize("check", ["refreshed_again", "a_signal_a_period", "in_step"])

@@ -19,6 +19,7 @@ from perfd.programs.live import procfs
 from perfd.programs.live.probes import timer_period_ns
 from perfd.programs.process import OpenEvent, Thread
 
+_PERIODS_A_SHARE = 10
 _SOURCES: dict[tuple[int, int], tuple[str, ...]] = {
     (Type.SOFTWARE, Software.PAGE_FAULTS): ("minor", "major"),
     (Type.SOFTWARE, Software.PAGE_FAULTS_MIN): ("minor",),
@@ -69,6 +70,9 @@ class Meter:
     #: The model's running and enabled times at the last read, and their growth before it.
     modelled: tuple[int, int] = (0, 0)
     share: tuple[int, int] = (1, 1)
+    #: For its samples' sake: those times when they were last asked for, and its share by them.
+    asked: tuple[int, int] | None = (0, 0)
+    sampling_share: float = 1
     #: What each child has added since the last reset. No reset clears that of those that ended.
     of_children: dict[Thread, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     of_ended: Counter[str] = field(default_factory=Counter)
@@ -94,11 +98,20 @@ class Meter:
 
     @property
     def period_ns(self) -> int:
-        """The time from one sample to the next, or 0 if it has no steady rate."""
+        """The enabled time from one sample to the next, or 0 if none is to come by time."""
         attr = self.event.attr
-        if not (attr.samples and self.rate):
+        if not (attr.samples and self.rate and self.sampling_share):
             return 0
-        return timer_period_ns(self.period, self.rate, is_frequency=bool(attr.freq))
+        period_ns = timer_period_ns(self.period, self.rate, is_frequency=bool(attr.freq))
+        return int(period_ns / self.sampling_share)
+
+    def take_sampling_share(self, running_ns: int, enabled_ns: int) -> None:
+        """These are the model's times. A new share restarts its timer, so it may not come often."""
+        if self.asked is not None:
+            if (whole := enabled_ns - self.asked[1]) <= _PERIODS_A_SHARE * self.period_ns:
+                return
+            self.sampling_share = (running_ns - self.asked[0]) / whole
+        self.asked = running_ns, enabled_ns
 
     def refresh(self, samples: int) -> None:
         if self.limit <= 0:
@@ -245,6 +258,13 @@ class Meters:
         if account.meters:
             account.figures = dict.fromkeys(self.accounts[parent].figures, 0)
             self.accounts[child] = account
+
+    def move(self, thread: Thread) -> None:
+        """It is about to. Time on other CPUs says nothing of a share."""
+        self.look([thread])
+        for meter in self.accounts[thread].meters if thread in self.accounts else ():
+            if meter.event.cpu is not None and meter.event.target is thread:
+                meter.asked = None
 
     def exec(self, thread: Thread) -> None:
         self.look([thread])

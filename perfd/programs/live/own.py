@@ -27,6 +27,7 @@ from perfd.programs.process import OpenEvent, Thread
 
 #: After these, a thread stops for its tracer.
 _TRACED = ("execve", "execveat", "clone", "clone3")
+_IN_SOFTWARE = (Type.SOFTWARE, Type.TRACEPOINT, Type.BREAKPOINT)
 _OF_A_CPU = "An event on a CPU samples only the program's own threads, and one on a cgroup nothing."
 _UNSAMPLED = "No samples come of switches, migrations, tracepoints, traces, or the kernel's work."
 _TRACEPOINTS = "Of a task's tracepoints, only sched_switch counts what the task really does."
@@ -75,6 +76,11 @@ class OwnEvents(Observer):
         """Nothing tells of the end of a thread that is not traced."""
         self._meters.look(self._meters.accounts)
         self.notices.want(is_wanted=bool(self._meters.of or self.signals.senders))
+        for event in filter(_samples_on_a_counter, self._meters.of):
+            self._link.catch_up()
+            times = self._link.use(event, event.opener, "event.info", times=True)
+            self._meters.of[event].take_sampling_share(times["running"], times["enabled"])
+            self.samplers.follow_share(event)
 
     def attend(self, tid: int) -> None:
         """To one of `notices`."""
@@ -193,7 +199,7 @@ class OwnEvents(Observer):
         self._meters.inherit(parent, child, is_thread=is_thread)
 
     def moving(self, thread: Thread) -> None:
-        self._meters.look([thread])
+        self._meters.move(thread)
         self.samplers.take_hits(each for each in self.samplers.of if each.cpu == thread.cpu)
 
     def execing(self, thread: Thread) -> None:
@@ -206,3 +212,9 @@ class OwnEvents(Observer):
     def _look_at(self, members: list[OpenEvent]) -> None:
         self.samplers.take_hits(members)
         self._meters.look_at(members)
+
+
+def _samples_on_a_counter(event: OpenEvent) -> bool:
+    """Whether it is a task's, for the CPU that the task is on, and may have to take turns."""
+    is_there = event.target and not event.has_ended and event.cpu in (None, event.target.cpu)
+    return bool(is_there and event.attr.samples and event.attr.type not in _IN_SOFTWARE)

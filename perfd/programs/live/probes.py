@@ -122,6 +122,8 @@ class Probe:
         #: The task's event whose signals it sends, and how many other timers signal that task.
         self.serving: OpenEvent | None = None
         self.detuning = 0
+        #: The part of the time for which its event has a counter. Its timer is slowed to match.
+        self.share = 1.0
         #: Why the host would not open it.
         self.refusal: str | None = None
         #: What a sample stands for, unless the host says.
@@ -162,7 +164,10 @@ class Probe:
                 libc.call("ioctl", fd, _REQUESTS[command], argument)
 
     def set_period(self, period: int) -> None:
-        self.attr.sample_period = self._convert(period) if self.period else period
+        if self.period:
+            period = self._convert(period)
+            period = min(int(period / self.share), _PERIOD_MAX_NS) if self.share else _PERIOD_MAX_NS
+        self.attr.sample_period = period
         self.ioctl(Ioctl.PERIOD, struct.pack("Q", self.attr.sample_period))
 
     def move(self, wanted: EventAttr) -> None:

@@ -92,6 +92,12 @@ class Samplers:
         if probe := self.of.get(event):
             probe.set_period(self._meters.of[event].period)
 
+    def follow_share(self, event: OpenEvent) -> None:
+        share = self._meters.of[event].sampling_share
+        if (probe := self.of.get(event)) and probe.period and probe.share != share:
+            probe.share = share
+            self.set_period(event)
+
     def refresh(self, event: OpenEvent, samples: int) -> None:
         if (probe := self.of.get(event)) and probe.serving is event:
             self._count_by_probe(event)  # Only its count stops at the very limit.
