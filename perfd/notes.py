@@ -41,10 +41,11 @@ CODES = {
     "not_served": Code("harmless", "a service that disturbs no CPU", listed_in="not_served"),
     "no_samples": Code(
         "harmless",
-        "samples that a real machine would have given did not come",
+        "the host denies perfd the events that give a program its samples",
         listed_in="not_served",
         is_shown=True,
     ),
+    "unsampled": Code("harmless", "work that perfd cannot sample", listed_in="not_served"),
     "open_assumption": Code("may_cost_more", "the verdict depends on a setting that was not given"),
     "assumed_rate": Code("may_cost_more", "it depends on how often a sampled event occurs"),
     "core_only": Code("may_cost_more", "the machine has no kernel around its perf core"),
@@ -62,9 +63,7 @@ CODES = {
     "stale": Code("collects_less", "a kernel change gives old counts, or acts late or never"),
     "unsettled": _hidden("the run's cost was still rising when it ended"),
     "never_read": _hidden("counters on isolated CPUs were never read"),
-    "unseen_calls": _hidden(
-        "the program calls isolated CPUs, and may for each sample that it lacked"
-    ),
+    "unseen_calls": _hidden("the program lacked samples, and may call isolated CPUs for each"),
     "busy_thread": _hidden("a thread of the program works on an isolated CPU"),
     "crashed": _hidden("the program, or a child of it, failed"),
     "bpf": _hidden("the program uses BPF, which is not run", "not_served"),

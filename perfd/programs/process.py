@@ -76,7 +76,6 @@ class Thread(Struct, eq=False):
     #: Those that its next exec enables or removes.
     awaiting_exec: dict[OpenEvent, None] = {}
     has_used_perf: bool = False
-    is_sampled: bool = False
     #: The time that it would have spent watching the clock, and that was skipped.
     spun_ns: int = 0
     #: Its arrivals and wakeups that the ledger has counted.

@@ -356,7 +356,22 @@ static void woken_by_a_cpu(void) {
         for (int j = 0; j < 3; j++) word(fd, 0);
 }
 
-/* It reads CPU 9 for each sample, and now and then anyway. */
+/* Its ring wakes it by time in the kernel, or by a spin, and it then reads CPU 9. */
+static void woken_by(int spins) {
+    static char bytes[1 << 20];
+    int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
+    int child = fork();
+    while (!child) spins ? now(CLOCK_MONOTONIC) : syscall(SYS_getrandom, bytes, sizeof bytes, 0);
+    struct pollfd sampler = {open_on(child, -1, (struct perf_event_attr){.sample_period = 20 * MS,
+                                     .wakeup_events = 1, .exclude_kernel = spins}), POLLIN};
+    map(sampler.fd, PROT_READ);
+    for (int i = 0; i < 150 && poll(&sampler, 1, 1000); i++) word(there, 0);
+    kill(child, SIGTERM);
+}
+static void woken_by_the_kernel(void) { woken_by(0); }
+static void woken_by_a_spin(void) { woken_by(1); }
+
+/* It reads CPU 9 for each sample, and at the end. */
 static void per_sample(void) {
     int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
     ring page = map(OPEN(CLOCK,
@@ -364,8 +379,8 @@ static void per_sample(void) {
     for (int i = 0; i < 150; i++) {
         work(10 * MS);
         for (; page->data_tail < page->data_head; page->data_tail += 8) word(there, 0);
-        if (i % 25 == 0) word(there, 0);
     }
+    word(there, 0);
 }
 
 static void all_at_once(void) {
@@ -508,8 +523,8 @@ static void a_signal_a_period(void) {
 /* Its count keeps up with its clock, whether it only watches that or works for a moment. */
 static void in_step(void) {
     int fd = OPEN(CLOCK);
-    for (long end = now(CLOCK_MONOTONIC) + 1000 * MS; now(CLOCK_MONOTONIC) < end;) continue;
-    assert(word(fd, 0) > 900 * MS);
+    for (long end = now(CLOCK_MONOTONIC) + 100 * MS; now(CLOCK_MONOTONIC) < end;) continue;
+    assert(word(fd, 0) > 50 * MS && now(CLOCK_THREAD_CPUTIME_ID) > 50 * MS);
     long start = now(CLOCK_MONOTONIC), before = word(fd, 0);
     work(MS);
     long used = word(fd, 0) - before;
@@ -538,6 +553,23 @@ static void beside(int rivals, int are_pinned) {
 static void taking_turns(void) { beside(11, 0); }
 static void starved(void) { beside(4, 1); }
 
+/* A new period for CPU 1's event leaves CPU 0's alone. */
+static void own_period(void) {
+    struct perf_event_attr clock = {.type = PERF_TYPE_SOFTWARE, .sample_period = MS};
+    pin(0);
+    ring page = map(open_on(-1, 0, clock), PROT_READ);
+    assert(!ioctl(open_on(-1, 1, clock), PERF_EVENT_IOC_PERIOD, &(uint64_t){1000 * MS}));
+    work(100 * MS);
+    assert(page->data_head > 20 * 8);
+}
+
+static void signalled_otherwise(void) {
+    int fd = signalling(OPEN(CLOCK, .sample_period = MS));
+    signal(SIGUSR1, count_signal);
+    work(100 * MS), raise(SIGUSR1);
+    assert(word(fd, 0) > 50 * MS);
+}
+
 static void rights(void) {
     struct perf_event_attr user = {USER}, kernel = {0};
     int fds[] = {open_on(0, -1, user), open_on(0, -1, kernel), open_on(-1, 1, user)};
@@ -554,5 +586,6 @@ int main(int count, char **arguments) {
     RUN(enabled_once) RUN(first_exec) RUN(second_exec) RUN(copied_while_mapped) RUN(loses_its_ring)
     RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
     RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced) RUN(taking_turns) RUN(starved)
+    RUN(woken_by_the_kernel) RUN(woken_by_a_spin) RUN(own_period) RUN(signalled_otherwise)
     return 2;
 }

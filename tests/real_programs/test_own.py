@@ -204,8 +204,8 @@ def test_papi_s_overflow_handler_is_called(user, may_sample, kept_clock):
     user.exec("skylake-x", build(user, "papi_overflow", "-lpapi"))
 
 
-def judged(user, budget, *program, denied=()):
-    flags = ("--isolated", "8-31", "--budget", budget, "--json", "out")
+def judged(user, budget, *program, flags=(), denied=()):
+    flags = (*flags, "--isolated", "8-31", "--budget", budget, "--json", "out")
     ran = user.exec("kvm-guest", *program, flags=flags, status=None, denied=denied)
     answer = json.loads((user.folder / "out").read_text())
     assert ran.returncode == (answer["gate"]["verdict"] != "pass"), ran.stderr
@@ -228,7 +228,14 @@ def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(
 
 
 @pytest.mark.parametrize(
-    ("name", "denied"), [("woken", ()), ("woken", NO_EVENTS), ("woken_by_a_cpu", ())]
+    ("name", "denied"),
+    [
+        ("woken", ()),
+        ("woken", NO_EVENTS),
+        ("woken_by_a_cpu", ()),
+        ("woken_by_the_kernel", ()),
+        ("woken_by_a_spin", ()),
+    ],
 )
 def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
     user, own, may_sample, kept_clock, name, denied
@@ -245,6 +252,23 @@ def test_calls_for_each_sample_do_not_pass_where_no_samples_come(user, own, may_
 
     assert allowed["gate"]["verdict"] == "over"
     assert denied["gate"]["verdict"] == "cannot_tell" and "unseen_calls" in denied["gate"]["codes"]
+
+
+@pytest.mark.parametrize(("budget", "codes"), [(150, ["unseen_calls"]), (300, [])])
+def test_a_sampled_cpu_needs_room_for_a_call_a_sample(user, budget, codes):
+    record = "record --no-bpf-event -o data -C 9 -e cpu-clock -c 10000000 sleep 1"
+
+    answer = judged(user, budget, tool("perf"), *record.split(), flags=("--nohz-full", "none"))
+
+    assert answer["gate"]["codes"] == codes
+
+
+def test_a_signal_takes_nothing_from_a_count_that_has_no_samples(user, own, kept_clock):
+    user.exec("skylake-x", own, "signalled_otherwise", denied=NO_EVENTS)
+
+
+def test_each_cpu_s_event_has_a_period_of_its_own(user, own, may_sample):
+    user.exec("skylake-x", own, "own_period")
 
 
 @pytest.mark.parametrize(("level", "opens"), [(0, "yyy"), (1, "yyn"), (2, "ynn"), (3, "nnn")])

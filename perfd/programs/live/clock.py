@@ -40,6 +40,8 @@ _CALL_NS, _READING_NS = MICROSECOND, 50
 _FREE_NS, _FREE_IF_SERVED_NS, _FREE_IF_TRAPPED_NS = MILLISECOND, 100 * MICROSECOND, 30 * MICROSECOND
 #: A thread that reads the clock so often in a row waits for it. Its readings then take ever longer.
 _SPINS, _SPIN_MAX_NS = 1000, MILLISECOND
+#: About a second of its CPU time. What is skipped is in no sample, and on no CPU-time clock.
+_SPINS_IF_COUNTED = 200_000
 #: By the wall: how often to look at threads that run, and at those that are blocked.
 _BUSY_LOOK_NS, _IDLE_LOOK_NS = MILLISECOND, 10 * MILLISECOND
 #: `poll` cannot sleep for as little as this, so it is skipped.
@@ -187,6 +189,9 @@ class KeptClock(WallClock):
         self._idle_from_ns = 0
         self._is_prompted = False
         self._calls = self._prompted_calls = 0
+        #: A thread that was the only one awake. For a while, the clock follows it at once.
+        self._alone: _Runner | None = None
+        self._alone_until_ns = 0
         self._of_time = frozenset(self.calls())
 
     def calls(self) -> Table:
@@ -247,6 +252,10 @@ class KeptClock(WallClock):
             runner.reached_ns = max(runner.reached_ns, self._waits.came_back(trap.tid))
         if wall_ns - self._checked_ns >= _IDLE_LOOK_NS:
             self._check_waits()
+        if runner is not self._alone or wall_ns >= self._alone_until_ns:
+            self._alone = None
+        elif runner.reached_ns > self._link.time_ns:
+            self._advance(runner.reached_ns)
         if runner.reached_ns <= self._link.time_ns:
             runner.early, runner.is_served = None, True
             return True
@@ -268,10 +277,10 @@ class KeptClock(WallClock):
         else:
             runner.free_ns += _FREE_IF_TRAPPED_NS
             spent_ns = _READING_NS if runner.spins else _CALL_NS
-        # Time that is skipped can be counted, but not sampled.
         thread = runner.thread
-        if runner.spins > _SPINS and not (thread.is_sampled and self._has_nothing_free(thread)):
-            step_ns = min((runner.spins - _SPINS) * MICROSECOND, _SPIN_MAX_NS)
+        spins = runner.spins - (_SPINS_IF_COUNTED if self._has_nothing_free(thread) else _SPINS)
+        if spins > 0:
+            step_ns = min(spins * MICROSECOND, _SPIN_MAX_NS)
             runner.reached_ns = link.time_ns + step_ns
             thread.spun_ns += step_ns
         if (wait := self._waits.by_tid.get(trap.tid)) is not None:
@@ -304,6 +313,9 @@ class KeptClock(WallClock):
         reached_ns = max((each.reached_ns for each in self._runners.values()), default=0)
         if reached_ns > link.time_ns:
             self._idle_ns, self._patience_ns = None, 0
+            early = [each for each in self._runners.values() if each.early]
+            if len(early) == 1 and self._has_nothing_free(early[0].thread):
+                self._alone, self._alone_until_ns = early[0], monotonic_ns() + 2 * _BUSY_LOOK_NS
             self._advance(reached_ns)
         else:
             self._idle()

@@ -7,22 +7,47 @@ this prompts are seen, on any host. A note tells the gate that calls for each sa
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from perfd.model.hardware.clock import MILLISECOND
+from perfd.model.hardware.clock import MILLISECOND, TIME_MAX_NS
 from perfd.programs.link import Link
 from perfd.programs.live.meters import Meter, Meters
 from perfd.programs.process import OpenEvent
 from perfd.programs.rings import samples_per_wakeup
 
+#: A probe's timer is not quite in step with its meter, and may be so many periods behind.
+_SLACK = 2
+_OF_THE_REST = (
+    "Only the program's own work in user mode is sampled: not the kernel, tracepoints, switches,"
+    " cgroups, a CPU's other work, or time that was skipped in a spin."
+)
+
 
 @dataclass
 class _Gap:
-    #: Why samples lack, until that has been noted.
-    reason: str | None
+    meter: Meter
+    #: It is a task's, and lacks only what its probe cannot see.
+    is_probed: bool
+    is_noted: bool = False
     #: How much of its progress has had its samples, or been found to lack them.
     covered: int = 0
     #: Those that lack since the last wakeup, and the machine's time before which none can be due.
     samples: int = 0
     due_ns: int = 0
+
+    @property
+    def is_only_spins(self) -> bool:
+        return self.is_probed and bool(self.meter.event.attr.exclude_kernel)
+
+    def progress(self) -> tuple[int, int]:
+        """How far it has got, and how far apart its samples are, or 0 if that is not known.
+
+        A task's faults and switches go by their real number, and all else by time.
+        """
+        meter = self.meter
+        if meter.event.target and meter.sources is not None and not meter.event.attr.freq:
+            return meter.happened, meter.period
+        if self.is_only_spins:
+            return meter.spun_ns, meter.period_ns
+        return meter.enabled_ns - self.is_probed * _SLACK * meter.period_ns, meter.period_ns
 
 
 class Gaps:
@@ -31,8 +56,8 @@ class Gaps:
         self.of: dict[OpenEvent, _Gap] = {}
         self._next_ns = 0
 
-    def add(self, event: OpenEvent, reason: str) -> None:
-        self.of[event] = _Gap(reason)
+    def add(self, event: OpenEvent, *, is_probed: bool = False, is_noted: bool = False) -> None:
+        self.of[event] = _Gap(self._meters.of[event], is_probed, is_noted)
 
     def remove(self, event: OpenEvent) -> None:
         self.of.pop(event, None)
@@ -44,39 +69,32 @@ class Gaps:
 
     def cover(self, event: OpenEvent) -> None:
         """A real sample has come."""
-        if gap := self.of.get(event):
-            gap.covered += _progress(self._meters.of[event])[1]
+        if (gap := self.of.get(event)) and not gap.is_only_spins:
+            gap.covered += gap.progress()[1]
 
     def find(self) -> Iterator[tuple[OpenEvent, int, bool]]:
-        """Each event that has lacked some more, how many, and whether they wake its ring."""
+        """Each event that has lacked some more, how many of those count towards its limit, and
+        whether they wake its ring. A probe keeps to the limit by itself."""
         if (now_ns := self._link.time_ns) < self._next_ns:
             return
         self._next_ns = now_ns + MILLISECOND
         due = [event for event, gap in self.of.items() if gap.due_ns <= now_ns]
         self._meters.look_at(due)
         for event in due:
-            gap, meter = self.of[event], self._meters.of[event]
-            if gap.reason and event.ring and meter.enabled_ns:
-                self._link.notes.add("no_samples", gap.reason)
-                gap.reason = None
-            progress, period = _progress(meter)
-            if not (samples := period and max(progress - gap.covered, 0) // period):
-                continue
+            meter, (progress, period) = self._meters.of[event], (gap := self.of[event]).progress()
+            samples = period and max(progress - gap.covered, 0) // period
             gap.covered += samples * period
-            is_there = event.target is None or event.cpu in (None, event.target.cpu)
-            if is_there and (event.ring or meter.limit):
+            if event.target and event.cpu not in (None, event.target.cpu):
+                continue
+            lacks = samples if gap.is_probed else meter.enabled_ns
+            if lacks and event.ring and not gap.is_noted:
+                self._link.notes.add("unsampled", _OF_THE_REST)
+                gap.is_noted = True
+            if gap.is_noted and not period and event.target is None:
+                gap.due_ns = TIME_MAX_NS
+            if samples and (event.ring or meter.limit):
                 samples, most = min(samples, meter.limit or samples), samples_per_wakeup(event)
                 wakeups, gap.samples = divmod(gap.samples + samples, most)
                 if event.target is None and not meter.limit:
                     gap.due_ns = now_ns + (most - gap.samples - 1) * period
-                yield event, samples, wakeups > 0
-
-
-def _progress(meter: Meter) -> tuple[int, int]:
-    """How far it has got, and how far apart its samples are, or 0 if that is not known.
-
-    A task's faults and switches go by their real number, and all else by time.
-    """
-    if meter.event.target and meter.sources is not None and not meter.event.attr.freq:
-        return meter.happened, meter.period
-    return meter.enabled_ns, meter.period_ns
+                yield event, 0 if gap.is_probed else samples, wakeups > 0

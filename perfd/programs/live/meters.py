@@ -19,7 +19,8 @@ from perfd.programs.live import procfs
 from perfd.programs.live.probes import timer_period_ns
 from perfd.programs.process import OpenEvent, Thread
 
-_PERIODS_A_SHARE = 10
+#: A share of a counter is taken over so many samples, and over several turns.
+_SHARE_PERIODS, _SHARE_MIN_NS = 10, 40 * MILLISECOND
 _SOURCES: dict[tuple[int, int], tuple[str, ...]] = {
     (Type.SOFTWARE, Software.PAGE_FAULTS): ("minor", "major"),
     (Type.SOFTWARE, Software.PAGE_FAULTS_MIN): ("minor",),
@@ -60,7 +61,9 @@ class Meter:
     #: Since its last reset, and in all.
     occurrences: int = 0
     happened: int = 0
+    #: Its enabled time, and the part of that which the clock skipped.
     enabled_ns: int = 0
+    spun_ns: int = 0
     #: Its time on a counter, in all and since its last reset.
     running_ns: int = 0
     counted_ns: int = 0
@@ -108,7 +111,8 @@ class Meter:
     def take_sampling_share(self, running_ns: int, enabled_ns: int) -> None:
         """These are the model's times. A new share restarts its timer, so it may not come often."""
         if self.asked is not None:
-            if (whole := enabled_ns - self.asked[1]) <= _PERIODS_A_SHARE * self.period_ns:
+            whole = enabled_ns - self.asked[1]
+            if whole < max(_SHARE_PERIODS * self.period_ns, _SHARE_MIN_NS):
                 return
             self.sampling_share = (running_ns - self.asked[0]) / whole
         self.asked = running_ns, enabled_ns
@@ -186,7 +190,6 @@ class Meters:
             return
         self.look([thread])
         meter.on[thread] = meter.is_on
-        thread.is_sampled |= attr.samples
         if attr.enable_on_exec:
             meter.armed.add(thread)
         meter.share = int(event.cpu in (None, thread.cpu)), 1
@@ -252,7 +255,6 @@ class Meters:
             attr = meter.event.attr
             if attr.is_inherited(by_thread=is_thread):
                 meter.on[child], account.meters[meter] = meter.on[parent], None
-                child.is_sampled |= attr.samples
                 if meter.event.target in meter.armed:
                     meter.armed.add(child)
         if account.meters:
@@ -337,6 +339,7 @@ class Meters:
                 is_here = meter.event.cpu in (None, thread.cpu)
                 sources = meter.sources if is_here and meter.sources else ()
                 meter.add(thread, span_ns, sum(max(grown.get(each, 0), 0) for each in sources))
+                meter.spun_ns += grown.get("spun", 0)
                 if is_here and sleeps and meter.event.attr.context_switch:
                     self.switches.append((meter.event, thread, sleeps))
 
@@ -360,7 +363,7 @@ def _figures(thread: Thread, account: _Account, wanted: set[str], lead_ns: int) 
         try:
             # The host's figure lags while a thread runs, and yet a call always takes some time.
             used_ns = procfs.cpu_ns(tid) + account.traps + thread.spun_ns - lead_ns
-            figures = {"ns": max(used_ns, account.figures.get("ns", 0))}
+            figures = {"ns": max(used_ns, account.figures.get("ns", 0)), "spun": thread.spun_ns}
             if "sleeps" in wanted:
                 figures["sleeps"] = procfs.sleeps(tid)[0]
             if "minor" in wanted or "major" in wanted:

@@ -28,8 +28,6 @@ from perfd.programs.process import OpenEvent, Thread
 #: After these, a thread stops for its tracer.
 _TRACED = ("execve", "execveat", "clone", "clone3")
 _IN_SOFTWARE = (Type.SOFTWARE, Type.TRACEPOINT, Type.BREAKPOINT)
-_OF_A_CPU = "An event on a CPU samples only the program's own threads, and one on a cgroup nothing."
-_UNSAMPLED = "No samples come of switches, migrations, tracepoints, traces, or the kernel's work."
 _TRACEPOINTS = "Of a task's tracepoints, only sched_switch counts what the task really does."
 _UNMEASURED = "This host has no /proc/PID/schedstat, so a task's counts and times stay 0."
 _REFUSED = "No samples, records, signals or breakpoints' hits came: the host refused an event ({})."
@@ -89,13 +87,9 @@ class OwnEvents(Observer):
             self._meters.look([thread], is_last=True)
         self.feed.copy()
         # A signal costs far more here than natively. Like all the kernel's work, it has no samples.
-        for event in self.signals.numbers:
-            if (
-                thread
-                and event.target is thread
-                and event.attr.exclude_kernel
-                and event in self.samplers.of
-            ):
+        for event in self.signals.numbers if thread else ():
+            probe = self.samplers.of.get(event)
+            if probe and probe.fds and event.target is thread and event.attr.exclude_kernel:
                 self._meters.keep_to_samples(event, periods_more=1)
 
     # What `SystemCalls` tells it.
@@ -132,12 +126,14 @@ class OwnEvents(Observer):
         is_wanted = is_needed or (is_hit and attr.exclude_kernel)
         refusal = self.samplers.add(event) if is_wanted and is_possible else None
         if refusal and is_needed:
-            self._link.notes.add("no_samples", lacks := _REFUSED.format(refusal))
-            self.feed.gaps.add(event, lacks)
-        elif attr.samples and not is_sampled:
-            self.feed.gaps.add(event, _UNSAMPLED)
-        elif event.target is None and (attr.samples or attr.context_switch or event.cgroup):
-            self.feed.gaps.add(event, _OF_A_CPU)
+            self._link.notes.add("no_samples", _REFUSED.format(refusal))
+            self.feed.gaps.add(event, is_noted=True)
+        elif event.target and is_sampled:
+            # A wakeup with no record is worth its oddness only where a verdict may rest on it.
+            if self._link.isolated and not is_hit:
+                self.feed.gaps.add(event, is_probed=True)
+        elif attr.samples or (event.target is None and (attr.context_switch or event.cgroup)):
+            self.feed.gaps.add(event)
 
     def _stop_if_in_error(self, event: OpenEvent) -> None:
         """A pinned group that finds no counter samples no more."""
@@ -215,6 +211,10 @@ class OwnEvents(Observer):
 
 
 def _samples_on_a_counter(event: OpenEvent) -> bool:
-    """Whether it is a task's, for the CPU that the task is on, and may have to take turns."""
-    is_there = event.target and not event.has_ended and event.cpu in (None, event.target.cpu)
-    return bool(is_there and event.attr.samples and event.attr.type not in _IN_SOFTWARE)
+    """Whether it is a task's, for the CPU that the task is on, and may have to take turns.
+
+    Not if it is inherited: the host gives a new period to no heir.
+    """
+    attr, task = event.attr, event.target
+    is_there = task and not event.has_ended and event.cpu in (None, task.cpu)
+    return bool(is_there and attr.samples and not attr.inherit and attr.type not in _IN_SOFTWARE)

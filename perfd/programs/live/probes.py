@@ -113,7 +113,9 @@ class Probe:
     """It serves one event, or like events on each of the machine's CPUs. For those of no task, it
     follows all of the program's threads, and `target` is their opener."""
 
-    def __init__(self, event: OpenEvent, rate: int, *, is_on: bool, is_on_at_exec: bool) -> None:
+    def __init__(
+        self, event: OpenEvent, period: int, rate: int, *, is_on: bool, is_on_at_exec: bool
+    ) -> None:
         self.target, self._rate, asked = event.target or event.opener, rate, event.attr
         #: By the CPU that each is for.
         self.events: dict[int | None, OpenEvent] = {}
@@ -141,11 +143,12 @@ class Probe:
         if event.target is None:
             attr.inherit, attr.inherit_thread, attr.enable_on_exec, attr.remove_on_exec = 1, 0, 0, 0
         if happens_on_the_host(asked):
-            for name in ("type", "config", "freq", "sample_period", *_OF_A_BREAKPOINT):
+            for name in ("type", "config", "freq", *_OF_A_BREAKPOINT):
                 setattr(attr, name, getattr(asked, name))
-        elif asked.sample_period and rate:
+            attr.sample_period = period
+        elif period and rate:
             attr.config = Software.TASK_CLOCK
-            attr.sample_period = self._convert(asked.sample_period)
+            attr.sample_period = self._convert(period)
 
     def event_for(self, thread: Thread) -> OpenEvent | None:
         """The one that counts where the thread is."""

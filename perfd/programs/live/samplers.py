@@ -17,12 +17,12 @@ class Samplers:
         self.probes = Probes()
         self.of: dict[OpenEvent, Probe] = {}
         #: Those that events on single CPUs share, by what makes events alike.
-        self._shared: dict[tuple[Thread | None, bytes, Probe | None], list[Probe]] = {}
+        self._shared: dict[tuple[Thread | None, bytes, int, Probe | None], list[Probe]] = {}
 
     def add(self, event: OpenEvent) -> str | None:
         """Returns why the host refuses to sample for it, if it does."""
         leader = self.of.get(event.leader or event)
-        key = event.target, bytes(event.attr), leader
+        key = event.target, bytes(event.attr), self._meters.of[event].period, leader
         like = [] if event.cpu is None else self._shared.get(key, [])
         if (probe := next((each for each in like if event.cpu not in each.events), None)) is None:
             probe = self._start(event, leader)
@@ -41,7 +41,7 @@ class Samplers:
         needed = [self._meters.of[each] for each in (event, event.leader) if each]
         is_on = self._meters.counts(event)
         at_exec = any(m.armed for m in needed) and all(m.is_on or m.armed for m in needed)
-        probe = Probe(event, needed[0].rate, is_on=is_on, is_on_at_exec=at_exec)
+        probe = Probe(event, needed[0].period, needed[0].rate, is_on=is_on, is_on_at_exec=at_exec)
         # Any of the program's threads may come to a CPU.
         ours = (each for each in self._threads.values() if not each.is_foreign)
         self.probes.start(probe, leader, [event.target] if event.target else ours)
@@ -89,7 +89,11 @@ class Samplers:
         probe.ioctl(Ioctl.ENABLE if is_on else Ioctl.DISABLE)
 
     def set_period(self, event: OpenEvent) -> None:
-        if probe := self.of.get(event):
+        if event.target is None and event in self.of:
+            # Its probe serves other CPUs too, and threads that no new period would reach.
+            self.remove(event)
+            self.add(event)
+        elif probe := self.of.get(event):
             probe.set_period(self._meters.of[event].period)
 
     def follow_share(self, event: OpenEvent) -> None:
