@@ -68,6 +68,18 @@ def test_a_child_s_samples_have_call_chains_and_its_life_is_recorded(user, own, 
     assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
 
 
+def test_a_frequency_is_found_from_short_periods(user, own, may_sample):
+    perf = tool("perf")
+    record = (perf, "record", "-o", "data", "--per-thread", "-F", "100", "-e", "cycles:u")
+    user.exec("skylake-x", *record, own, "busy")
+
+    first, *_, last = map(
+        int, user.run(perf, "script", "-i", "data", "-F", "period").stdout.split()
+    )
+
+    assert last == pytest.approx(8 * first, rel=0.01)
+
+
 def test_a_cpu_s_event_samples_the_program_where_it_runs(user, own, may_sample):
     perf = tool("perf")
     record = (perf, "record", "-o", "data", "-a", "-F", "500")

@@ -96,17 +96,19 @@ class Feed:
             return
         pace = (self._copied[1] - machine_ns) / max(self._copied[0] - host_ns, 1)
         self._due = {key: ns for key, ns in self._due.items() if ns > machine_ns - _STEP_NS}
-        woken = set()
+        woken, sampled = set(), set()
         for (time_ns, task, id_), record in sorted((records.origin_of(r), r) for r in taken):
             if probe := self._probes.by_id.get(id_):
                 time_ns = machine_ns + int(max(time_ns - host_ns, 0) * pace)
-                self._stamp(
-                    time_ns, probe, task, is_sample=records.kind_of(record) == records.SAMPLE
-                )
+                if is_sample := records.kind_of(record) == records.SAMPLE:
+                    sampled.add(probe)
+                self._stamp(time_ns, probe, task, is_sample=is_sample)
                 if ring := self._pass(record, probe, task):
                     woken.add(ring)
         if woken:
             self._wakeups.wake(woken)
+        for probe in sampled:
+            self._samplers.settle(probe)
         while self._signalled:
             self._signals.ring(self._signalled.pop())
 

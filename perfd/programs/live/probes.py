@@ -29,6 +29,7 @@ from perfd.programs.process import OpenEvent, Thread
 _PERIOD_MIN_NS, _PERIOD_MAX_NS = 10 * MICROSECOND, 2**62
 #: A prime, so that a timer which is faster by a few such parts seldom meets another.
 _DETUNING_PARTS = 37
+_STARTING_HASTE = 8
 #: A user may lock 129 pages for each CPU, and several runs may have to share them.
 _STACKS_RING_PAGES, _CPUS_RING_PAGES, _THREADS_RING_PAGES = 128, 32, 16
 #: Records can come faster than they are copied, so the first rings get more, if there is room.
@@ -126,6 +127,9 @@ class Probe:
         self.detuning = 0
         #: The part of the time for which its event has a counter. Its timer is slowed to match.
         self.share = 1.0
+        #: A PMU finds a frequency by starting with tiny periods, so even a short task is sampled.
+        #: Heirs would keep that period, so only a probe with none does the like.
+        self.is_starting = False
         #: Why the host would not open it.
         self.refusal: str | None = None
         #: What a sample stands for, unless the host says.
@@ -148,6 +152,7 @@ class Probe:
             attr.sample_period = period
         elif period and rate:
             attr.config = Software.TASK_CLOCK
+            self.is_starting = bool(asked.freq and not attr.inherit and asked.type != Type.SOFTWARE)
             attr.sample_period = self._convert(period)
 
     def event_for(self, thread: Thread) -> OpenEvent | None:
@@ -156,6 +161,7 @@ class Probe:
 
     def _convert(self, period: int) -> int:
         """Returns the timer's period, and sets `period` to match."""
+        period *= _STARTING_HASTE if self.is_starting else 1
         period_ns = timer_period_ns(period, self._rate, is_frequency=self._is_by_frequency)
         is_as_asked = not self._is_by_frequency and period_ns * self._rate <= period * MILLISECOND
         self.period = period if is_as_asked else max(period_ns * self._rate // MILLISECOND, 1)

@@ -96,6 +96,12 @@ class Samplers:
         elif probe := self.of.get(event):
             probe.set_period(self._meters.of[event].period)
 
+    def settle(self, probe: Probe) -> None:
+        """Its first samples have been copied."""
+        if probe.is_starting and probe.serving:
+            probe.is_starting = False
+            self.set_period(probe.serving)
+
     def follow_share(self, event: OpenEvent) -> None:
         share = self._meters.of[event].sampling_share
         if (probe := self.of.get(event)) and probe.period and probe.share != share:
