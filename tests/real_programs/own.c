@@ -570,6 +570,17 @@ static void signalled_otherwise(void) {
     assert(word(fd, 0) > 50 * MS);
 }
 
+/* Its children take one signal after another, and yet its sleep ends. */
+static void flooded(void) {
+    signal(SIGUSR1, count_signal);
+    int children[4];
+    for (int i = 0; i < 4; i++)
+        if (!(children[i] = fork()))
+            for (OPEN(CLOCK);;) raise(SIGUSR1);
+    usleep(10000);
+    for (int i = 0; i < 4; i++) kill(children[i], SIGTERM);
+}
+
 static void rights(void) {
     struct perf_event_attr user = {USER}, kernel = {0};
     int fds[] = {open_on(0, -1, user), open_on(0, -1, kernel), open_on(-1, 1, user)};
@@ -587,5 +598,6 @@ int main(int count, char **arguments) {
     RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
     RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced) RUN(taking_turns) RUN(starved)
     RUN(woken_by_the_kernel) RUN(woken_by_a_spin) RUN(own_period) RUN(signalled_otherwise)
+    RUN(flooded)
     return 2;
 }

@@ -279,6 +279,10 @@ def test_a_signal_takes_nothing_from_a_count_that_has_no_samples(user, own, kept
     user.exec("skylake-x", own, "signalled_otherwise", denied=NO_EVENTS)
 
 
+def test_a_flood_of_signals_does_not_stop_the_clock(user, own, kept_clock):
+    user.exec("skylake-x", own, "flooded")
+
+
 def test_each_cpu_s_event_has_a_period_of_its_own(user, own, may_sample):
     user.exec("skylake-x", own, "own_period")
 

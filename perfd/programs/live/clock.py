@@ -83,6 +83,8 @@ class WallClock:
         self._link, self._times = link, Times(link)
         #: What the supervisor sleeps in.
         self.poll = select.poll()
+        #: The one of its descriptors that is readable when the keeper waits, and no thread calls.
+        self.notices = -1
         #: Calls that were put off, and whose time has come.
         self.due: deque[Trap] = deque()
         #: When the supervisor next wants a turn.
@@ -242,9 +244,8 @@ class KeptClock(WallClock):
                 runner = self._runner(trap.tid, self._family.thread(trap.tid, is_ours=True))
             except PerfdError:  # It has been killed.
                 return True
-        if wall_ns - runner.read_ns >= 2 * _BUSY_LOOK_NS or (
-            trap.name in self._of_time and self._has_nothing_free(runner.thread)
-        ):
+        is_exact, is_of_time = self._has_nothing_free(runner.thread), trap.name in self._of_time
+        if wall_ns - runner.read_ns >= 2 * _BUSY_LOOK_NS or (is_exact and is_of_time):
             self._measure(trap.tid, runner)
         if self._idle_ns is not None:
             self.stir()
@@ -256,7 +257,9 @@ class KeptClock(WallClock):
             self._alone = None
         elif runner.reached_ns > self._link.time_ns:
             self._advance(runner.reached_ns)
-        if runner.reached_ns <= self._link.time_ns:
+        # To wait for every other thread is slow, and only a call that can tell the time need do so.
+        slack_ns = _FREE_NS if is_exact and not is_of_time else 0
+        if runner.reached_ns <= self._link.time_ns + slack_ns:
             runner.early, runner.is_served = None, True
             return True
         runner.early, self._patience_ns = trap, 0
@@ -303,7 +306,7 @@ class KeptClock(WallClock):
         running, used_ns = self._survey()
         if running or self._waits.has_news() or self.poll.poll(0):
             self.stir()
-            if running and not self.poll.poll(0):
+            if running and all(fd == self.notices for fd, _ in self.poll.poll(0)):
                 self._advance(min(running))
             return
         # One thread may have woken another and gone to sleep, between our looks at the two.
@@ -386,8 +389,10 @@ class KeptClock(WallClock):
     def _survey(self) -> tuple[list[int], int]:
         """The time that each thread that can run has reached, and the CPU time of them all."""
         # A thread that is stopped for its tracer, or has just ended, awaits the keeper.
-        running = [self._link.time_ns] * (procfs.state(self._keeper) == "R")
-        used_ns = 0
+        is_keeper_busy = procfs.state(self._keeper) == "R" or self.notices in dict(
+            self.poll.poll(0)
+        )
+        running, used_ns = [], 0
         with suppress(OSError):
             used_ns = procfs.cpu_ns(self._keeper)
         for tid, runner in list(self._runners.items()):
@@ -398,11 +403,11 @@ class KeptClock(WallClock):
             state = procfs.state(tid)
             self._measure(tid, runner)
             used_ns += runner.cpu_ns or 0
-            if state == "R":
+            if state == "R" or (is_keeper_busy and state in "tZ"):
                 running.append(runner.reached_ns)
-            elif state in "ZX" and runner.thread.exited:
+            if state in "ZX" and runner.thread.exited:
                 del self._runners[tid]
-        return running, used_ns
+        return running or [self._link.time_ns] * is_keeper_busy, used_ns
 
     def _has_nothing_free(self, thread: Thread) -> bool:
         return thread.is_counted and not self._link.isolated

@@ -33,6 +33,7 @@ RELAYED = (
     signal.SIGALRM,
 )
 _EVERY = signal.valid_signals()
+_URGENT = _EVERY - {signal.SIGCHLD}
 #: How long perfd may take to tell of a signal that came to the whole process group.
 _SAME_SIGNAL_S = 10.0
 #: How a program is stopped: each signal, and how long it has to work. `SIGKILL` follows.
@@ -119,32 +120,39 @@ class Keeper:
         return self._status
 
     def _reap(self) -> bool:
-        """Attend to those that have stopped or ended. False once none is left."""
+        """Attend to those that have stopped or ended. False once none is left.
+
+        Linux always tells of the same ones first, so none goes on until all have been heard.
+        """
+        stopped: dict[int, int] = {}
         try:
             while found := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                is_ptraces_own = found.si_status >> 8
-                is_dropped = not is_ptraces_own and self._give_notice(found.si_pid)
+                if found.si_code != os.CLD_TRAPPED:
+                    self._give_notice(found.si_pid)
                 pid = how = 0
                 with suppress(ChildProcessError):  # An exec has changed its pid.
                     pid, how = os.waitpid(found.si_pid, os.WNOHANG)
-                if not pid:
-                    continue
-                if os.WIFSTOPPED(how) and is_dropped:
-                    tracer.resume(pid, 0, 0)
-                    continue
-                if os.WIFSTOPPED(how):
-                    self._attend(pid, os.WSTOPSIG(how), event=how >> 16)
-                    continue
-                self._leaving.discard(pid)
-                code = os.waitstatus_to_exitcode(how)
-                as_a_shell = 128 - code if code < 0 else code
-                if pid == self._program:
-                    self._status = 0 if as_a_shell in self._excused else as_a_shell
-                elif code and as_a_shell not in self._excused:
-                    os.write(self._failures, FAILURE.pack(pid, code))
+                if pid and os.WIFSTOPPED(how):
+                    stopped[pid] = how
+                elif pid:
+                    stopped.pop(pid, None)
+                    self._bury(pid, os.waitstatus_to_exitcode(how))
         except ChildProcessError:
             return False
+        for tid, how in stopped.items():
+            if not (event := how >> 16) and self._give_notice(tid):
+                tracer.resume(tid, 0, 0)
+            else:
+                self._attend(tid, os.WSTOPSIG(how), event)
         return True
+
+    def _bury(self, pid: int, code: int) -> None:
+        self._leaving.discard(pid)
+        as_a_shell = 128 - code if code < 0 else code
+        if pid == self._program:
+            self._status = 0 if as_a_shell in self._excused else as_a_shell
+        elif code and as_a_shell not in self._excused:
+            os.write(self._failures, FAILURE.pack(pid, code))
 
     def _attend(self, tid: int, number: int, event: int) -> None:
         if event == tracer.EVENT_EXEC:
@@ -196,11 +204,12 @@ class Keeper:
 
 def _next_signal(deadline: float | None) -> tuple[int | None, int]:
     """Its number and its value, which Python gives only by the name that shares its place."""
-    received = None
-    if deadline is None:
-        received = signal.sigwaitinfo(_EVERY)
-    elif (left_s := deadline - time.monotonic()) > 0:  # A flood must not put the deadline off.
-        received = signal.sigtimedwait(_EVERY, left_s)
+    left_s = None if deadline is None else deadline - time.monotonic()
+    if left_s is not None and left_s <= 0:  # A flood must not put off the deadline, or an order.
+        return None, 0
+    received = signal.sigtimedwait(_URGENT, 0) or (
+        signal.sigwaitinfo(_EVERY) if left_s is None else signal.sigtimedwait(_EVERY, left_s)
+    )
     return (None, 0) if received is None else (received.si_signo, received.si_status)
 
 

@@ -147,6 +147,7 @@ class _Loop:
             poll.register(fd, select.POLLIN)
         own, notice = self._own, (self._own.notices.fd, select.POLLIN)
         poll.register(*notice)
+        clock.notices = own.notices.fd
         only_a_call = [(listener.fd, select.POLLIN)]
         while True:
             if self._debuggers.waiting:
