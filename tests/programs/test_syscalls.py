@@ -94,14 +94,20 @@ def test_a_driver_ignores_the_config_words_that_it_does_not_use(process):
 
 
 def test_breakpoints_are_aligned_and_four_at_most(process):
-    pmu, event = {"name": "breakpoint"}, process.event(process.open())
+    pmu, four = {"name": "breakpoint"}, {process.event(process.open()): {None} for _ in range(4)}
     attr = EventAttr(Type.BREAKPOINT, bp_type=2, config1=0x1004, config2=4)
     assert errno_of(opening.check_as_driver, attr, pmu) is None
     attr.config2 = 8
     assert errno_of(opening.check_as_driver, attr, pmu) == "EINVAL"
 
-    assert errno_of(opening.check_debug_registers, [event] * 4, None, process.caller) == "ENOSPC"
-    assert errno_of(opening.check_debug_registers, [event] * 4, 2, None) is None
+    assert errno_of(opening.check_debug_registers, four, None, process.caller) == "ENOSPC"
+    assert errno_of(opening.check_debug_registers, four, 2, None) is None
+
+
+def test_a_breakpoint_in_the_kernel_needs_privilege(process):
+    attr = EventAttr(Type.BREAKPOINT, bp_type=2, config1=2**63, config2=4)
+
+    assert errno_of(opening.check_target, attr, None, 1, process.caller, is_own=True) == "EPERM"
 
 
 @pytest.mark.parametrize(

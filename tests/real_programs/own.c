@@ -560,7 +560,7 @@ static void own_period(void) {
     ring page = map(open_on(-1, 0, clock), PROT_READ);
     assert(!ioctl(open_on(-1, 1, clock), PERF_EVENT_IOC_PERIOD, &(uint64_t){1000 * MS}));
     work(100 * MS);
-    assert(page->data_head > 20 * 8);
+    assert(!polled(-1) && page->data_head > 20 * 8); /* Any call brings a ring up to date. */
 }
 
 static void signalled_otherwise(void) {

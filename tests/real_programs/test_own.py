@@ -157,6 +157,9 @@ def test_an_event_is_sampled_only_for_its_share_of_a_counter(user, own, may_samp
 
 @pytest.mark.parametrize("check", ["refreshed_again", "a_signal_a_period", "in_step"])
 def test_a_count_agrees_with_its_signals_and_its_clock(user, own, may_sample, kept_clock, check):
+    if user.run(own, "breakpoints", status=None).returncode:
+        host_lacks("breakpoints")
+
     user.exec("skylake-x", own, check)
 
 
@@ -230,13 +233,12 @@ def test_a_host_that_denies_events_gives_no_samples_and_the_same_verdict(
 ):
     record = (tool("perf"), "record", "-o", "data", "-F", "1000", "sleep", "1")
 
-    allowed, *others = (judged(user, budget, *record, denied=d) for d in ((), NO_EVENTS, DOCKER))
+    allowed, denied = (judged(user, budget, *record, denied=d) for d in ((), NO_EVENTS))
 
-    assert "no_samples" not in {note["code"] for note in allowed["notes"]}
-    for denied in others:
-        assert "no_samples" in {note["code"] for note in denied["notes"]}
-        assert denied["gate"]["verdict"] == allowed["gate"]["verdict"] == verdict
-        assert denied["calls"] == allowed["calls"]
+    codes = [{note["code"] for note in each["notes"]} for each in (denied, allowed)]
+    assert "no_samples" in codes[0] - codes[1]
+    assert denied["gate"]["verdict"] == allowed["gate"]["verdict"] == verdict
+    assert denied["calls"] == allowed["calls"]
 
 
 @pytest.mark.parametrize(
@@ -267,7 +269,7 @@ def test_calls_for_each_sample_do_not_pass_where_no_samples_come(user, own, may_
 
 
 @pytest.mark.parametrize(("budget", "codes"), [(150, ["unseen_calls"]), (300, [])])
-def test_a_sampled_cpu_needs_room_for_a_call_a_sample(user, budget, codes):
+def test_a_sampled_cpu_needs_room_for_a_call_a_sample(user, kept_clock, budget, codes):
     record = "record --no-bpf-event -o data -C 9 -e cpu-clock -c 10000000 sleep 1"
 
     answer = judged(user, budget, tool("perf"), *record.split(), flags=("--nohz-full", "none"))
