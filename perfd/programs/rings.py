@@ -97,7 +97,7 @@ def samples_per_wakeup(event: OpenEvent) -> int:
     return min(terms["wakeup_samples"] or filling, filling)
 
 
-def _ring(event: OpenEvent) -> Ring | None:
+def mapped_ring(event: OpenEvent) -> Ring | None:
     """A ring goes with its last mapping."""
     return event.ring if event.ring is not None and event.ring.mapped_through else None
 
@@ -108,7 +108,7 @@ def _is_ring_size(pages: int) -> bool:
 
 def map_ring(event: OpenEvent, length: int, flags: int, offset: int, *, has_aux: bool) -> bytes:
     """Returns the first page."""
-    pages, ring = -(-length // PAGE_SIZE), _ring(event)
+    pages, ring = -(-length // PAGE_SIZE), mapped_ring(event)
     refuse(
         "EINVAL",
         {
@@ -158,7 +158,7 @@ def ring_to_share(
             _INHERITED: cpu is None and attr.inherit,
             "a ring has one clock": attr.clock != output.attr.clock,
             "a ring has one direction": attr.write_backward != output.attr.write_backward,
-            "the other event has no ring": _ring(output) is None,
+            "the other event has no ring": mapped_ring(output) is None,
         },
     )
     return output.ring
@@ -170,7 +170,7 @@ def set_output(event: OpenEvent, output: OpenEvent | None) -> None:
 
 
 def pause(event: OpenEvent, *, is_paused: bool) -> None:
-    ring = _ring(event)
+    ring = mapped_ring(event)
     refuse("EINVAL", {"it has no ring to pause": ring is None or not ring.pages})
     assert ring is not None
     ring.is_paused = is_paused

@@ -1,5 +1,6 @@
 """The results of a soak."""
 
+from perfd.report.document import counted
 from perfd.report.terminal import paragraph, say, show_table
 from perfd_client.soak.summary import Summary
 
@@ -12,7 +13,7 @@ _SLOPES = {
 
 
 def show_soak(soak: Summary) -> None:
-    epochs = f"{soak.epochs:,} epoch{'' if soak.epochs == 1 else 's'}"
+    epochs = counted(soak.epochs, "epoch")
     say(
         f"Seed {soak.seed}: {soak.requests:,} requests and {soak.xcalls:,} cross-calls "
         f"in {soak.seconds:,.0f} s, over {epochs}",

@@ -68,8 +68,10 @@ def would_do_the_same(run: Run, ran_in: Setting, other: Setting) -> bool:
     def seen(setting: Setting) -> object:
         return setting.cpus, [{**pmu, "reach": None} for pmu in setting.info["pmus"]]
 
+    if seen(ran_in) != seen(other):
+        return False
     machine = other.build()
-    return seen(ran_in) == seen(other) and all(
+    return all(
         isinstance(machine.pipeline([(method, arguments)])[0], PerfdError) == was_refused
         for _, method, arguments, was_refused in run.calls
         if method not in READS

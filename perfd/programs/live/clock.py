@@ -95,7 +95,7 @@ class WallClock:
     def calls(self) -> Table:
         return {}
 
-    def begin(self, keeper: int) -> None:
+    def begin(self) -> None:
         self._start_ns = monotonic_ns()
         self._times.start()
 
@@ -149,9 +149,7 @@ class WallClock:
         before, self._delays_ns = self._delays_ns, {}
         for tid in (os.getpid(), *(each.pid for each in self._link.tasks if not each.is_foreign)):
             with suppress(OSError):
-                self._delays_ns[tid or 0] = delay_ns = int(
-                    procfs.read(f"{tid}/schedstat").split()[1]
-                )
+                self._delays_ns[tid or 0] = delay_ns = procfs.delay_ns(tid or 0)
                 self._held_ns += max(delay_ns - before.get(tid or 0, delay_ns), 0)
         return Mark(self._link.time_ns, self._held_ns)
 
@@ -183,7 +181,7 @@ class KeptClock(WallClock):
         self._waits = Waits(link, family, self._times, self.poll)
         self._timers = timers.Timers(link, family, self._times)
         self._runners: dict[int, _Runner] = {}
-        self._keeper = self._patience_ns = self._checked_ns = 0
+        self._patience_ns = self._checked_ns = 0
         #: No deadline comes before this.
         self._next_ns = 0
         #: While all threads are blocked: the wall's time that the clock has got to.
@@ -200,10 +198,6 @@ class KeptClock(WallClock):
         # A process that is ahead of the clock must not end early. Its children are still its own.
         ending: Table = {"exit_group": (lambda trap: self._family.look_for_children(), None)}
         return self._times.calls() | self._waits.calls() | self._timers.calls() | ending
-
-    def begin(self, keeper: int) -> None:
-        super().begin(keeper)
-        self._keeper = keeper
 
     def close(self) -> None:
         self._waits.close()
@@ -389,12 +383,11 @@ class KeptClock(WallClock):
     def _survey(self) -> tuple[list[int], int]:
         """The time that each thread that can run has reached, and the CPU time of them all."""
         # A thread that is stopped for its tracer, or has just ended, awaits the keeper.
-        is_keeper_busy = procfs.state(self._keeper) == "R" or self.notices in dict(
-            self.poll.poll(0)
-        )
+        keeper = self._family.keeper
+        is_keeper_busy = procfs.state(keeper) == "R" or self.notices in dict(self.poll.poll(0))
         running, used_ns = [], 0
         with suppress(OSError):
-            used_ns = procfs.cpu_ns(self._keeper)
+            used_ns = procfs.cpu_ns(keeper)
         for tid, runner in list(self._runners.items()):
             if runner.thread.exited:
                 runner.early = None

@@ -26,6 +26,7 @@ from perfd.programs.live.seccomp import Trap
 from perfd.programs.live.signals import Signals
 from perfd.programs.live.wakeups import Wakeups
 from perfd.programs.process import OpenEvent, Ring, Thread
+from perfd.programs.rings import mapped_ring
 from perfd.programs.syscalls import pack_reading
 
 #: How long a record may wait in the host's ring, unless the program makes a call.
@@ -203,7 +204,7 @@ class Feed:
                 self._signals.ring(event)
 
     def _buffer(self, event: OpenEvent) -> Buffer | None:
-        return self._buffers.get(event.ring) if event.ring and event.ring.mapped_through else None
+        return self._buffers.get(ring) if (ring := mapped_ring(event)) else None
 
     def _origin(self, event: OpenEvent, task: int, cpu: int) -> records.Origin:
         clock = CLOCK_MONOTONIC if event.attr.clock is None else event.attr.clock

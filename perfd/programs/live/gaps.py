@@ -81,7 +81,8 @@ class Gaps:
         due = [event for event, gap in self.of.items() if gap.due_ns <= now_ns]
         self._meters.look_at(due)
         for event in due:
-            meter, (progress, period) = self._meters.of[event], (gap := self.of[event]).progress()
+            gap = self.of[event]
+            meter, (progress, period) = gap.meter, gap.progress()
             samples = period and max(progress - gap.covered, 0) // period
             gap.covered += samples * period
             if event.target and event.cpu not in (None, event.target.cpu):

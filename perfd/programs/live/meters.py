@@ -7,7 +7,7 @@ A CPU's event has a meter only for its samples' sake, which follows the machine'
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -264,13 +264,13 @@ class Meters:
     def move(self, thread: Thread) -> None:
         """It is about to. Time on other CPUs says nothing of a share."""
         self.look([thread])
-        for meter in self.accounts[thread].meters if thread in self.accounts else ():
+        for meter in self._meters_of(thread):
             if meter.event.cpu is not None and meter.event.target is thread:
                 meter.asked = None
 
     def exec(self, thread: Thread) -> None:
         self.look([thread])
-        for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
+        for meter in self._meters_of(thread):
             if meter.event.attr.remove_on_exec:
                 self._end(meter, thread)
             elif thread in meter.armed:
@@ -279,7 +279,7 @@ class Meters:
 
     def exit(self, thread: Thread) -> None:
         self.look([thread], is_last=True)
-        for meter in list(self.accounts[thread].meters) if thread in self.accounts else ():
+        for meter in self._meters_of(thread):
             self._end(meter, thread)
 
     def trapped(self, thread: Thread) -> bool:
@@ -311,7 +311,7 @@ class Meters:
         for thread in threads:
             if account := self.accounts.get(thread):
                 lead_ns = 0 if is_last else self._lead_ns(account.tid)
-                figures = _figures(thread, account, set(account.figures), lead_ns)
+                figures = _figures(thread, account, account.figures, lead_ns)
                 self._credit(thread, account, figures)
 
     def look_at(self, events: Iterable[OpenEvent], *, is_last: bool = False) -> None:
@@ -323,6 +323,9 @@ class Meters:
                 meter.add(None, (self._link.time_ns - meter.looked_ns) * self.counts(event), 0)
                 meter.looked_ns = self._link.time_ns
         self.look(threads, is_last=is_last)
+
+    def _meters_of(self, thread: Thread) -> list[Meter]:
+        return list(self.accounts[thread].meters) if thread in self.accounts else []
 
     def _credit(self, thread: Thread, account: _Account, figures: dict[str, int]) -> None:
         grown = {name: n - account.figures.get(name, n) for name, n in figures.items()}
@@ -357,7 +360,9 @@ class Meters:
             del self.accounts[thread]
 
 
-def _figures(thread: Thread, account: _Account, wanted: set[str], lead_ns: int) -> dict[str, int]:
+def _figures(
+    thread: Thread, account: _Account, wanted: Container[str], lead_ns: int
+) -> dict[str, int]:
     """Nothing, if it has gone."""
     for tid in dict.fromkeys((account.tid, thread.pid or 0)):
         try:

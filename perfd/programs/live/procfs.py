@@ -64,6 +64,11 @@ def cpu_ns(tid: int) -> int:
     return int(read(f"{tid}/schedstat").split()[0])
 
 
+def delay_ns(tid: int) -> int:
+    """The time that it has waited for a CPU."""
+    return int(read(f"{tid}/schedstat").split()[1])
+
+
 def sleeps(tid: int) -> tuple[int, bool]:
     """How often it has given up its CPU to wait, and whether it waits now."""
     text = read(f"{tid}/status")

@@ -92,7 +92,7 @@ def supervise(
         handlers = {name: handler for name, (handler, _) in table.items()}
         with launch(command, machine.environment, trapped, own.notices.give) as program:
             family.begin(program.keeper)
-            clock.begin(program.keeper)
+            clock.begin()
             loop = _Loop(calls, link, family, files, clock, own, debuggers, handlers)
             loop.run(program, timekeeper)
             if program.interrupts_ns:  # Only here can a daemon that has stalled be given up on.

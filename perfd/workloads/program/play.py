@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise, starmap
 
 from perfd.cost.gate import unseen_calls
 from perfd.cost.groups import samples_max
@@ -130,7 +129,8 @@ def play(run: Run, habits: Habits, setting: Setting, on_span: OnSpan | None = No
     if player.refused:
         said = f"An event that it opened is refused here ({next(iter(player.refused))})."
         notes.append(Note("refused", said))
-    phases = [between(ledgers[0], ledgers[-1]), *starmap(between, pairwise(ledgers))]
+    first, started, stopped, last = ledgers
+    phases = [between(first, last), between(first, started), steady, between(stopped, last)]
     return result_of(run, habits, setting, phases, rates, history, collected, notes)
 
 
