@@ -123,8 +123,6 @@ def rule(result: Result, setting: Setting, budget: Budget) -> Ruling:
         notes.append(Note("assumed_rate", said))
     if paced := _rest_on_the_pace(result, budget, isolated):
         notes.append(Note("held_up", _held_up(*result.pace)))
-    if prompting := _rest_on_unseen_calls(result, budget, isolated):
-        notes.append(unseen_calls(prompting))
     doubts, accepted = stopping(notes, budget.accept)
     codes = {note.code for note in doubts}
     if "assumed_rate" in codes:
@@ -176,25 +174,6 @@ def _rest_on_the_pace(result: Result, budget: Budget, isolated: Sequence[int]) -
 
     least, most = result.pace
     return [cpu for cpu in isolated if least < most and is_over(cpu, most) > is_over(cpu, least)]
-
-
-def _rest_on_unseen_calls(result: Result, budget: Budget, isolated: Sequence[int]) -> list[int]:
-    """The CPUs that are over the budget only if each of their samples prompts a call there."""
-    return [
-        cpu
-        for cpu in isolated
-        if cpu in result.unsampled
-        and _is_over_with(result.rates.get(cpu, {}).get("overflow", 0), result, budget, cpu)
-        and not _is_over_with(0, result, budget, cpu)
-    ]
-
-
-def unseen_calls(cpus: Sequence[int]) -> Note:
-    return Note(
-        "unseen_calls",
-        f"It lacked samples, so any calls to isolated {name_cpus(cpus)} that it makes for each were"
-        " not seen. Record it where it gets them all, and use perfd replay.",
-    )
 
 
 def _held_up(least: float, most: float) -> str:

@@ -81,8 +81,6 @@ class Result:
     pace: tuple[float, float] = (1, 1)
     #: Of a saved result: the rates with each open assumption at its costly extreme.
     harshest_rates: Rates | None = None
-    #: The CPUs that a program samples, and whose samples it did not get.
-    unsampled: Collection[int] = ()
 
     def __post_init__(self) -> None:
         """Whatever made it, what its ledger shows was given up is among its notes."""

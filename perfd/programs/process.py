@@ -62,6 +62,8 @@ class Thread(Struct, eq=False):
     #: None until the front end knows it.
     pid: int | None
     cpu: int
+    #: Its process's pid, where the front end knows it.
+    tgid: int = 0
     #: None until something sets it.
     affinity: frozenset[int] | None = None
     #: Whether the threads that it starts inherit events, and whether its child processes do too.

@@ -15,7 +15,7 @@ _FIRST_PAGE = struct.Struct(f"40x Q 24x I 964x Q Q {PAGE_SIZE - 1056}x")
 _PAGES_MAX = 2**18
 _INHERITED = "an inherited event has a ring only on one CPU"
 #: Assumed, since they depend on the workload, the tracepoint and the processor.
-CHAIN_FRAMES, _RAW_BYTES, _BRANCHES = 16, 64, 32
+CHAIN_FRAMES, RAW_BYTES, _BRANCHES = 16, 64, 32
 _OF_MEMORY = (
     Sample.ADDR | Sample.DATA_SRC | Sample.PHYS_ADDR | Sample.TRANSACTION
     | Sample.WEIGHT | Sample.WEIGHT_STRUCT
@@ -66,7 +66,7 @@ def wakeup_terms(event: OpenEvent) -> dict[str, int]:
     more = {
         Sample.READ: read_size(attr.read_format, len(event.group)) - 8,
         Sample.CALLCHAIN: 8 * frames,
-        Sample.RAW: _RAW_BYTES * (attr.type == Type.TRACEPOINT),
+        Sample.RAW: RAW_BYTES * (attr.type == Type.TRACEPOINT),
         Sample.BRANCH_STACK: 24 * _BRANCHES,
         Sample.REGS_INTR: 8 * attr.sample_regs_intr.bit_count(),
         Sample.AUX: attr.aux_sample_size,

@@ -458,10 +458,10 @@ class SystemCalls:
             child.bequeaths = thread.bequeaths if is_thread else thread.bequeaths_to_processes
             if child.bequeaths:
                 self._link.fork(thread, child, is_thread=is_thread)
-                self.observer.cloned(thread, child, is_thread=is_thread)
                 for event, holders in self._breakpoints.items():
                     if thread in holders and event.attr.is_inherited(by_thread=is_thread):
                         holders.add(child)
+            self.observer.cloned(thread, child, is_thread=is_thread)
 
     @_supports("execve execveat")
     def execve(self, thread: Thread) -> None:

@@ -371,16 +371,56 @@ static void woken_by(int spins) {
 static void woken_by_the_kernel(void) { woken_by(0); }
 static void woken_by_a_spin(void) { woken_by(1); }
 
-/* It reads CPU 9 for each sample, and at the end. */
-static void per_sample(void) {
-    int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
-    ring page = map(OPEN(CLOCK,
-                         .sample_period = 5 * MS), PROT_READ | PROT_WRITE);
+/* It leaves CPU 9 alone, but for each record of this type. */
+static void per_record(int fd, int type, void (*step)(void)) {
+    ring page = map(fd, PROT_READ | PROT_WRITE);
     for (int i = 0; i < 150; i++) {
-        work(10 * MS);
-        for (; page->data_tail < page->data_head; page->data_tail += 8) word(there, 0);
+        step();
+        while (page->data_tail < page->data_head) {
+            struct perf_event_header *header = (void *)at(page, page->data_tail);
+            if (header->type == type)
+                close(open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE}));
+            page->data_tail += header->size;
+        }
     }
-    word(there, 0);
+}
+static void works(void) { work(10 * MS), hit(1); }
+static void naps(void) { usleep(10000); }
+static void forks(void) {
+    if (!fork()) execl("/bin/true", "true", NULL), assert(0);
+    wait(0), naps();
+}
+#define EVERY_5_MS .type = PERF_TYPE_SOFTWARE, .sample_period = 5 * MS, .sample_type = PERF_SAMPLE_IP
+static void per_sample(void) { per_record(OPEN(USER, EVERY_5_MS), PERF_RECORD_SAMPLE, works); }
+static void per_kernel_sample(void) {
+    per_record(OPEN(EVERY_5_MS, .exclude_user = 1), PERF_RECORD_SAMPLE, works);
+}
+static void per_cpu_sample(void) {
+    per_record(open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS}), PERF_RECORD_SAMPLE, naps);
+}
+static void per_hit(void) { per_record(OPEN(WATCH, .sample_period = 1), PERF_RECORD_SAMPLE, works); }
+static void per_life(int type) {
+    pin(0);
+    per_record(open_on(0, 0, (struct perf_event_attr){USER, .type = PERF_TYPE_SOFTWARE,
+               .config = PERF_COUNT_SW_DUMMY, .inherit = 1, .comm = 1, .mmap = 1}), type, forks);
+}
+static void per_fork(void) { per_life(PERF_RECORD_FORK); }
+static void per_exit(void) { per_life(PERF_RECORD_EXIT); }
+static void per_comm(void) { per_life(PERF_RECORD_COMM); }
+static void per_mmap(void) { per_life(PERF_RECORD_MMAP); }
+
+/* It samples itself, and reads CPU 9 five times a second. */
+static void samples_and_reads(struct perf_event_attr attr) {
+    int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
+    map(open_on(0, -1, attr), PROT_READ);
+    for (int i = 0; i < 7; i++) work(200 * MS), word(there, 0);
+}
+static void reads_with_addresses(void) { samples_and_reads((struct perf_event_attr){USER, EVERY_5_MS}); }
+static void reads_with_times(void) {
+    samples_and_reads((struct perf_event_attr){CLOCK, .sample_period = MS, .sample_type = PERF_SAMPLE_TIME});
+}
+static void reads_with_misses(void) {
+    samples_and_reads((struct perf_event_attr){USER, .config = PERF_COUNT_HW_BRANCH_MISSES, .sample_period = 50000});
 }
 
 static void all_at_once(void) {
@@ -598,6 +638,7 @@ int main(int count, char **arguments) {
     RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
     RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced) RUN(taking_turns) RUN(starved)
     RUN(woken_by_the_kernel) RUN(woken_by_a_spin) RUN(own_period) RUN(signalled_otherwise)
-    RUN(flooded)
+    RUN(flooded) RUN(per_kernel_sample) RUN(per_cpu_sample) RUN(per_hit) RUN(per_fork) RUN(per_exit)
+    RUN(per_comm) RUN(per_mmap) RUN(reads_with_addresses) RUN(reads_with_times) RUN(reads_with_misses)
     return 2;
 }

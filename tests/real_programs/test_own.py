@@ -13,6 +13,7 @@ from tests.filtered import DOCKER
 from tests.support import host_lacks, missing, tool
 
 NO_EVENTS = ("perf_event_open=EACCES",)
+NO_NOHZ = ("--nohz-full", "none")
 
 
 def build(user, name, *flags):
@@ -261,20 +262,75 @@ def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
     assert answer["calls"]["event.read"] > 50
 
 
-def test_calls_for_each_sample_do_not_pass_where_no_samples_come(user, own, may_sample, kept_clock):
-    allowed, denied = (judged(user, 20, own, "per_sample", denied=d) for d in ((), NO_EVENTS))
+@pytest.mark.parametrize(
+    ("name", "denied", "opens"),
+    [
+        ("per_sample", (), 300),
+        ("per_sample", NO_EVENTS, 300),
+        ("per_kernel_sample", (), 300),
+        ("per_cpu_sample", (), 300),
+        ("per_fork", NO_EVENTS, 150),
+        ("per_exit", NO_EVENTS, 150),
+        ("per_comm", NO_EVENTS, 150),
+        ("per_mmap", NO_EVENTS, 450),
+    ],
+)
+def test_calls_for_each_record_are_seen_on_any_host(
+    user, own, may_sample, kept_clock, name, denied, opens
+):
+    answer = judged(user, 20, own, name, flags=NO_NOHZ, denied=denied)
 
-    assert allowed["gate"]["verdict"] == "over"
-    assert denied["gate"]["verdict"] == "cannot_tell" and "unseen_calls" in denied["gate"]["codes"]
+    assert answer["gate"]["verdict"] == "over"
+    assert opens / 2 < answer["calls"]["event.open"] < opens * 2
 
 
-@pytest.mark.parametrize(("budget", "codes"), [(150, ["unseen_calls"]), (300, [])])
-def test_a_sampled_cpu_needs_room_for_a_call_a_sample(user, kept_clock, budget, codes):
-    record = "record --no-bpf-event -o data -C 9 -e cpu-clock -c 10000000 sleep 1"
+def test_samples_whose_number_is_unknown_stop_a_pass(user, own, kept_clock):
+    assert judged(user, 20, own, "per_hit", denied=NO_EVENTS)["gate"]["codes"] == ["unseen_calls"]
 
-    answer = judged(user, budget, tool("perf"), *record.split(), flags=("--nohz-full", "none"))
+
+@pytest.mark.parametrize("denied", [(), NO_EVENTS])
+@pytest.mark.parametrize(
+    ("kind", "codes"),
+    [("addresses", ["unseen_calls"]), ("misses", ["unseen_calls"]), ("times", [])],
+)
+def test_calls_that_may_depend_on_rough_samples_do_not_pass(
+    user, own, may_sample, kept_clock, kind, codes, denied
+):
+    answer = judged(user, 20, own, f"reads_with_{kind}", flags=NO_NOHZ, denied=denied)
 
     assert answer["gate"]["codes"] == codes
+
+
+def test_with_no_isolated_cpus_no_blank_comes_and_the_answer_is_a_lower_bound(user, own):
+    user.exec("kvm-guest", own, "per_cpu_sample", flags=("--json", "out"))
+
+    answer = json.loads((user.folder / "out").read_text())
+    assert answer["calls"]["event.open"] == 1 and answer["lower_bound"]
+
+
+def test_perf_reads_blank_samples_and_the_records_that_came_from_proc(user, own, kept_clock):
+    perf = tool("perf")
+    record = (perf, "record", "-o", "data", "-F", "200", "-d", "-R", "--call-graph", "dwarf")
+    judged(user, 20, *record, "sh", "-c", f"{own} busy; true", denied=NO_EVENTS)
+
+    shown = ("--show-task-events", "--show-mmap-events", "-G", "-F", "comm,period,ip")
+    script = user.run(perf, "script", "-i", "data", *shown).stdout
+
+    assert len(re.findall(r" own +12500000 +0\n", script)) == pytest.approx(200, rel=0.2)
+    assert re.search(rf"PERF_RECORD_MMAP2 .*: r-xp {own}\n", script)
+    assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
+
+
+def test_a_thread_s_real_samples_bring_no_blanks_to_another_s_cpu(
+    user, own, may_sample, kept_clock
+):
+    perf, pinned = tool("perf"), f"{tool('taskset')} -c"
+    script = f"{pinned} 2 {own} busy & {pinned} 3 {own} busy; wait"
+    judged(user, 20, perf, "record", "-o", "data", "-F", "200", "sh", "-c", script)
+
+    samples = user.run(perf, "script", "-i", "data", "-F", "ip").stdout.split()
+
+    assert len(samples) == pytest.approx(400, rel=0.2)
 
 
 def test_a_signal_takes_nothing_from_a_count_that_has_no_samples(user, own, kept_clock):

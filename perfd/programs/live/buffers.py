@@ -34,22 +34,31 @@ class Buffer:
 
     def write(self, record: bytes, event: OpenEvent, origin: records.Origin) -> bool:
         """Returns whether that wakes its reader."""
-        attr, copies = event.attr, self._open_copies()
-        step = -1 if attr.write_backward else 1
-        data = (records.lost(self._lost, event, origin) if self._lost else b"") + record
-        tails = (step * int.from_bytes(each[TAIL], "little", signed=True) for each in copies)
-        unread = 0 if self._overwrites else self._written - max(tails, default=0)
-        if self._ring.is_paused or not record or max(unread, 0) + len(data) >= self._size:
-            self.lose(event, 1)
+        if not (size := self.put(record, 1, event, origin)):
             return False
-        start = (-self._written - len(data) if attr.write_backward else self._written) % self._size
+        return self._wakes(event.attr, size, is_sample=records.kind_of(record) == records.SAMPLE)
+
+    def put(self, record: bytes, times: int, event: OpenEvent, origin: records.Origin) -> int:
+        """As many as fit, with no wakeup. Returns their size."""
+        is_backward, copies = event.attr.write_backward, self._open_copies()
+        step = -1 if is_backward else 1
+        data = records.lost(self._lost, event, origin) if self._lost else b""
+        tails = (step * int.from_bytes(each[TAIL], "little", signed=True) for each in copies)
+        unread = 0 if self._overwrites else max(self._written - max(tails, default=0), 0)
+        room = 0 if self._ring.is_paused or not record else self._size - 1 - unread - len(data)
+        if not (fit := room > 0 and min(room // len(record), times)):
+            self.lose(event, times)
+            return 0
+        data += record * fit
+        start = (-self._written - len(data) if is_backward else self._written) % self._size
         first, second = data[: self._size - start], data[self._size - start :]
         self._written, self._lost = self._written + len(data), 0
+        self.lose(event, 0 if self._overwrites else times - fit)
         for memory in copies:
             memory[PAGE_SIZE + start : PAGE_SIZE + start + len(first)] = first
             memory[PAGE_SIZE : PAGE_SIZE + len(second)] = second
             memory[HEAD] = (step * self._written).to_bytes(8, "little", signed=True)
-        return self._wakes(attr, len(data), is_sample=records.kind_of(record) == records.SAMPLE)
+        return len(data)
 
     def _wakes(self, attr: EventAttr, size: int, *, is_sample: bool) -> bool:
         """Count a record towards the next wakeup, and say whether that has come."""

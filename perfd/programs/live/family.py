@@ -189,8 +189,8 @@ class Family:
             self._by_pid[status.pid] = self._by_pidfd[pidfd] = process
             self.endings.register(pidfd, select.EPOLLIN)
             self.process_count += not is_outsider
-        process.threads[tid], thread.is_foreign = thread, process.is_outsider
-        self._by_tid[tid] = process
+        thread.tgid, thread.is_foreign = process.pid, process.is_outsider
+        process.threads[tid], self._by_tid[tid] = thread, process
         if parent is not None and not process.is_outsider:
             self._tell(self._calls.clone, parent, thread, flags)
         self.work.follow(thread)

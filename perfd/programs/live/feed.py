@@ -13,7 +13,7 @@ from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.programs import abi
 from perfd.programs.abi import Sample
 from perfd.programs.link import Link
-from perfd.programs.live import procfs, records
+from perfd.programs.live import records
 from perfd.programs.live.buffers import Buffer
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
@@ -58,8 +58,8 @@ class Feed:
         self._due: dict[tuple[Probe, int], int] = {}
         #: Those that are to send a signal, once its record is there.
         self._signalled: list[OpenEvent] = []
-        #: For each event and thread whose last record is of a switch out, the thread's ids.
-        self._asleep: dict[tuple[OpenEvent, Thread], int] = {}
+        #: Each event and thread whose last record is of a switch out.
+        self._asleep: dict[tuple[OpenEvent, Thread], None] = {}
 
     def patience_ns(self) -> int:
         return _COPY_NS if self._probes.rings or self._asleep or self.gaps.of else SECOND
@@ -86,9 +86,16 @@ class Feed:
         if self._probes.rings:
             self._copy_from_the_host()
         if self.gaps.of:
-            self._wake_without_samples()
+            self._fill_gaps()
         if self._meters.switches or self._asleep:
             self._record_switches()
+
+    def write(self, record: bytes, probe: Probe, thread: Thread) -> None:
+        """One that the probe would have written just now."""
+        self._stamp_now()
+        if ring := self._pass(record, probe, records.task_of(thread)):
+            self._wakeups.wake({ring})
+        self._send_signals()
 
     def _copy_from_the_host(self) -> None:
         taken = [record for ring in self._probes.rings.values() for record in ring.take()]
@@ -110,8 +117,14 @@ class Feed:
             self._wakeups.wake(woken)
         for probe in sampled:
             self._samplers.settle(probe)
+        self._send_signals()
+
+    def _send_signals(self) -> None:
         while self._signalled:
             self._signals.ring(self._signalled.pop())
+
+    def _stamp_now(self) -> None:
+        self._stamp_ns = max(self._link.time_ns, self._stamp_ns + 1)
 
     def _stamp(self, time_ns: int, probe: Probe, task: int, *, is_sample: bool) -> None:
         """A running thread moves the clock in steps, and yet its samples come a period apart."""
@@ -133,7 +146,8 @@ class Feed:
         if kind == records.SAMPLE:
             self.gaps.cover(event)
             self._count_down(event, 1)
-            reading = self._packed(event, probe) if event.attr.sample_type & Sample.READ else b""
+            period = 0 if probe.attr.freq else probe.period or probe.attr.sample_period
+            reading = self._reading(event, period)
             if event.target is None:  # A task's probe has sent the signal itself.
                 self._signalled.append(event)
         if (buffer := self._buffer(event)) is None:
@@ -152,27 +166,44 @@ class Feed:
             self._signalled.append(event)
         return event.ring
 
-    def _packed(self, event: OpenEvent, probe: Probe) -> bytes:
+    def _reading(self, event: OpenEvent, period: int) -> bytes:
+        """For a sample that stands for so much, or for 0 if that varies."""
+        if not event.attr.sample_type & Sample.READ:
+            return b""
         members = event.group if event.attr.read_format & abi.PERF_FORMAT_GROUP else [event]
         self._samplers.take_hits(members)
         self._meters.look_at(members)
         reading, meters = self._meters.reading(members, [0] * len(members)), self._meters.of
-        if not probe.attr.freq:
-            period, values = probe.period or probe.attr.sample_period, reading["values"]
+        if period:
+            values = reading["values"]
             for place, member in enumerate(members):
                 if (value := meters[member].value_in_sample(meters[event], period)) is not None:
                     values[place] = value
             reading["value"] = values[0]
         return pack_reading(event, members, reading)
 
-    def _wake_without_samples(self) -> None:
+    def _fill_gaps(self) -> None:
         woken = set()
-        for event, samples, wakes in self.gaps.find():
-            self._count_down(event, samples)
-            if wakes and event.ring and self._buffer(event):
-                woken.add(event.ring)
+        for event, samples, limited, wakes in self.gaps.find():
+            self._count_down(event, limited)
+            if event.ring and (buffer := self._buffer(event)):
+                if self._link.isolated:
+                    self._write_blanks(event, samples, buffer)
+                if wakes:
+                    woken.add(event.ring)
         if woken:
             self._wakeups.wake(woken)
+
+    def _write_blanks(self, event: OpenEvent, samples: int, buffer: Buffer) -> None:
+        """They are all alike, since a large machine has millions a second."""
+        meter = self._meters.of[event]
+        period = meter.period_ns * meter.rate // MILLISECOND if event.attr.freq else meter.period
+        self._stamp_now()
+        task, cpu = (records.task_of(meter.last), meter.last.cpu) if meter.last else (0, 0)
+        origin = self._origin(event, task, cpu if event.cpu is None else event.cpu)
+        reading = self._reading(event, period * samples)
+        record = records.sample(records.blank(event.attr), event, origin, period, reading)
+        buffer.put(record, samples, event, origin)
 
     def _count_down(self, event: OpenEvent, samples: int) -> None:
         if self._meters.count_down(event, samples):
@@ -182,23 +213,22 @@ class Feed:
         """The host's records would show every trap. These are of the sleeps that are counted."""
         switches, self._meters.switches = self._meters.switches, []
         for event, thread, count in switches:
-            tid = thread.pid or 0
-            if (event, thread) in self._asleep and self._clock.holds(tid):
+            if (event, thread) in self._asleep and self._clock.holds(thread.pid or 0):
                 continue  # It is the same wait still.
-            task = tid << 32 | (status.pid if (status := procfs.status(tid)) else tid)
             for _ in range(count):
                 if (event, thread) in self._asleep:
-                    self._switch(event, thread, task, is_out=False)
-                self._switch(event, thread, task, is_out=True)
-                self._asleep[event, thread] = task
+                    self._switch(event, thread, is_out=False)
+                self._switch(event, thread, is_out=True)
+                self._asleep[event, thread] = None
         for event, thread in list(self._asleep):
             if not self._clock.holds(thread.pid or 0):
-                self._switch(event, thread, self._asleep.pop((event, thread)), is_out=False)
+                del self._asleep[event, thread]
+                self._switch(event, thread, is_out=False)
 
-    def _switch(self, event: OpenEvent, thread: Thread, task: int, *, is_out: bool) -> None:
+    def _switch(self, event: OpenEvent, thread: Thread, *, is_out: bool) -> None:
         if (ring := event.ring) and (buffer := self._buffer(event)):
-            self._stamp_ns = max(self._link.time_ns, self._stamp_ns + 1)
-            origin = self._origin(event, task, thread.cpu)
+            self._stamp_now()
+            origin = self._origin(event, records.task_of(thread), thread.cpu)
             if buffer.write(records.switch(event, origin, is_out=is_out), event, origin):
                 self._wakeups.wake({ring})
                 self._signals.ring(event)

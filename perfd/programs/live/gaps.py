@@ -1,13 +1,16 @@
-"""The samples that a real machine would have written, and that perfd cannot get.
+"""The samples that a real machine would have written, and that the host cannot give.
 
-None is made up. But their ring wakes as often as they would have woken it, so that the calls which
-this prompts are seen, on any host. A note tells the gate that calls for each sample were not.
+A program may make calls for each, or for each wakeup. So their ring wakes as often as they would
+have woken it. With isolated CPUs it also gets a blank for each, so that a budget sees those calls
+on any host. Where no blank can come, a note stops a pass.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from perfd.model.hardware.clock import MILLISECOND, TIME_MAX_NS
+from perfd.programs.abi import Type
 from perfd.programs.link import Link
 from perfd.programs.live.meters import Meter, Meters
 from perfd.programs.process import OpenEvent
@@ -15,10 +18,28 @@ from perfd.programs.rings import samples_per_wakeup
 
 #: A probe's timer is not quite in step with its meter, and may be so many periods behind.
 _SLACK = 2
-_OF_THE_REST = (
-    "Only the program's own work in user mode is sampled: not the kernel, tracepoints, switches,"
-    " cgroups, a CPU's other work, or time that was skipped in a spin."
+#: A CPU's blanks come together, at each wakeup and at least this often.
+_BATCH_NS = 25 * MILLISECOND
+_BLANKS = (
+    "Blank samples, with no addresses, stood in for those that the host cannot give, so that the"
+    " calls which they prompt were seen."
 )
+_NO_BLANKS = (
+    "It lacked samples or records, so any calls that it makes for each were not seen. Give"
+    " --isolated, and blank ones stand in for them."
+)
+_NO_RATE = (
+    "It lacked samples or records whose number perfd cannot tell, so any calls that it makes for"
+    " each were not seen. Record it where it gets them all, and use perfd replay."
+)
+
+
+class Lack(NamedTuple):
+    event: OpenEvent
+    samples: int
+    #: How many of them count towards its limit. A probe keeps to that by itself.
+    limited: int
+    wakes: bool
 
 
 @dataclass
@@ -37,17 +58,29 @@ class _Gap:
     def is_only_spins(self) -> bool:
         return self.is_probed and bool(self.meter.event.attr.exclude_kernel)
 
-    def progress(self) -> tuple[int, int]:
-        """How far it has got, and how far apart its samples are, or 0 if that is not known.
-
-        A task's faults and switches go by their real number, and all else by time.
-        """
+    @property
+    def is_by_number(self) -> bool:
+        """A task's faults and switches go by their real number, and all else by time."""
         meter = self.meter
-        if meter.event.target and meter.sources is not None and not meter.event.attr.freq:
-            return meter.happened, meter.period
+        return bool(meter.event.target and meter.sources is not None and not meter.event.attr.freq)
+
+    @property
+    def has_no_rate(self) -> bool:
+        attr = (event := self.meter.event).attr
+        if attr.context_switch and event.target is None:
+            return True
+        is_known = attr.type != Type.BREAKPOINT and (self.is_by_number or self.meter.rate)
+        return attr.samples and not is_known
+
+    def progress(self) -> tuple[int, int]:
+        """How far it has got, and how far apart its samples are, or 0 if none is to come."""
+        meter = self.meter
+        if self.is_by_number:
+            return meter.happened, meter.period * meter.event.attr.samples
         if self.is_only_spins:
             return meter.spun_ns, meter.period_ns
-        return meter.enabled_ns - self.is_probed * _SLACK * meter.period_ns, meter.period_ns
+        slack_ns = self.is_probed * _SLACK * meter.period_ns
+        return meter.enabled_ns - meter.away_ns - slack_ns, meter.period_ns
 
 
 class Gaps:
@@ -56,8 +89,8 @@ class Gaps:
         self.of: dict[OpenEvent, _Gap] = {}
         self._next_ns = 0
 
-    def add(self, event: OpenEvent, *, is_probed: bool = False, is_noted: bool = False) -> None:
-        self.of[event] = _Gap(self._meters.of[event], is_probed, is_noted)
+    def add(self, event: OpenEvent, *, is_probed: bool = False) -> None:
+        self.of[event] = _Gap(self._meters.of[event], is_probed)
 
     def remove(self, event: OpenEvent) -> None:
         self.of.pop(event, None)
@@ -72,9 +105,8 @@ class Gaps:
         if (gap := self.of.get(event)) and not gap.is_only_spins:
             gap.covered += gap.progress()[1]
 
-    def find(self) -> Iterator[tuple[OpenEvent, int, bool]]:
-        """Each event that has lacked some more, how many of those count towards its limit, and
-        whether they wake its ring. A probe keeps to the limit by itself."""
+    def find(self) -> Iterator[Lack]:
+        """Of each event that has lacked some more."""
         if (now_ns := self._link.time_ns) < self._next_ns:
             return
         self._next_ns = now_ns + MILLISECOND
@@ -85,17 +117,24 @@ class Gaps:
             meter, (progress, period) = gap.meter, gap.progress()
             samples = period and max(progress - gap.covered, 0) // period
             gap.covered += samples * period
-            if event.target and event.cpu not in (None, event.target.cpu):
-                continue
-            lacks = samples if gap.is_probed else meter.enabled_ns
-            if lacks and event.ring and not gap.is_noted:
-                self._link.notes.add("unsampled", _OF_THE_REST)
-                gap.is_noted = True
+            if event.ring and meter.enabled_ns and not gap.is_noted:
+                self._note(gap, samples)
             if gap.is_noted and not period and event.target is None:
                 gap.due_ns = TIME_MAX_NS
             if samples and (event.ring or meter.limit):
                 samples, most = min(samples, meter.limit or samples), samples_per_wakeup(event)
                 wakeups, gap.samples = divmod(gap.samples + samples, most)
                 if event.target is None and not meter.limit:
-                    gap.due_ns = now_ns + (most - gap.samples - 1) * period
-                yield event, 0 if gap.is_probed else samples, wakeups > 0
+                    gap.due_ns = now_ns + min((most - gap.samples - 1) * period, _BATCH_NS)
+                yield Lack(event, samples, 0 if gap.is_probed else samples, wakeups > 0)
+
+    def _note(self, gap: _Gap, samples: int) -> None:
+        if gap.has_no_rate:
+            self._link.notes.add("unseen_calls", _NO_RATE)
+        elif not self._link.isolated:
+            self._link.notes.add("unseen_calls", _NO_BLANKS)
+        elif samples:
+            self._link.notes.add("unsampled", _BLANKS)
+        else:
+            return
+        gap.is_noted = True

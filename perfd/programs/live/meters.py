@@ -61,9 +61,12 @@ class Meter:
     #: Since its last reset, and in all.
     occurrences: int = 0
     happened: int = 0
-    #: Its enabled time, and the part of that which the clock skipped.
+    #: Its enabled time, the part that was on other CPUs, and the part here that the clock skipped.
     enabled_ns: int = 0
+    away_ns: int = 0
     spun_ns: int = 0
+    #: The last thread that it counted.
+    last: Thread | None = None
     #: Its time on a counter, in all and since its last reset.
     running_ns: int = 0
     counted_ns: int = 0
@@ -342,8 +345,12 @@ class Meters:
                 is_here = meter.event.cpu in (None, thread.cpu)
                 sources = meter.sources if is_here and meter.sources else ()
                 meter.add(thread, span_ns, sum(max(grown.get(each, 0), 0) for each in sources))
+                if not is_here:
+                    meter.away_ns += span_ns
+                    continue
+                meter.last = thread
                 meter.spun_ns += grown.get("spun", 0)
-                if is_here and sleeps and meter.event.attr.context_switch:
+                if sleeps and meter.event.attr.context_switch:
                     self.switches.append((meter.event, thread, sleeps))
 
     def _end(self, meter: Meter, thread: Thread) -> None:

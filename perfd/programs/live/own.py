@@ -11,7 +11,7 @@ from typing import Any
 from perfd.programs import abi
 from perfd.programs.abi import EventAttr, Ioctl, Type
 from perfd.programs.link import Link
-from perfd.programs.live import procfs
+from perfd.programs.live import lives, procfs, records
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.feed import Feed
 from perfd.programs.live.files import EventFiles
@@ -30,7 +30,8 @@ _TRACED = ("execve", "execveat", "clone", "clone3")
 _IN_SOFTWARE = (Type.SOFTWARE, Type.TRACEPOINT, Type.BREAKPOINT)
 _TRACEPOINTS = "Of a task's tracepoints, only sched_switch counts what the task really does."
 _UNMEASURED = "This host has no /proc/PID/schedstat, so a task's counts and times stay 0."
-_REFUSED = "No samples, records, signals or breakpoints' hits came: the host refused an event ({})."
+_REFUSED = "No samples, signals or breakpoints' hits came: the host refused an event ({})."
+_ROUGH = "What its samples say, and how many come, is only roughly as on the real machine."
 
 
 class OwnEvents(Observer):
@@ -42,7 +43,8 @@ class OwnEvents(Observer):
         self._meters = Meters(link, clock.lead_ns, files.event_ended)
         self.samplers = Samplers(self._meters, self.signals, threads)
         self.feed = Feed(link, threads, files, clock, self._meters, self.samplers, self.signals)
-        self._was_excused = False
+        self._lives = lives.Lives(self._meters, self.feed.write)
+        self._was_excused = self._has_noted_rough = False
         self._is_measured = procfs.has_cpu_times()
 
     def close(self) -> None:
@@ -59,6 +61,8 @@ class OwnEvents(Observer):
 
     def after(self, trap: Trap, thread: Thread) -> None:
         self.feed.served(trap)
+        if trap.name in lives.CALLS:
+            self._lives.look(thread)
         if thread in self._meters.accounts:
             self._meters.excuse(thread, trap.gifts + (trap.name in _TRACED))
             if self._clock.holds(trap.tid):
@@ -79,6 +83,10 @@ class OwnEvents(Observer):
             times = self._link.use(event, event.opener, "event.info", times=True)
             self._meters.of[event].take_sampling_share(times["running"], times["enabled"])
             self.samplers.follow_share(event)
+        self._look_at_lives()
+        if not self._has_noted_rough and any(map(_has_rough_samples, self._meters.of)):
+            self._has_noted_rough = True
+            self._link.notes.add("rough_samples", _ROUGH)
 
     def attend(self, tid: int) -> None:
         """To one of `notices`."""
@@ -127,12 +135,16 @@ class OwnEvents(Observer):
         refusal = self.samplers.add(event) if is_wanted and is_possible else None
         if refusal and is_needed:
             self._link.notes.add("no_samples", _REFUSED.format(refusal))
-            self.feed.gaps.add(event, is_noted=True)
-        elif event.target and is_sampled:
-            # A wakeup with no record is worth its oddness only where a verdict may rest on it.
+            if self._link.isolated and has_side_band(attr):
+                self._lives.probes.add(self.samplers.of[event])
+                self._look_at_lives()
+            elif has_side_band(attr):
+                self.feed.gaps.add(event)
+        if event.target and is_sampled and not refusal:
+            # A blank among real samples is worth its oddness only where a verdict may rest on it.
             if self._link.isolated and not is_hit:
                 self.feed.gaps.add(event, is_probed=True)
-        elif attr.samples or (event.target is None and (attr.context_switch or event.cgroup)):
+        elif attr.samples or (event.target is None and attr.context_switch):
             self.feed.gaps.add(event)
 
     def _stop_if_in_error(self, event: OpenEvent) -> None:
@@ -188,11 +200,13 @@ class OwnEvents(Observer):
                 self._look_at(event.group)
             self._meters.remove(event)
             self.samplers.remove(event)
+            self._lives.probes = {each for each in self._lives.probes if each.events}
             self.feed.gaps.remove(event)
             self.samplers.switch(event.siblings)
 
     def cloned(self, parent: Thread, child: Thread, *, is_thread: bool) -> None:
         self._meters.inherit(parent, child, is_thread=is_thread)
+        self._lives.cloned(parent, child)
 
     def moving(self, thread: Thread) -> None:
         self._meters.move(thread)
@@ -200,14 +214,32 @@ class OwnEvents(Observer):
 
     def execing(self, thread: Thread) -> None:
         self._meters.exec(thread)
+        self._lives.execing(thread)
 
     def exiting(self, thread: Thread) -> None:
+        self._lives.exiting(thread)
         self._meters.exit(thread)
         self.feed.returned(thread.pid or 0)
 
     def _look_at(self, members: list[OpenEvent]) -> None:
         self.samplers.take_hits(members)
         self._meters.look_at(members)
+
+    def _look_at_lives(self) -> None:
+        for thread in self._threads.values() if self._lives.probes else ():
+            self._lives.look(thread)
+
+
+def _has_rough_samples(event: OpenEvent) -> bool:
+    """Whether it has a ring of samples that may be blank where it looks, or come at a guessed rate.
+
+    This must not depend on the host.
+    """
+    attr = event.attr
+    is_guessed = not attr.freq and attr.type != Type.SOFTWARE and (attr.type or attr.config)
+    return bool(
+        event.ring and attr.samples and (is_guessed or attr.sample_type & ~records.IN_A_BLANK)
+    )
 
 
 def _samples_on_a_counter(event: OpenEvent) -> bool:

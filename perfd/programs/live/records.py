@@ -1,15 +1,22 @@
-"""From a record in a host's ring to the one that the modelled machine would have written."""
+"""From a record in a host's ring to the one that the modelled machine would have written.
 
+Where the host gives none, one is first made in its form.
+"""
+
+import mmap
 import struct
 from typing import NamedTuple
 
-from perfd.programs.abi import Sample
-from perfd.programs.process import OpenEvent
+from perfd.programs.abi import EventAttr, Sample, Type
+from perfd.programs.process import OpenEvent, Thread
+from perfd.programs.rings import RAW_BYTES
 
 HEADER = struct.Struct("IHH")
 MMAP, LOST, COMM, EXIT, FORK, SAMPLE, MMAP2, SWITCH = 1, 2, 3, 4, 7, 9, 10, 14
 SIDE_BAND = (MMAP, COMM, EXIT, FORK, MMAP2)
 _SWITCH_OUT, _EXACT_IP, _BRANCH_HW_INDEX, _SIZE_MAX = 1 << 13, 1 << 14, 1 << 17, 2**16 - 8
+_KERNEL, _USER, _MMAP_DATA, _COMM_EXEC = 1, 2, 1 << 13, 1 << 13
+_PROTECTIONS = {b"r": mmap.PROT_READ, b"w": mmap.PROT_WRITE, b"x": mmap.PROT_EXEC}
 #: Every sample of the host's begins with these, and its other records end with three of them.
 _ALWAYS = Sample.IDENTIFIER | Sample.IP | Sample.TID | Sample.TIME | Sample.ADDR
 _START, _END = struct.Struct("8x5Q"), struct.Struct("3Q")
@@ -21,6 +28,11 @@ _PASSED_ON = (
 _UNKNOWN = (
     Sample.PHYS_ADDR | Sample.CGROUP | Sample.DATA_PAGE_SIZE | Sample.CODE_PAGE_SIZE | Sample.AUX
 )
+#: The fields that a blank sample has rightly.
+IN_A_BLANK = (
+    Sample.IDENTIFIER | Sample.TID | Sample.TIME | Sample.ID | Sample.STREAM_ID | Sample.CPU
+    | Sample.PERIOD | Sample.READ
+)  # fmt: skip
 
 
 class Origin(NamedTuple):
@@ -33,6 +45,50 @@ class Origin(NamedTuple):
 
 def asked_of_the_host(sample_type: int) -> int:
     return sample_type & _PASSED_ON | _ALWAYS
+
+
+def task_of(thread: Thread) -> int:
+    return (thread.pid or 0) << 32 | thread.tgid
+
+
+def blank(attr: EventAttr) -> bytes:
+    """A sample with no address, call chain, registers or stack. Each of those is a word of 0."""
+    size = RAW_BYTES + 4 if attr.type == Type.TRACEPOINT else 4
+    raw = struct.pack(f"I{size}x", size) if attr.sample_type & Sample.RAW else b""
+    words = (attr.sample_type & _PASSED_ON & ~Sample.RAW).bit_count()
+    before = (attr.sample_type & (Sample.PERIOD | Sample.CALLCHAIN)).bit_count()
+    body = bytes(_START.size - HEADER.size + 8 * before) + raw + bytes(8 * (words - before))
+    return _record(SAMPLE, _USER if attr.exclude_kernel else _KERNEL, body)
+
+
+def life(kind: int, subject: Thread, parent: Thread) -> bytes:
+    """Of a fork or an exit."""
+    ids = struct.pack("4I8x", subject.tgid, parent.tgid, subject.pid, parent.pid)
+    return _record(kind, 0, ids + bytes(_END.size))
+
+
+def comm(thread: Thread, name: bytes, *, is_exec: bool) -> bytes:
+    return _named(COMM, _COMM_EXEC * is_exec, struct.pack("Q", task_of(thread)), name)
+
+
+def mapping(thread: Thread, line: bytes, attr: EventAttr) -> bytes:
+    """From a line of /proc/PID/maps. Nothing, if the event asks for none of its kind."""
+    span, rights, offset, device, inode, *name = line.split(maxsplit=5)
+    is_data = b"x" not in rights
+    if not (attr.mmap_data if is_data else attr.mmap or attr.mmap2):
+        return b""
+    start, end, major, minor = (int(n, 16) for n in (*span.split(b"-"), *device.split(b":")))
+    body = struct.pack("4Q", task_of(thread), start, end - start, int(offset, 16))
+    if attr.mmap2:
+        protection = sum(bit for letter, bit in _PROTECTIONS.items() if letter in rights)
+        flags = mmap.MAP_SHARED if b"s" in rights else mmap.MAP_PRIVATE
+        body += struct.pack("2IQ8x2I", major, minor, int(inode), protection, flags)
+    kind = MMAP2 if attr.mmap2 else MMAP
+    return _named(kind, _USER | _MMAP_DATA * is_data, body, name[0] if name else b"//anon")
+
+
+def _named(kind: int, misc: int, body: bytes, name: bytes) -> bytes:
+    return _record(kind, misc, body + name + bytes(8 - len(name) % 8 + _END.size))
 
 
 def kind_of(record: bytes) -> int:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from perfd.cost.gate import unseen_calls
 from perfd.cost.groups import samples_max
 from perfd.cost.history import History
 from perfd.cost.ledgers import between, joined
@@ -205,13 +204,11 @@ def result_of(
     if collected.values_per_second is not None and any(each.samples for each in habits.events):
         samples = sum(rate for (_, cause), rate in rates.items() if cause == "overflow")
         collected = collected._replace(values_per_second=collected.values_per_second + samples)
-    lacked_samples = any(note.code in ("no_samples", "unsampled") for note in run.notes)
-    of_cpus = (each for each in habits.events if each.samples and not each.arguments.get("task"))
-    unsampled = {each.arguments["cpu"] for each in of_cpus if lacked_samples}
+    is_rough = any(note.code == "rough_samples" for note in run.notes)
     said = [
         *run.notes,
         *_too_little(run, habits, steady["now"]),
-        *(_for_each_sample(habits, rates, setting) if lacked_samples else ()),
+        *(_for_each_sample(habits, rates, setting) if is_rough else ()),
         *no_counter(collected.never_counted),
         *habits.unseen(setting, was_stopped=run.stopped_ns is not None),
         *notes,
@@ -232,19 +229,22 @@ def result_of(
         habits.uses,
         {f"{method} calls": count for method, count in run.counts.items()},
         pace_between(run.marks, *habits.steady or (0, run.end_ns)),
-        unsampled=unsampled,
     )
 
 
 def _for_each_sample(
     habits: Habits, rates: Mapping[tuple[int, str], float], setting: Setting
 ) -> Iterator[Note]:
-    """Where a program calls, or has a counter, it might call for each sample that it lacked."""
+    """Where a program calls, or has a counter, it might call more if its samples were true."""
     reached = {cpu for (cpu, cause), rate in rates.items() if rate and cause not in CAUSES_OF_TIME}
     counters = (each for each in (*habits.events, *habits.dormant) if each.is_for_reading)
     places = {habits.cpu_of(each, setting) for each in counters}
     if cpus := [cpu for cpu in setting.isolated if cpu in reached or cpu in places]:
-        yield unseen_calls(cpus)
+        yield Note(
+            "unseen_calls",
+            f"Its calls to isolated {name_cpus(cpus)} may depend on its samples, which are not the"
+            " real machine's. Run it with sampling off, or record it and use perfd replay.",
+        )
 
 
 def _too_little(run: Run, habits: Habits, steady_ns: int) -> Iterator[Note]:
