@@ -504,6 +504,18 @@ static void loses_its_ring(void) {
     assert(!ioctl(other, PERF_EVENT_IOC_SET_OUTPUT, -1L) && polled(other));
 }
 
+static void whole_rings(void) {
+    int anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+    char *page = (char *)map(OPEN(CLOCK), PROT_READ), *other = mmap(0, 4 * PAGE, 0, anonymous, -1, 0);
+    assert(munmap(page, PAGE) && munmap(page + PAGE, 1) && errno == EINVAL);
+    assert(mmap(page, PAGE, 0, anonymous | MAP_FIXED, -1, 0) == MAP_FAILED);
+    assert(mremap(page, 2 * PAGE, PAGE, 0) == MAP_FAILED);
+    assert(mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, other) == MAP_FAILED);
+    assert(mremap(other, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, page) == MAP_FAILED);
+    page = mremap(page, 2 * PAGE, 2 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, other + PAGE);
+    assert(page == other + PAGE && munmap(other, 2 * PAGE) && !munmap(other, 4 * PAGE));
+}
+
 static void half_full(void) {
     int fd = OPEN(WATCH, .sample_period = 1, .wakeup_events = 200);
     map(fd, PROT_READ);
@@ -638,6 +650,7 @@ int main(int count, char **arguments) {
     RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
     RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced) RUN(taking_turns) RUN(starved)
     RUN(woken_by_the_kernel) RUN(woken_by_a_spin) RUN(own_period) RUN(signalled_otherwise)
+    RUN(whole_rings)
     RUN(flooded) RUN(per_kernel_sample) RUN(per_cpu_sample) RUN(per_hit) RUN(per_fork) RUN(per_exit)
     RUN(per_comm) RUN(per_mmap) RUN(reads_with_addresses) RUN(reads_with_times) RUN(reads_with_misses)
     return 2;

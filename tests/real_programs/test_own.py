@@ -198,6 +198,7 @@ def test_a_group_s_counts_grow_by_a_period_from_sample_to_sample(user, own, may_
         "watched_before_mapped",
         "copied_while_mapped",
         "loses_its_ring",
+        "whole_rings",
         "half_full",
         "inherited_slots",
         "own_faults",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from perfd.programs import abi
 from perfd.programs.link import Link
-from perfd.programs.live import libc, procfs
+from perfd.programs.live import libc, procfs, splits
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
@@ -23,7 +23,8 @@ from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.syscalls import SystemCalls
 from perfd_client.wire import PerfdError
 
-_CLONE_VM, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x20, 0x800
+_CLONE_VM, _MAP_FIXED, _MAP_ANONYMOUS, _MAP_DENYWRITE = 0x100, 0x10, 0x20, 0x800
+_FIXED_ANONYMOUS = _MAP_FIXED | _MAP_ANONYMOUS
 _F_SETOWN_EX, _F_GETOWN_EX, _FIOASYNC = 15, 16, 0x5452
 _SETTERS = (fcntl.F_SETOWN, fcntl.F_SETSIG, _F_SETOWN_EX)
 _GETTERS = (fcntl.F_GETOWN, fcntl.F_GETSIG, _F_GETOWN_EX)
@@ -35,8 +36,8 @@ _CONDITIONS = {
     "clone": When(0, _CLONE_VM, (_CLONE_VM,)),
     "fcntl": When(1, abi.INT, (fcntl.F_GETFL, fcntl.F_SETFL, *_SETTERS, *_GETTERS, *_DUPS)),
     "ioctl": When(1, 0xFFFF, (*abi.Ioctl, _FIOASYNC)),
-    # The second flag marks the loading of a library.
-    "mmap": When(3, _MAP_ANONYMOUS | _MAP_DENYWRITE, (0,)),
+    # Of a file that is no library, or over other mappings.
+    "mmap": When(3, _FIXED_ANONYMOUS | _MAP_DENYWRITE, (0, _MAP_FIXED, _FIXED_ANONYMOUS)),
     "prctl": When(0, abi.INT, (abi.PR_TASK_PERF_EVENTS_DISABLE, abi.PR_TASK_PERF_EVENTS_ENABLE)),
 }
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
@@ -132,6 +133,8 @@ class Served:
             "ioctl": self._ioctl,
             "fcntl": self._fcntl,
             "mmap": self._mmap,
+            "munmap": self._unmap,
+            "mremap": self._unmap,
             "prctl": self._prctl,
             "sched_getaffinity": self._sched_getaffinity,
             "sched_setaffinity": self._sched_setaffinity,
@@ -272,7 +275,15 @@ class Served:
         if is_on and event.attr.sample_period:
             self._link.notes.add("unserved", _SIGNALS)
 
+    def _unmap(self, trap: Trap) -> None:
+        if self._files.has_rings:
+            splits.refuse(trap)
+
     def _mmap(self, trap: Trap) -> None:
+        if trap.arguments[3] & _MAP_FIXED:
+            self._unmap(trap)
+        if trap.arguments[3] & _MAP_ANONYMOUS:
+            return
         if self._devices.path_of(trap, 4):
             raise OSError(errno.ENODEV, "a driver's file cannot be mapped")
         if held := self._held(trap, 4):

@@ -27,6 +27,7 @@ from perfd.programs.process import OpenEvent, Ring, Thread
 _IN_CLOSE_WRITE, _IN_CLOSE_NOWRITE, _IN_Q_OVERFLOW = 0x8, 0x10, 0x4000
 #: Marks a quiet pipe, a read of which never waits.
 QUIET_MODE = 0o400
+RING_NAME = "perf_event"
 _SEALABLE = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
 _NOTICE = struct.Struct("iI8x")
 
@@ -77,6 +78,10 @@ class EventFiles:
         for fd in self._set_aside.values():
             os.close(fd)
 
+    @property
+    def has_rings(self) -> bool:
+        return bool(self._mapped)
+
     def find(self, tid: int, fd: int) -> Held | None:
         return self.by_link.get(procfs.link(tid, fd) or "") if self.by_link else None
 
@@ -88,7 +93,7 @@ class EventFiles:
         self, trap: Trap, pidfd: int, held: Held, page: bytes, size: int, *, is_written: bool
     ) -> mmap.mmap | None:
         """Returns our own mapping, if we are to write to it. That closes with the program's."""
-        original = os.memfd_create(f"perf_event {next(self._serials)}", _SEALABLE)
+        original = os.memfd_create(f"{RING_NAME} {next(self._serials)}", _SEALABLE)
         with open(original, "wb", buffering=0) as file:  # noqa: PTH123
             file.write(page)
             file.truncate(max(size, len(page)))
@@ -138,7 +143,7 @@ class EventFiles:
                 )
 
     def look_for_unmapped(self, tid: int, pid: int) -> None:
-        """`munmap` is not trapped, and a memfd closes late if a child has a copy of the mapping."""
+        """We see no `munmap` end, and a memfd closes late if a child has a copy of the mapping."""
         if links := {link for link, (_, mapper) in self._mapped.items() if mapper == pid}:
             links -= {link for _, link in self.mapping.values()}
             for link in links.difference(procfs.mapped_files(tid)):

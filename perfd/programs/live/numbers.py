@@ -41,6 +41,8 @@ _NUMBERS: dict[str, tuple[int, int | None]] = {
     "mkdir": (83, None),
     "mkdirat": (258, 34),
     "mmap": (9, 222),
+    "mremap": (25, 216),
+    "munmap": (11, 215),
     "nanosleep": (35, 101),
     "newfstatat": (262, 79),
     "open": (2, None),
