@@ -19,9 +19,7 @@ def refuse(trap: Trap) -> None:
     """A `munmap`, an `mremap` or a fixed `mmap` that would."""
     for start, length in _spans(trap):
         end = start + length + -length % PAGE_SIZE
-        if any(
-            low < edge < high for low, high in _rings(trap, start, end) for edge in (start, end)
-        ):
+        if any(low < start < high or low < end < high for low, high in _rings(trap, start, end)):
             raise OSError(errno.EINVAL, "a ring's mapping cannot be split")
 
 
