@@ -46,7 +46,7 @@ CODES = {
         is_shown=True,
     ),
     "unsampled": Code("harmless", "blank samples stood in for some", listed_in="not_served"),
-    "rough_samples": Code("harmless", "its samples are not the machine's", listed_in="assumed"),
+    "rough_records": Code("harmless", "its records are not the machine's", listed_in="assumed"),
     "open_assumption": Code("may_cost_more", "the verdict depends on a setting that was not given"),
     "assumed_rate": Code("may_cost_more", "it depends on how often a sampled event occurs"),
     "core_only": Code("may_cost_more", "the machine has no kernel around its perf core"),

@@ -6,6 +6,7 @@
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
@@ -28,6 +29,7 @@
 #define WATCH USER, .type = PERF_TYPE_BREAKPOINT, .bp_type = HW_BREAKPOINT_W, .bp_len = 8, \
     .bp_addr = (uintptr_t)&watched
 #define CLOCK USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK
+#define DUMMY USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY
 #define OPEN(...) open_on(0, -1, (struct perf_event_attr){__VA_ARGS__})
 typedef volatile struct perf_event_mmap_page *ring;
 
@@ -371,14 +373,16 @@ static void woken_by(int spins) {
 static void woken_by_the_kernel(void) { woken_by(0); }
 static void woken_by_a_spin(void) { woken_by(1); }
 
-/* It leaves CPU 9 alone, but for each record of this type. */
+static volatile int forker_tid, refreshed;
+/* It leaves CPU 9 alone, but for each record of this type. It skips an idle CPU's samples. */
 static void per_record(int fd, int type, void (*step)(void)) {
     ring page = map(fd, PROT_READ | PROT_WRITE);
     for (int i = 0; i < 150; i++) {
         step();
         while (page->data_tail < page->data_head) {
             struct perf_event_header *header = (void *)at(page, page->data_tail);
-            if (header->type == type)
+            if (refreshed) ioctl(refreshed, PERF_EVENT_IOC_REFRESH, 1);
+            if (header->type == type && *at(page, page->data_tail + 8))
                 close(open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE}));
             page->data_tail += header->size;
         }
@@ -390,7 +394,7 @@ static void forks(void) {
     if (!fork()) execl("/bin/true", "true", NULL), assert(0);
     wait(0), naps();
 }
-#define EVERY_5_MS .type = PERF_TYPE_SOFTWARE, .sample_period = 5 * MS, .sample_type = PERF_SAMPLE_IP
+#define EVERY_5_MS .type = PERF_TYPE_SOFTWARE, .sample_period = 5 * MS, .sample_type = PERF_SAMPLE_TID
 static void per_sample(void) { per_record(OPEN(USER, EVERY_5_MS), PERF_RECORD_SAMPLE, works); }
 static void per_kernel_sample(void) {
     per_record(OPEN(EVERY_5_MS, .exclude_user = 1), PERF_RECORD_SAMPLE, works);
@@ -401,27 +405,38 @@ static void per_cpu_sample(void) {
 static void per_hit(void) { per_record(OPEN(WATCH, .sample_period = 1), PERF_RECORD_SAMPLE, works); }
 static void per_life(int type) {
     pin(0);
-    per_record(open_on(0, 0, (struct perf_event_attr){USER, .type = PERF_TYPE_SOFTWARE,
-               .config = PERF_COUNT_SW_DUMMY, .inherit = 1, .comm = 1, .mmap = 1}), type, forks);
+    per_record(open_on(0, 0, (struct perf_event_attr){DUMMY, .inherit = 1, .comm = 1, .mmap = 1}),
+               type, forks);
 }
 static void per_fork(void) { per_life(PERF_RECORD_FORK); }
 static void per_exit(void) { per_life(PERF_RECORD_EXIT); }
 static void per_comm(void) { per_life(PERF_RECORD_COMM); }
 static void per_mmap(void) { per_life(PERF_RECORD_MMAP); }
 
-/* It samples itself, and reads CPU 9 five times a second. */
-static void samples_and_reads(struct perf_event_attr attr) {
+static void *forker(void *unused) {
+    for (forker_tid = gettid();;) forks();
+}
+/* It watches a thread that never makes a trapped call before it forks. */
+static void per_thread_s_fork(void) {
+    pthread_create(&(pthread_t){0}, 0, forker, 0);
+    while (!forker_tid) naps();
+    per_record(open_on(forker_tid, -1, (struct perf_event_attr){DUMMY, .task = 1}), PERF_RECORD_FORK, naps);
+}
+static void per_refreshed_sample(void) {
+    refreshed = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS});
+    ioctl(refreshed, PERF_EVENT_IOC_REFRESH, 1);
+    per_record(refreshed, PERF_RECORD_SAMPLE, naps);
+}
+
+/* It has a ring, and reads CPU 9 five times a second. */
+static void reads_beside(struct perf_event_attr attr) {
     int there = open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE});
     map(open_on(0, -1, attr), PROT_READ);
     for (int i = 0; i < 7; i++) work(200 * MS), word(there, 0);
 }
-static void reads_with_addresses(void) { samples_and_reads((struct perf_event_attr){USER, EVERY_5_MS}); }
-static void reads_with_times(void) {
-    samples_and_reads((struct perf_event_attr){CLOCK, .sample_period = MS, .sample_type = PERF_SAMPLE_TIME});
-}
-static void reads_with_misses(void) {
-    samples_and_reads((struct perf_event_attr){USER, .config = PERF_COUNT_HW_BRANCH_MISSES, .sample_period = 50000});
-}
+static void reads_beside_samples(void) { reads_beside((struct perf_event_attr){USER, EVERY_5_MS}); }
+static void reads_beside_forks(void) { reads_beside((struct perf_event_attr){DUMMY, .task = 1}); }
+static void reads_beside_nothing(void) { reads_beside((struct perf_event_attr){CLOCK}); }
 
 static void all_at_once(void) {
     int fd = OPEN(CLOCK, .disabled = 1);
@@ -633,6 +648,17 @@ static void flooded(void) {
     for (int i = 0; i < 4; i++) kill(children[i], SIGTERM);
 }
 
+static void frees_in_a_hail(void) {
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = count_signal}, 0);
+    int parent = getpid(), child = fork(), anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+    while (!child) kill(parent, SIGUSR1) ? _exit(0) : usleep(200);
+    while (signals < 1000) {
+        void *page = mremap(mmap(0, 2 * PAGE, 0, anonymous, -1, 0), 2 * PAGE, PAGE, 0);
+        assert(mmap(page, PAGE, 0, anonymous | MAP_FIXED, -1, 0) == page && !munmap(page, PAGE));
+    }
+    kill(child, SIGTERM);
+}
+
 static void rights(void) {
     struct perf_event_attr user = {USER}, kernel = {0};
     int fds[] = {open_on(0, -1, user), open_on(0, -1, kernel), open_on(-1, 1, user)};
@@ -650,8 +676,9 @@ int main(int count, char **arguments) {
     RUN(half_full) RUN(inherited_slots) RUN(own_faults) RUN(signals_by_cpu) RUN(refreshed_again)
     RUN(a_signal_a_period) RUN(in_step) RUN(evenly_spaced) RUN(taking_turns) RUN(starved)
     RUN(woken_by_the_kernel) RUN(woken_by_a_spin) RUN(own_period) RUN(signalled_otherwise)
-    RUN(whole_rings)
+    RUN(whole_rings) RUN(frees_in_a_hail)
     RUN(flooded) RUN(per_kernel_sample) RUN(per_cpu_sample) RUN(per_hit) RUN(per_fork) RUN(per_exit)
-    RUN(per_comm) RUN(per_mmap) RUN(reads_with_addresses) RUN(reads_with_times) RUN(reads_with_misses)
+    RUN(per_comm) RUN(per_mmap) RUN(per_thread_s_fork) RUN(per_refreshed_sample)
+    RUN(reads_beside_samples) RUN(reads_beside_forks) RUN(reads_beside_nothing)
     return 2;
 }

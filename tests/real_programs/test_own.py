@@ -270,7 +270,9 @@ def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
         ("per_sample", NO_EVENTS, 300),
         ("per_kernel_sample", (), 300),
         ("per_cpu_sample", (), 300),
+        ("per_refreshed_sample", (), 150),
         ("per_fork", NO_EVENTS, 150),
+        ("per_thread_s_fork", NO_EVENTS, 150),
         ("per_exit", NO_EVENTS, 150),
         ("per_comm", NO_EVENTS, 150),
         ("per_mmap", NO_EVENTS, 450),
@@ -292,12 +294,12 @@ def test_samples_whose_number_is_unknown_stop_a_pass(user, own, kept_clock):
 @pytest.mark.parametrize("denied", [(), NO_EVENTS])
 @pytest.mark.parametrize(
     ("kind", "codes"),
-    [("addresses", ["unseen_calls"]), ("misses", ["unseen_calls"]), ("times", [])],
+    [("samples", ["unseen_calls"]), ("forks", ["unseen_calls"]), ("nothing", [])],
 )
-def test_calls_that_may_depend_on_rough_samples_do_not_pass(
+def test_calls_that_may_depend_on_a_ring_s_records_do_not_pass(
     user, own, may_sample, kept_clock, kind, codes, denied
 ):
-    answer = judged(user, 20, own, f"reads_with_{kind}", flags=NO_NOHZ, denied=denied)
+    answer = judged(user, 20, own, f"reads_beside_{kind}", flags=NO_NOHZ, denied=denied)
 
     assert answer["gate"]["codes"] == codes
 
@@ -322,6 +324,28 @@ def test_perf_reads_blank_samples_and_the_records_that_came_from_proc(user, own,
     assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
 
 
+def test_perf_reads_a_recording_of_a_tracepoint(user, kept_clock):
+    perf = tool("perf")
+    judged(user, 20, perf, "record", "-o", "data", "-e", "sched:sched_switch", "sleep", "0.1")
+
+    assert re.search(r"sleep .* sched:sched_switch", user.run(perf, "script", "-i", "data").stdout)
+
+
+@pytest.mark.parametrize(("denied", "codes"), [((), []), (NO_EVENTS, ["unseen_calls"])])
+def test_another_program_s_forks_stop_a_pass_where_they_cannot_be_seen(
+    user, may_sample, kept_clock, denied, codes
+):
+    record = (tool("perf"), "record", "--no-bpf-event", "-o", "data")
+    with user.start("sh", "-c", "while sleep 0.05; do :; done") as other:
+        try:
+            command, flags = (*record, "-p", other.pid, "sleep", "1"), (*NO_NOHZ, "--target", "3")
+            answer = judged(user, 20, *command, flags=flags, denied=denied)
+        finally:
+            other.kill()
+
+    assert answer["gate"]["codes"] == codes
+
+
 def test_a_thread_s_real_samples_bring_no_blanks_to_another_s_cpu(
     user, own, may_sample, kept_clock
 ):
@@ -336,6 +360,11 @@ def test_a_thread_s_real_samples_bring_no_blanks_to_another_s_cpu(
 
 def test_a_signal_takes_nothing_from_a_count_that_has_no_samples(user, own, kept_clock):
     user.exec("skylake-x", own, "signalled_otherwise", denied=NO_EVENTS)
+
+
+@pytest.mark.parametrize("denied", [(), ("ptrace=EPERM",)])
+def test_no_signal_breaks_an_allocator_s_calls(user, own, denied):
+    user.exec("skylake-x", own, "frees_in_a_hail", denied=denied)
 
 
 def test_a_flood_of_signals_does_not_stop_the_clock(user, own, kept_clock):

@@ -12,13 +12,14 @@ from pathlib import Path
 
 from perfd.programs import abi
 from perfd.programs.link import Link
-from perfd.programs.live import libc, procfs, splits
+from perfd.programs.live import libc, procfs
 from perfd.programs.live.devices import Devices
 from perfd.programs.live.family import Family
 from perfd.programs.live.files import EventFiles, Held
 from perfd.programs.live.own import OwnEvents
 from perfd.programs.live.polls import POLLS
 from perfd.programs.live.seccomp import FOREIGN, Handler, Table, Trap, When
+from perfd.programs.live.splits import Splits
 from perfd.programs.process import OpenEvent, Thread
 from perfd.programs.syscalls import SystemCalls
 from perfd_client.wire import PerfdError
@@ -37,7 +38,8 @@ _CONDITIONS = {
     "fcntl": When(1, abi.INT, (fcntl.F_GETFL, fcntl.F_SETFL, *_SETTERS, *_GETTERS, *_DUPS)),
     "ioctl": When(1, 0xFFFF, (*abi.Ioctl, _FIOASYNC)),
     # Of a file that is no library, or over other mappings.
-    "mmap": When(3, _FIXED_ANONYMOUS | _MAP_DENYWRITE, (0, _MAP_FIXED, _FIXED_ANONYMOUS)),
+    "mmap": When(3, _FIXED_ANONYMOUS | _MAP_DENYWRITE, (0, _MAP_FIXED), (_FIXED_ANONYMOUS,)),
+    **dict.fromkeys(("munmap", "mremap"), When(0, 0, (), if_traced=(0,))),
     "prctl": When(0, abi.INT, (abi.PR_TASK_PERF_EVENTS_DISABLE, abi.PR_TASK_PERF_EVENTS_ENABLE)),
 }
 #: The host runs these. A new thread's first is `set_robust_list`, and the rest must find an
@@ -111,6 +113,7 @@ class Served:
         self._files = files
         self._devices = devices
         self._own = own
+        self._splits = Splits(files)
         self._mask_bytes = 8 * -(-link.cpu_count // 64)
         self._packages = [max(0, cpu["package"]) for cpu in link.call("machine.info")["cpus"]]
 
@@ -276,8 +279,7 @@ class Served:
             self._link.notes.add("unserved", _SIGNALS)
 
     def _unmap(self, trap: Trap) -> None:
-        if self._files.has_rings:
-            splits.refuse(trap)
+        self._splits.refuse(trap, self._family.current.pid)
 
     def _mmap(self, trap: Trap) -> None:
         if trap.arguments[3] & _MAP_FIXED:
@@ -291,6 +293,7 @@ class Served:
             if held.event.ring is not None:
                 self._files.look_for_unmapped(trap.tid, self._family.current.pid)
             page = self._calls.mmap(self._thread(trap), held.event, length, prot, flags, offset)
+            self._splits.rings.clear()
             size, is_written = -(-length // abi.PAGE_SIZE) * abi.PAGE_SIZE, length > abi.PAGE_SIZE
             memory = self._files.make_mappable(
                 trap,

@@ -182,7 +182,7 @@ class Family:
                 return False
             above = orphaned_by if status.parent == self.keeper else None
             above = above or self._by_pid.get(status.parent)
-            parent, flags = self._alive(above, above.caller) if above else None, 0
+            parent, flags = self._forker(above, status.pid) if above else None, 0
             thread = self._calls.add_thread(tid)
             is_outsider = not (is_ours or self._is_ours(status))
             process = Process(status.pid, pidfd, is_outsider, thread, thread)
@@ -195,6 +195,13 @@ class Family:
             self._tell(self._calls.clone, parent, thread, flags)
         self.work.follow(thread)
         return True
+
+    def _forker(self, process: Process, child: int) -> Thread | None:
+        """The thread that the host says, or else the last to call."""
+        for tid in (process.caller.pid, *process.threads) if len(process.threads) > 1 else ():
+            if tid in process.threads and child in procfs.children(tid):
+                return process.threads[tid]
+        return self._alive(process, process.caller)
 
     @staticmethod
     def _alive(process: Process, wanted: Thread) -> Thread | None:

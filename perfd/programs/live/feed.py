@@ -5,6 +5,7 @@ would be the host's, and a ring for each of the machine's CPUs would pass the li
 memory. So each record is rewritten and copied.
 """
 
+import os
 from collections.abc import Mapping
 from mmap import mmap
 from time import CLOCK_MONOTONIC, monotonic_ns
@@ -17,7 +18,7 @@ from perfd.programs.live import records
 from perfd.programs.live.buffers import Buffer
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
-from perfd.programs.live.gaps import Gaps
+from perfd.programs.live.gaps import Gaps, Lack
 from perfd.programs.live.meters import Meters
 from perfd.programs.live.polls import POLLS
 from perfd.programs.live.probes import Probe
@@ -50,6 +51,8 @@ class Feed:
         self._meters, self._samplers, self._signals = meters, samplers, signals
         self._probes, self._wakeups = samplers.probes, Wakeups(files, clock)
         self.gaps = Gaps(link, meters)
+        #: A CPU's blanks name perfd itself. Programs skip pid 0, and may look any other up.
+        self._stranger = Thread(os.getpid(), 0, os.getpid())
         self._buffers: dict[Ring, Buffer] = {}
         #: The host's time and the machine's at the last copy, and the last time in a record.
         self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
@@ -184,26 +187,29 @@ class Feed:
 
     def _fill_gaps(self) -> None:
         woken = set()
-        for event, samples, limited, wakes in self.gaps.find():
-            self._count_down(event, limited)
+        for lack in self.gaps.find():
+            self._count_down(event := lack.event, 0 if lack.is_probed else lack.samples)
             if event.ring and (buffer := self._buffer(event)):
                 if self._link.isolated:
-                    self._write_blanks(event, samples, buffer)
-                if wakes:
+                    self._write_blanks(lack, buffer)
+                if lack.wakes:
                     woken.add(event.ring)
         if woken:
             self._wakeups.wake(woken)
 
-    def _write_blanks(self, event: OpenEvent, samples: int, buffer: Buffer) -> None:
+    def _write_blanks(self, lack: Lack, buffer: Buffer) -> None:
         """They are all alike, since a large machine has millions a second."""
-        meter = self._meters.of[event]
-        period = meter.period_ns * meter.rate // MILLISECOND if event.attr.freq else meter.period
+        event, attr, meter = lack.event, lack.event.attr, self._meters.of[lack.event]
+        period = meter.period_ns * meter.rate // MILLISECOND if attr.freq else meter.period
+        thread = meter.take_busiest() or self._stranger
         self._stamp_now()
-        task, cpu = (records.task_of(meter.last), meter.last.cpu) if meter.last else (0, 0)
-        origin = self._origin(event, task, cpu if event.cpu is None else event.cpu)
-        reading = self._reading(event, period * samples)
-        record = records.sample(records.blank(event.attr), event, origin, period, reading)
-        buffer.put(record, samples, event, origin)
+        cpu = thread.cpu if event.cpu is None else event.cpu
+        origin = self._origin(event, records.task_of(thread), cpu)
+        is_kernel = attr.exclude_user or (lack.is_probed and not attr.exclude_kernel)
+        reading = self._reading(event, period * lack.samples)
+        blank = records.blank(attr, is_kernel=bool(is_kernel))
+        record = records.sample(blank, event, origin, period, reading)
+        buffer.put(record, lack.samples, event, origin)
 
     def _count_down(self, event: OpenEvent, samples: int) -> None:
         if self._meters.count_down(event, samples):

@@ -78,9 +78,8 @@ class EventFiles:
         for fd in self._set_aside.values():
             os.close(fd)
 
-    @property
-    def has_rings(self) -> bool:
-        return bool(self._mapped)
+    def has_a_ring(self, pid: int) -> bool:
+        return any(mapper == pid for _, mapper in self._mapped.values())
 
     def find(self, tid: int, fd: int) -> Held | None:
         return self.by_link.get(procfs.link(tid, fd) or "") if self.by_link else None

@@ -2,7 +2,8 @@
 
 A program may make calls for each, or for each wakeup. So their ring wakes as often as they would
 have woken it. With isolated CPUs it also gets a blank for each, so that a budget sees those calls
-on any host. Where no blank can come, a note stops a pass.
+on any host. Blanks only show that it makes them: `unseen_calls` doubts their number. That note
+also stops a pass where no blank can come.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from perfd.model.hardware.clock import MILLISECOND, TIME_MAX_NS
 from perfd.programs.abi import Type
 from perfd.programs.link import Link
 from perfd.programs.live.meters import Meter, Meters
+from perfd.programs.live.probes import has_side_band
 from perfd.programs.process import OpenEvent
 from perfd.programs.rings import samples_per_wakeup
 
@@ -37,8 +39,8 @@ _NO_RATE = (
 class Lack(NamedTuple):
     event: OpenEvent
     samples: int
-    #: How many of them count towards its limit. A probe keeps to that by itself.
-    limited: int
+    #: If so they are the kernel's, and its probe keeps to its limit without them.
+    is_probed: bool
     wakes: bool
 
 
@@ -47,6 +49,8 @@ class _Gap:
     meter: Meter
     #: It is a task's, and lacks only what its probe cannot see.
     is_probed: bool
+    #: The host refused it a probe.
+    is_refused: bool
     is_noted: bool = False
     #: How much of its progress has had its samples, or been found to lack them.
     covered: int = 0
@@ -69,6 +73,8 @@ class _Gap:
         attr = (event := self.meter.event).attr
         if attr.context_switch and event.target is None:
             return True
+        if self.is_refused and has_side_band(attr) and event.target and event.target.is_foreign:
+            return True  # Only the program's own forks are seen.
         is_known = attr.type != Type.BREAKPOINT and (self.is_by_number or self.meter.rate)
         return attr.samples and not is_known
 
@@ -89,8 +95,8 @@ class Gaps:
         self.of: dict[OpenEvent, _Gap] = {}
         self._next_ns = 0
 
-    def add(self, event: OpenEvent, *, is_probed: bool = False) -> None:
-        self.of[event] = _Gap(self._meters.of[event], is_probed)
+    def add(self, event: OpenEvent, *, is_probed: bool = False, is_refused: bool = False) -> None:
+        self.of[event] = _Gap(self._meters.of[event], is_probed, is_refused)
 
     def remove(self, event: OpenEvent) -> None:
         self.of.pop(event, None)
@@ -116,17 +122,19 @@ class Gaps:
             gap = self.of[event]
             meter, (progress, period) = gap.meter, gap.progress()
             samples = period and max(progress - gap.covered, 0) // period
+            # What is past its limit is taken back from its meter, and so is not covered.
+            samples = min(samples, meter.limit or samples)
             gap.covered += samples * period
             if event.ring and meter.enabled_ns and not gap.is_noted:
                 self._note(gap, samples)
             if gap.is_noted and not period and event.target is None:
                 gap.due_ns = TIME_MAX_NS
             if samples and (event.ring or meter.limit):
-                samples, most = min(samples, meter.limit or samples), samples_per_wakeup(event)
+                most = samples_per_wakeup(event)
                 wakeups, gap.samples = divmod(gap.samples + samples, most)
                 if event.target is None and not meter.limit:
                     gap.due_ns = now_ns + min((most - gap.samples - 1) * period, _BATCH_NS)
-                yield Lack(event, samples, 0 if gap.is_probed else samples, wakeups > 0)
+                yield Lack(event, samples, gap.is_probed, wakeups > 0)
 
     def _note(self, gap: _Gap, samples: int) -> None:
         if gap.has_no_rate:
@@ -135,6 +143,6 @@ class Gaps:
             self._link.notes.add("unseen_calls", _NO_BLANKS)
         elif samples:
             self._link.notes.add("unsampled", _BLANKS)
-        else:
+        elif gap.meter.event.attr.samples:
             return
         gap.is_noted = True

@@ -229,7 +229,7 @@ def _become_program(start: _Start, channel: socket.socket, *, is_traced: bool) -
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     by_alias = [name for name in start.hidden if is_traced and name in start.architecture.aliases]
     steps = seccomp.compile_filter(
-        start.architecture, dict(start.trapped.values()).items(), by_alias
+        start.architecture, dict(start.trapped.values()).items(), by_alias, is_traced=is_traced
     )
     try:
         libc.call("prctl", keeper.PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)

@@ -3,7 +3,7 @@
 They are true but late, since names and mappings are found by comparing /proc from time to time.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from perfd.programs.live import procfs, records
@@ -11,8 +11,8 @@ from perfd.programs.live.meters import Meters
 from perfd.programs.live.probes import Probe
 from perfd.programs.process import Thread
 
-#: By these calls, a new program has loaded its libraries, or is about to lose them.
-CALLS = ("set_robust_list", "exit_group")
+#: By these calls, a program has loaded its libraries, or is about to lose some.
+CALLS = ("set_robust_list", "munmap", "exit_group")
 
 
 class Lives:
@@ -23,9 +23,9 @@ class Lives:
         self.probes: set[Probe] = set()
         #: As last seen: each thread's name, and each process's mappings. An exec empties them.
         self._names: dict[Thread, bytes] = {}
-        self._mappings: dict[Thread, set[bytes]] = {}
+        self._mappings: dict[int, set[bytes]] = {}
 
-    def look(self, thread: Thread) -> None:
+    def look(self, thread: Thread, *, with_mappings: bool = True) -> None:
         """The first look at a thread only finds how it began."""
         if not self.probes:
             return
@@ -35,8 +35,15 @@ class Lives:
             for probe in self._watching(thread) if name != before else ():
                 if probe.attr.comm:
                     self._write(records.comm(thread, name, is_exec=not before), probe, thread)
-            if thread.pid == thread.tgid:
+            if with_mappings:
                 self._look_at_mappings(thread)
+
+    def look_at_all(self, threads: Iterable[Thread]) -> None:
+        """A process's mappings are taken for those of its first thread that is watched."""
+        seen = set()
+        for thread in filter(self._watching, threads) if self.probes else ():
+            self.look(thread, with_mappings=thread.tgid not in seen)
+            seen.add(thread.tgid)
 
     def cloned(self, parent: Thread, child: Thread) -> None:
         for probe in self._watching(parent):
@@ -45,17 +52,17 @@ class Lives:
 
     def execing(self, thread: Thread) -> None:
         if self.probes:
-            self._names[thread], self._mappings[thread] = b"", set()
+            self._names[thread], self._mappings[thread.tgid] = b"", set()
 
     def exiting(self, thread: Thread) -> None:
         for probe in self._watching(thread):
             self._write(records.life(records.EXIT, thread, thread), probe, thread)
         self._names.pop(thread, None)
-        self._mappings.pop(thread, None)
+        self._mappings.pop(thread.pid or 0, None)
 
     def _look_at_mappings(self, thread: Thread) -> None:
         lines = set(procfs.read(f"{thread.pid}/maps").splitlines())
-        before, self._mappings[thread] = self._mappings.get(thread, lines), lines
+        before, self._mappings[thread.tgid] = self._mappings.get(thread.tgid, lines), lines
         for probe in self._watching(thread):
             for line in sorted(lines - before):
                 if record := records.mapping(thread, line, probe.attr):

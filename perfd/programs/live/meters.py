@@ -65,8 +65,8 @@ class Meter:
     enabled_ns: int = 0
     away_ns: int = 0
     spun_ns: int = 0
-    #: The last thread that it counted.
-    last: Thread | None = None
+    #: For its blank samples' sake, each thread's time here since it last had one.
+    busy_ns: Counter[Thread] = field(default_factory=Counter)
     #: Its time on a counter, in all and since its last reset.
     running_ns: int = 0
     counted_ns: int = 0
@@ -119,6 +119,14 @@ class Meter:
                 return
             self.sampling_share = (running_ns - self.asked[0]) / whole
         self.asked = running_ns, enabled_ns
+
+    def take_busiest(self) -> Thread | None:
+        """None for a CPU's."""
+        if not self.busy_ns:
+            return self.event.target
+        ((thread, _),) = self.busy_ns.most_common(1)
+        self.busy_ns[thread] = 0
+        return thread
 
     def refresh(self, samples: int) -> None:
         if self.limit <= 0:
@@ -348,7 +356,7 @@ class Meters:
                 if not is_here:
                     meter.away_ns += span_ns
                     continue
-                meter.last = thread
+                meter.busy_ns[thread] += span_ns
                 meter.spun_ns += grown.get("spun", 0)
                 if sleeps and meter.event.attr.context_switch:
                     self.switches.append((meter.event, thread, sleeps))
@@ -362,7 +370,7 @@ class Meters:
     def _detach(self, meter: Meter, thread: Thread) -> None:
         if thread is not meter.event.target:
             meter.armed.discard(thread)
-        del meter.on[thread], self.accounts[thread].meters[meter]
+        del meter.busy_ns[thread], meter.on[thread], self.accounts[thread].meters[meter]
         if not self.accounts[thread].meters:
             del self.accounts[thread]
 

@@ -11,7 +11,7 @@ from typing import Any
 from perfd.programs import abi
 from perfd.programs.abi import EventAttr, Ioctl, Type
 from perfd.programs.link import Link
-from perfd.programs.live import lives, procfs, records
+from perfd.programs.live import lives, procfs
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.feed import Feed
 from perfd.programs.live.files import EventFiles
@@ -31,7 +31,7 @@ _IN_SOFTWARE = (Type.SOFTWARE, Type.TRACEPOINT, Type.BREAKPOINT)
 _TRACEPOINTS = "Of a task's tracepoints, only sched_switch counts what the task really does."
 _UNMEASURED = "This host has no /proc/PID/schedstat, so a task's counts and times stay 0."
 _REFUSED = "No samples, signals or breakpoints' hits came: the host refused an event ({})."
-_ROUGH = "What its samples say, and how many come, is only roughly as on the real machine."
+_ROUGH = "What its rings hold, and when they wake it, is only roughly as on the real machine."
 
 
 class OwnEvents(Observer):
@@ -44,7 +44,7 @@ class OwnEvents(Observer):
         self.samplers = Samplers(self._meters, self.signals, threads)
         self.feed = Feed(link, threads, files, clock, self._meters, self.samplers, self.signals)
         self._lives = lives.Lives(self._meters, self.feed.write)
-        self._was_excused = self._has_noted_rough = False
+        self._was_excused = self._has_records = False
         self._is_measured = procfs.has_cpu_times()
 
     def close(self) -> None:
@@ -83,10 +83,11 @@ class OwnEvents(Observer):
             times = self._link.use(event, event.opener, "event.info", times=True)
             self._meters.of[event].take_sampling_share(times["running"], times["enabled"])
             self.samplers.follow_share(event)
-        self._look_at_lives()
-        if not self._has_noted_rough and any(map(_has_rough_samples, self._meters.of)):
-            self._has_noted_rough = True
-            self._link.notes.add("rough_samples", _ROUGH)
+        self._lives.look_at_all(self._threads.values())
+        # A verdict rests on this note, so it must not depend on the host.
+        if not self._has_records and any(e.ring and _writes(e.attr) for e in self._meters.of):
+            self._has_records = True
+            self._link.notes.add("rough_records", _ROUGH)
 
     def attend(self, tid: int) -> None:
         """To one of `notices`."""
@@ -104,8 +105,7 @@ class OwnEvents(Observer):
 
     def opened(self, event: OpenEvent) -> None:
         attr, target = event.attr, event.target
-        writes = attr.samples or has_side_band(attr) or attr.context_switch
-        if not (target or writes or event.leader in self._meters.of):
+        if not (target or _writes(attr) or event.leader in self._meters.of):
             return
         if attr.samples and target and not attr.disabled:
             self._clock.forget_lead(target.pid or 0)
@@ -135,12 +135,11 @@ class OwnEvents(Observer):
         refusal = self.samplers.add(event) if is_wanted and is_possible else None
         if refusal and is_needed:
             self._link.notes.add("no_samples", _REFUSED.format(refusal))
+            self.feed.gaps.add(event, is_refused=True)
             if self._link.isolated and has_side_band(attr):
                 self._lives.probes.add(self.samplers.of[event])
-                self._look_at_lives()
-            elif has_side_band(attr):
-                self.feed.gaps.add(event)
-        if event.target and is_sampled and not refusal:
+                self._lives.look_at_all(self._threads.values())
+        elif event.target and is_sampled:
             # A blank among real samples is worth its oddness only where a verdict may rest on it.
             if self._link.isolated and not is_hit:
                 self.feed.gaps.add(event, is_probed=True)
@@ -225,21 +224,9 @@ class OwnEvents(Observer):
         self.samplers.take_hits(members)
         self._meters.look_at(members)
 
-    def _look_at_lives(self) -> None:
-        for thread in self._threads.values() if self._lives.probes else ():
-            self._lives.look(thread)
 
-
-def _has_rough_samples(event: OpenEvent) -> bool:
-    """Whether it has a ring of samples that may be blank where it looks, or come at a guessed rate.
-
-    This must not depend on the host.
-    """
-    attr = event.attr
-    is_guessed = not attr.freq and attr.type != Type.SOFTWARE and (attr.type or attr.config)
-    return bool(
-        event.ring and attr.samples and (is_guessed or attr.sample_type & ~records.IN_A_BLANK)
-    )
+def _writes(attr: EventAttr) -> bool:
+    return bool(attr.samples or has_side_band(attr) or attr.context_switch)
 
 
 def _samples_on_a_counter(event: OpenEvent) -> bool:

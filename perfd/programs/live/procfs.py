@@ -129,6 +129,14 @@ def newest_pid() -> int:
     return int(read("loadavg").split()[-1])
 
 
+def children(tid: int) -> list[int]:
+    """The processes that this very thread has started. None, if it has gone."""
+    try:
+        return list(map(int, read(f"{tid}/task/{tid}/children").split()))
+    except OSError:
+        return []
+
+
 def descendants(pid: int) -> list[int]:
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())  # noqa: PTH208
     parents = {each: found.parent for each in pids if (found := status(each))}

@@ -28,11 +28,6 @@ _PASSED_ON = (
 _UNKNOWN = (
     Sample.PHYS_ADDR | Sample.CGROUP | Sample.DATA_PAGE_SIZE | Sample.CODE_PAGE_SIZE | Sample.AUX
 )
-#: The fields that a blank sample has rightly.
-IN_A_BLANK = (
-    Sample.IDENTIFIER | Sample.TID | Sample.TIME | Sample.ID | Sample.STREAM_ID | Sample.CPU
-    | Sample.PERIOD | Sample.READ
-)  # fmt: skip
 
 
 class Origin(NamedTuple):
@@ -51,14 +46,16 @@ def task_of(thread: Thread) -> int:
     return (thread.pid or 0) << 32 | thread.tgid
 
 
-def blank(attr: EventAttr) -> bytes:
+def blank(attr: EventAttr, *, is_kernel: bool) -> bytes:
     """A sample with no address, call chain, registers or stack. Each of those is a word of 0."""
-    size = RAW_BYTES + 4 if attr.type == Type.TRACEPOINT else 4
-    raw = struct.pack(f"I{size}x", size) if attr.sample_type & Sample.RAW else b""
+    # perf crashes on a tracepoint's payload that does not begin with its id.
+    payload = attr.config.to_bytes(RAW_BYTES + 4, "little")
+    payload = payload if attr.type == Type.TRACEPOINT else bytes(4)
+    raw = struct.pack("I", len(payload)) + payload if attr.sample_type & Sample.RAW else b""
     words = (attr.sample_type & _PASSED_ON & ~Sample.RAW).bit_count()
     before = (attr.sample_type & (Sample.PERIOD | Sample.CALLCHAIN)).bit_count()
     body = bytes(_START.size - HEADER.size + 8 * before) + raw + bytes(8 * (words - before))
-    return _record(SAMPLE, _USER if attr.exclude_kernel else _KERNEL, body)
+    return _record(SAMPLE, _KERNEL if is_kernel else _USER, body)
 
 
 def life(kind: int, subject: Thread, parent: Thread) -> bytes:

@@ -49,9 +49,12 @@ class When(NamedTuple):
     argument: int
     mask: int
     values: tuple[int, ...]
+    #: More, for calls that no program expects a signal to break. Only a tracer can mend that.
+    if_traced: tuple[int, ...] = ()
 
     def holds(self, arguments: list[int]) -> bool:
-        return arguments[self.argument] & self.mask in self.values
+        """For a thread that is traced."""
+        return arguments[self.argument] & self.mask in self.values + self.if_traced
 
 
 class Trap:
@@ -180,7 +183,9 @@ def is_failed_outside(architecture: Architecture, name: str) -> bool:
 def compile_filter(
     architecture: Architecture,
     calls: Iterable[tuple[str, When | None]],
-    by_alias: Iterable[str] = (),
+    by_alias: Iterable[str],
+    *,
+    is_traced: bool,
 ) -> bytes:
     """A BPF program that traps these calls, and all that are foreign."""
     notify, allow = (_RETURN, 0, 0, _NOTIFY), (_RETURN, 0, 0, _ALLOW)
@@ -203,7 +208,7 @@ def compile_filter(
         body = [notify]
         if when is not None:
             body = [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * when.argument), (_AND, 0, 0, when.mask)]
-            for value in when.values:
+            for value in when.values + when.if_traced * is_traced:
                 body += [(_IF_EQUAL, 0, 1, value), notify]
             body.append(allow)
         program += [(_IF_EQUAL, 0, len(body), architecture.numbers[name]), *body]

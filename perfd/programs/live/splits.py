@@ -4,23 +4,42 @@ import errno
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from perfd.programs.abi import PAGE_SIZE
 from perfd.programs.live import procfs
-from perfd.programs.live.files import RING_NAME
+from perfd.programs.live.files import RING_NAME, EventFiles
 from perfd.programs.live.seccomp import Trap
 
 _MREMAP_FIXED = 2
 _RING = re.compile(rf"(?m)^(\w+)-(\w+) .* /memfd:{RING_NAME} ".encode())
 
 
-def refuse(trap: Trap) -> None:
-    """A `munmap`, an `mremap` or a fixed `mmap` that would."""
-    for start, length in _spans(trap):
-        end = start + length + -length % PAGE_SIZE
-        if any(low < start < high or low < end < high for low, high in _rings(trap, start, end)):
-            raise OSError(errno.EINVAL, "a ring's mapping cannot be split")
+class Splits:
+    def __init__(self, files: EventFiles) -> None:
+        self._files = files
+        #: Where each process's rings began and ended at the last look, until one may have moved.
+        self.rings: dict[int, list[tuple[int, int]]] = {}
+
+    def refuse(self, trap: Trap, pid: int) -> None:
+        """A `munmap`, an `mremap` or a fixed `mmap` that would."""
+        if not self._files.has_a_ring(pid):
+            return
+        for start, length in _spans(trap):
+            edges = start, start + length + -length % PAGE_SIZE
+            if pid not in self.rings or self._is_cut(pid, *edges):
+                self._look(trap.tid, pid)
+                if self._is_cut(pid, *edges):
+                    raise OSError(errno.EINVAL, "a ring's mapping cannot be split")
+        if trap.name == "mremap" and trap.arguments[0] in dict(self.rings.get(pid, ())):
+            del self.rings[pid]
+
+    def _is_cut(self, pid: int, start: int, end: int) -> bool:
+        return any(low < start < high or low < end < high for low, high in self.rings.get(pid, ()))
+
+    def _look(self, tid: int, pid: int) -> None:
+        with suppress(OSError):  # It hides its memory, and its call must still work.
+            found = _RING.findall(procfs.read(f"{tid}/maps"))
+            self.rings[pid] = [(int(low, 16), int(high, 16)) for low, high in found]
 
 
 def _spans(trap: Trap) -> Iterator[tuple[int, int]]:
@@ -35,12 +54,3 @@ def _spans(trap: Trap) -> Iterator[tuple[int, int]]:
         yield start, min(length, new_length)
     if flags & _MREMAP_FIXED:
         yield destination, new_length
-
-
-def _rings(trap: Trap, start: int, end: int) -> list[tuple[int, int]]:
-    """Any that the span might cut. A process may have thousands, so a whole one is found first."""
-    with suppress(OSError):  # It hides its memory, and its call must still work.
-        if not Path(f"/proc/{trap.tid}/map_files/{start:x}-{end:x}").is_symlink():
-            found = _RING.findall(procfs.read(f"{trap.tid}/maps"))
-            return [(int(low, 16), int(high, 16)) for low, high in found]
-    return []

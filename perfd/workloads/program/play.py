@@ -204,11 +204,11 @@ def result_of(
     if collected.values_per_second is not None and any(each.samples for each in habits.events):
         samples = sum(rate for (_, cause), rate in rates.items() if cause == "overflow")
         collected = collected._replace(values_per_second=collected.values_per_second + samples)
-    is_rough = any(note.code == "rough_samples" for note in run.notes)
+    has_records = any(note.code == "rough_records" for note in run.notes)
     said = [
         *run.notes,
         *_too_little(run, habits, steady["now"]),
-        *(_for_each_sample(habits, rates, setting) if is_rough else ()),
+        *(_for_each_sample(habits, rates, setting) if has_records else ()),
         *no_counter(collected.never_counted),
         *habits.unseen(setting, was_stopped=run.stopped_ns is not None),
         *notes,
@@ -235,15 +235,15 @@ def result_of(
 def _for_each_sample(
     habits: Habits, rates: Mapping[tuple[int, str], float], setting: Setting
 ) -> Iterator[Note]:
-    """Where a program calls, or has a counter, it might call more if its samples were true."""
+    """Where a program calls, or has a counter, it might call more for the real records."""
     reached = {cpu for (cpu, cause), rate in rates.items() if rate and cause not in CAUSES_OF_TIME}
     counters = (each for each in (*habits.events, *habits.dormant) if each.is_for_reading)
     places = {habits.cpu_of(each, setting) for each in counters}
     if cpus := [cpu for cpu in setting.isolated if cpu in reached or cpu in places]:
         yield Note(
             "unseen_calls",
-            f"Its calls to isolated {name_cpus(cpus)} may depend on its samples, which are not the"
-            " real machine's. Run it with sampling off, or record it and use perfd replay.",
+            f"Its calls to isolated {name_cpus(cpus)} may depend on its rings' records, which are"
+            " not the real machine's. Run it with sampling off, or record it and use perfd replay.",
         )
 
 
