@@ -13,6 +13,9 @@ class Observer:
     def opened(self, event: OpenEvent) -> None:
         pass
 
+    def redirected(self, event: OpenEvent) -> None:
+        """It has a new ring, or none."""
+
     def reading(self, event: OpenEvent, modelled: Mapping[str, Any]) -> Mapping[str, Any]:
         """What the program reads, given the reply to `event.read` or `event.read_group`."""
         return modelled

@@ -354,6 +354,7 @@ class SystemCalls:
     def announce_ring(self, thread: Thread, event: OpenEvent) -> None:
         """Tell the machine where a sampling event now writes, so that it counts the wakeups."""
         attr = event.attr
+        self.observer.redirected(event)
         if not attr.samples:
             return
         self._link.catch_up()

@@ -436,6 +436,19 @@ static void reads_beside(struct perf_event_attr attr) {
 }
 static void reads_beside_samples(void) { reads_beside((struct perf_event_attr){USER, EVERY_5_MS}); }
 static void reads_beside_forks(void) { reads_beside((struct perf_event_attr){DUMMY, .task = 1}); }
+static void reads_beside_a_brief_ring(void) {
+    int fd = OPEN(USER, EVERY_5_MS);
+    munmap((void *)map(fd, PROT_READ), 2 * PAGE), close(fd);
+    reads_beside((struct perf_event_attr){CLOCK});
+}
+static void traces(void) {
+    int type, fd;
+    assert(fscanf(fopen("/sys/bus/event_source/devices/intel_pt/type", "r"), "%d", &type));
+    ring page = map(fd = OPEN(USER, .type = type), PROT_READ | PROT_WRITE);
+    page->aux_offset = page->aux_size = 2 * PAGE;
+    assert(mmap(0, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 2 * PAGE) != MAP_FAILED);
+    work(1000 * MS);
+}
 static void reads_beside_nothing(void) { reads_beside((struct perf_event_attr){CLOCK}); }
 
 static void all_at_once(void) {
@@ -680,5 +693,6 @@ int main(int count, char **arguments) {
     RUN(flooded) RUN(per_kernel_sample) RUN(per_cpu_sample) RUN(per_hit) RUN(per_fork) RUN(per_exit)
     RUN(per_comm) RUN(per_mmap) RUN(per_thread_s_fork) RUN(per_refreshed_sample)
     RUN(reads_beside_samples) RUN(reads_beside_forks) RUN(reads_beside_nothing)
+    RUN(reads_beside_a_brief_ring) RUN(traces)
     return 2;
 }

@@ -294,7 +294,12 @@ def test_samples_whose_number_is_unknown_stop_a_pass(user, own, kept_clock):
 @pytest.mark.parametrize("denied", [(), NO_EVENTS])
 @pytest.mark.parametrize(
     ("kind", "codes"),
-    [("samples", ["unseen_calls"]), ("forks", ["unseen_calls"]), ("nothing", [])],
+    [
+        ("samples", ["unseen_calls"]),
+        ("forks", ["unseen_calls"]),
+        ("a_brief_ring", ["unseen_calls"]),
+        ("nothing", []),
+    ],
 )
 def test_calls_that_may_depend_on_a_ring_s_records_do_not_pass(
     user, own, may_sample, kept_clock, kind, codes, denied
@@ -302,6 +307,12 @@ def test_calls_that_may_depend_on_a_ring_s_records_do_not_pass(
     answer = judged(user, 20, own, f"reads_beside_{kind}", flags=NO_NOHZ, denied=denied)
 
     assert answer["gate"]["codes"] == codes
+
+
+def test_a_trace_that_stays_empty_stops_a_pass(user, own):
+    flags = ("--isolated", "8-31", "--budget", "20")
+
+    assert "[unseen_calls]" in user.exec("skylake-x", own, "traces", flags=flags, status=1).stderr
 
 
 def test_with_no_isolated_cpus_no_blank_comes_and_the_answer_is_a_lower_bound(user, own):

@@ -125,7 +125,7 @@ class Gaps:
             # What is past its limit is taken back from its meter, and so is not covered.
             samples = min(samples, meter.limit or samples)
             gap.covered += samples * period
-            if event.ring and meter.enabled_ns and not gap.is_noted:
+            if event.ring and event.ring.pages and meter.enabled_ns and not gap.is_noted:
                 self._note(gap, samples)
             if gap.is_noted and not period and event.target is None:
                 gap.due_ns = TIME_MAX_NS

@@ -31,6 +31,10 @@ _IN_SOFTWARE = (Type.SOFTWARE, Type.TRACEPOINT, Type.BREAKPOINT)
 _TRACEPOINTS = "Of a task's tracepoints, only sched_switch counts what the task really does."
 _UNMEASURED = "This host has no /proc/PID/schedstat, so a task's counts and times stay 0."
 _REFUSED = "No samples, signals or breakpoints' hits came: the host refused an event ({})."
+_NO_TRACE = (
+    "Its trace stayed empty, so any calls that it makes as that fills were not seen. Record it on"
+    " a machine that traces, and use perfd replay."
+)
 _ROUGH = "What its rings hold, and when they wake it, is only roughly as on the real machine."
 
 
@@ -44,7 +48,7 @@ class OwnEvents(Observer):
         self.samplers = Samplers(self._meters, self.signals, threads)
         self.feed = Feed(link, threads, files, clock, self._meters, self.samplers, self.signals)
         self._lives = lives.Lives(self._meters, self.feed.write)
-        self._was_excused = self._has_records = False
+        self._was_excused = False
         self._is_measured = procfs.has_cpu_times()
 
     def close(self) -> None:
@@ -84,10 +88,6 @@ class OwnEvents(Observer):
             self._meters.of[event].take_sampling_share(times["running"], times["enabled"])
             self.samplers.follow_share(event)
         self._lives.look_at_all(self._threads.values())
-        # A verdict rests on this note, so it must not depend on the host.
-        if not self._has_records and any(e.ring and _writes(e.attr) for e in self._meters.of):
-            self._has_records = True
-            self._link.notes.add("rough_records", _ROUGH)
 
     def attend(self, tid: int) -> None:
         """To one of `notices`."""
@@ -152,6 +152,13 @@ class OwnEvents(Observer):
         may_be = leader.attr.pinned and any(each.attr.samples for each in event.group)
         if may_be and self._link.use(leader, event.opener, "event.info")["state"] == "error":
             self._meters.switch(leader, on=False)
+
+    def redirected(self, event: OpenEvent) -> None:
+        # A verdict rests on these notes, so they must not depend on the host.
+        if event.ring and event.ring.pages and _writes(event.attr):
+            self._link.notes.add("rough_records", _ROUGH)
+        if event.ring and event.ring.trace_watermark:
+            self._link.notes.add("unseen_calls", _NO_TRACE)
 
     def reading(self, event: OpenEvent, modelled: Mapping[str, Any]) -> Mapping[str, Any]:
         if event.target is None:
