@@ -630,6 +630,20 @@ static void beside(int rivals, int are_pinned) {
     uint64_t periods = word(fd, 0) / 500000;
     printf("%llu %lu\n", page->data_head / 8, periods);
 }
+/* Prints, 20 times, how many counters twelve events that start and stop together had. */
+static void shares(void) {
+    for (int round = 0; round < 20; round++) {
+        int fds[12];
+        double had = 0;
+        for (int i = 0; i < 12; i++)
+            fds[i] = OPEN(USER, .config = PERF_COUNT_HW_BRANCH_MISSES, .disabled = 1, .read_format = 3);
+        prctl(PR_TASK_PERF_EVENTS_ENABLE);
+        for (int i = 0; i < 30000000; i++) sink++;
+        for (int i = 0; i < 12; i++) ioctl(fds[i], PERF_EVENT_IOC_DISABLE, 0);
+        for (int i = 0; i < 12; i++) had += (double)word(fds[i], 2) / word(fds[i], 1), close(fds[i]);
+        printf("%.2f ", had);
+    }
+}
 static void taking_turns(void) { beside(11, 0); }
 static void starved(void) { beside(4, 1); }
 
@@ -693,6 +707,6 @@ int main(int count, char **arguments) {
     RUN(flooded) RUN(per_kernel_sample) RUN(per_cpu_sample) RUN(per_hit) RUN(per_fork) RUN(per_exit)
     RUN(per_comm) RUN(per_mmap) RUN(per_thread_s_fork) RUN(per_refreshed_sample)
     RUN(reads_beside_samples) RUN(reads_beside_forks) RUN(reads_beside_nothing)
-    RUN(reads_beside_a_brief_ring) RUN(traces)
+    RUN(reads_beside_a_brief_ring) RUN(traces) RUN(shares)
     return 2;
 }

@@ -156,6 +156,13 @@ def test_an_event_is_sampled_only_for_its_share_of_a_counter(user, own, may_samp
     assert starved_periods == 0 and starved_samples < periods / 2
 
 
+def test_events_that_take_turns_have_no_more_counters_than_there_are(user, own, kept_clock):
+    counters = map(float, user.exec("skylake-x", own, "shares").stdout.split())
+
+    # The host may stall a thread between two of its calls.
+    assert sum(each == pytest.approx(4, abs=0.05) for each in counters) >= 16
+
+
 @pytest.mark.parametrize("check", ["refreshed_again", "a_signal_a_period", "in_step"])
 def test_a_count_agrees_with_its_signals_and_its_clock(user, own, may_sample, kept_clock, check):
     if user.run(own, "breakpoints", status=None).returncode:

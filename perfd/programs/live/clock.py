@@ -192,7 +192,8 @@ class KeptClock(WallClock):
         #: A thread that was the only one awake. For a while, the clock follows it at once.
         self._alone: _Runner | None = None
         self._alone_until_ns = 0
-        self._of_time = frozenset(self.calls())
+        #: An event's times tell it too, by when the event is switched.
+        self._of_time = frozenset((*self.calls(), "ioctl", "prctl"))
 
     def calls(self) -> Table:
         # A process that is ahead of the clock must not end early. Its children are still its own.
