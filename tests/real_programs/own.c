@@ -422,6 +422,17 @@ static void per_thread_s_fork(void) {
     while (!forker_tid) naps();
     per_record(open_on(forker_tid, -1, (struct perf_event_attr){DUMMY, .task = 1}), PERF_RECORD_FORK, naps);
 }
+static void per_other_s_fork(void) {
+    per_record(open_on(-1, 3, (struct perf_event_attr){DUMMY, .task = 1}), PERF_RECORD_FORK, naps);
+}
+/* Its ring would take half a minute to wake it. */
+static void rarely_woken(void) {
+    int fd = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS});
+    ring page = mmap(0, 65 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    for (int i = 0; i < 150; i++, naps())
+        for (uint64_t head = polled(fd) ? page->data_head : 0; page->data_tail < head; page->data_tail += 16)
+            close(open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE}));
+}
 static void per_refreshed_sample(void) {
     refreshed = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS});
     ioctl(refreshed, PERF_EVENT_IOC_REFRESH, 1);
@@ -707,6 +718,6 @@ int main(int count, char **arguments) {
     RUN(flooded) RUN(per_kernel_sample) RUN(per_cpu_sample) RUN(per_hit) RUN(per_fork) RUN(per_exit)
     RUN(per_comm) RUN(per_mmap) RUN(per_thread_s_fork) RUN(per_refreshed_sample)
     RUN(reads_beside_samples) RUN(reads_beside_forks) RUN(reads_beside_nothing)
-    RUN(reads_beside_a_brief_ring) RUN(traces) RUN(shares)
+    RUN(reads_beside_a_brief_ring) RUN(traces) RUN(per_other_s_fork) RUN(rarely_woken) RUN(shares)
     return 2;
 }

@@ -294,6 +294,14 @@ def test_calls_for_each_record_are_seen_on_any_host(
     assert opens / 2 < answer["calls"]["event.open"] < opens * 2
 
 
+@pytest.mark.parametrize("denied", [(), NO_EVENTS])
+@pytest.mark.parametrize("name", ["per_other_s_fork", "rarely_woken"])
+def test_calls_for_what_would_not_come_in_the_run_do_not_pass(user, own, kept_clock, name, denied):
+    answer = judged(user, 10_000, own, name, flags=NO_NOHZ, denied=denied)
+
+    assert "unseen_calls" in answer["gate"]["codes"]
+
+
 def test_samples_whose_number_is_unknown_stop_a_pass(user, own, kept_clock):
     assert judged(user, 20, own, "per_hit", denied=NO_EVENTS)["gate"]["codes"] == ["unseen_calls"]
 
@@ -342,11 +350,10 @@ def test_perf_reads_blank_samples_and_the_records_that_came_from_proc(user, own,
     assert all(f"PERF_RECORD_{kind}" in script for kind in ("FORK", "COMM exec: own", "EXIT"))
 
 
-def test_perf_reads_a_recording_of_a_tracepoint(user, kept_clock):
-    perf = tool("perf")
-    judged(user, 20, perf, "record", "-o", "data", "-e", "sched:sched_switch", "sleep", "0.1")
+def test_a_recording_of_a_task_s_switches_passes(user, kept_clock):
+    record = (tool("perf"), "record", "-o", "data", "-e", "sched:sched_switch", "sleep", "1")
 
-    assert re.search(r"sleep .* sched:sched_switch", user.run(perf, "script", "-i", "data").stdout)
+    assert judged(user, 20, *record)["gate"]["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(("denied", "codes"), [((), []), (NO_EVENTS, ["unseen_calls"])])

@@ -43,8 +43,7 @@ class Buffer:
         is_backward, copies = event.attr.write_backward, self._open_copies()
         step = -1 if is_backward else 1
         data = records.lost(self._lost, event, origin) if self._lost else b""
-        tails = (step * int.from_bytes(each[TAIL], "little", signed=True) for each in copies)
-        unread = 0 if self._overwrites else max(self._written - max(tails, default=0), 0)
+        unread = 0 if self._overwrites else self._unread(copies)
         room = 0 if self._ring.is_paused or not record else self._size - 1 - unread - len(data)
         if not (fit := room > 0 and min(room // len(record), times)):
             self.lose(event, times)
@@ -59,6 +58,14 @@ class Buffer:
             memory[PAGE_SIZE : PAGE_SIZE + len(second)] = second
             memory[HEAD] = (step * self._written).to_bytes(8, "little", signed=True)
         return len(data)
+
+    def has_unread(self) -> bool:
+        return bool(copies := self._open_copies()) and self._unread(copies) > 0
+
+    def _unread(self, copies: list[mmap]) -> int:
+        """A backward ring's tail is negative."""
+        tails = (abs(int.from_bytes(each[TAIL], "little", signed=True)) for each in copies)
+        return max(self._written - max(tails, default=0), 0)
 
     def _wakes(self, attr: EventAttr, size: int, *, is_sample: bool) -> bool:
         """Count a record towards the next wakeup, and say whether that has come."""

@@ -5,7 +5,6 @@ would be the host's, and a ring for each of the machine's CPUs would pass the li
 memory. So each record is rewritten and copied.
 """
 
-import os
 from collections.abc import Mapping
 from mmap import mmap
 from time import CLOCK_MONOTONIC, monotonic_ns
@@ -14,14 +13,14 @@ from perfd.model.hardware.clock import MILLISECOND, SECOND
 from perfd.programs import abi
 from perfd.programs.abi import Sample
 from perfd.programs.link import Link
-from perfd.programs.live import records
+from perfd.programs.live import blanks, records
 from perfd.programs.live.buffers import Buffer
 from perfd.programs.live.clock import WallClock
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.gaps import Gaps, Lack
 from perfd.programs.live.meters import Meters
 from perfd.programs.live.polls import POLLS
-from perfd.programs.live.probes import Probe
+from perfd.programs.live.probes import Probe, has_side_band
 from perfd.programs.live.samplers import Samplers
 from perfd.programs.live.seccomp import Trap
 from perfd.programs.live.signals import Signals
@@ -51,8 +50,7 @@ class Feed:
         self._meters, self._samplers, self._signals = meters, samplers, signals
         self._probes, self._wakeups = samplers.probes, Wakeups(files, clock)
         self.gaps = Gaps(link, meters)
-        #: A CPU's blanks name perfd itself. Programs skip pid 0, and may look any other up.
-        self._stranger = Thread(os.getpid(), 0, os.getpid())
+        self._trials = blanks.Trials()
         self._buffers: dict[Ring, Buffer] = {}
         #: The host's time and the machine's at the last copy, and the last time in a record.
         self._copied, self._stamp_ns = (monotonic_ns(), 0), 0
@@ -73,6 +71,8 @@ class Feed:
         buffer = Buffer(event.ring, overwrites=not is_writable)
         self._buffers.setdefault(event.ring, buffer).add(memory)
         self.gaps.reconsider([event])
+        if self._link.isolated:
+            self._trials.begin(self._link.time_ns)
 
     def served(self, trap: Trap) -> None:
         self._served_ns = self._link.time_ns
@@ -90,6 +90,8 @@ class Feed:
             self._copy_from_the_host()
         if self.gaps.of:
             self._fill_gaps()
+        if self._trials.is_due(self._link.time_ns):
+            self._try_out()
         if self._meters.switches or self._asleep:
             self._record_switches()
 
@@ -199,17 +201,20 @@ class Feed:
 
     def _write_blanks(self, lack: Lack, buffer: Buffer) -> None:
         """They are all alike, since a large machine has millions a second."""
-        event, attr, meter = lack.event, lack.event.attr, self._meters.of[lack.event]
-        period = meter.period_ns * meter.rate // MILLISECOND if attr.freq else meter.period
-        thread = meter.take_busiest() or self._stranger
-        self._stamp_now()
-        cpu = thread.cpu if event.cpu is None else event.cpu
-        origin = self._origin(event, records.task_of(thread), cpu)
-        is_kernel = attr.exclude_user or (lack.is_probed and not attr.exclude_kernel)
+        event, meter = lack.event, self._meters.of[lack.event]
+        origin, period = self._now(event, meter.take_busiest()), blanks.period_of(meter)
         reading = self._reading(event, period * lack.samples)
-        blank = records.blank(attr, is_kernel=bool(is_kernel))
-        record = records.sample(blank, event, origin, period, reading)
+        record = records.sample(blanks.sample(lack), event, origin, period, reading)
         buffer.put(record, lack.samples, event, origin)
+
+    def _try_out(self) -> None:
+        for event in self._meters.of:
+            is_due = event.target is None and has_side_band(event.attr)
+            if is_due and self._meters.counts(event) and (buffer := self._buffer(event)):
+                for record in blanks.life(event):
+                    origin = self._now(event, None)
+                    buffer.put(records.side_band(record, event, origin), 1, event, origin)
+        self._wakeups.wake({ring for ring, each in self._buffers.items() if each.has_unread()})
 
     def _count_down(self, event: OpenEvent, samples: int) -> None:
         if self._meters.count_down(event, samples):
@@ -233,14 +238,19 @@ class Feed:
 
     def _switch(self, event: OpenEvent, thread: Thread, *, is_out: bool) -> None:
         if (ring := event.ring) and (buffer := self._buffer(event)):
-            self._stamp_now()
-            origin = self._origin(event, records.task_of(thread), thread.cpu)
+            origin = self._now(event, thread)
             if buffer.write(records.switch(event, origin, is_out=is_out), event, origin):
                 self._wakeups.wake({ring})
                 self._signals.ring(event)
 
     def _buffer(self, event: OpenEvent) -> Buffer | None:
         return self._buffers.get(ring) if (ring := mapped_ring(event)) else None
+
+    def _now(self, event: OpenEvent, thread: Thread | None) -> records.Origin:
+        self._stamp_now()
+        thread = thread or blanks.stranger()
+        cpu = thread.cpu if event.cpu is None else event.cpu
+        return self._origin(event, records.task_of(thread), cpu)
 
     def _origin(self, event: OpenEvent, task: int, cpu: int) -> records.Origin:
         clock = CLOCK_MONOTONIC if event.attr.clock is None else event.attr.clock

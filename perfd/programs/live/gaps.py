@@ -1,9 +1,7 @@
 """The samples that a real machine would have written, and that the host cannot give.
 
-A program may make calls for each, or for each wakeup. So their ring wakes as often as they would
-have woken it. With isolated CPUs it also gets a blank for each, so that a budget sees those calls
-on any host. Blanks only show that it makes them: `unseen_calls` doubts their number. That note
-also stops a pass where no blank can come.
+A program may make calls for each wakeup, so their ring wakes as often as they would have woken it.
+It may make calls for each sample too. Where no `blanks` can show that, a note stops a pass.
 """
 
 from collections.abc import Iterable, Iterator
@@ -27,8 +25,8 @@ _BLANKS = (
     " calls which they prompt were seen."
 )
 _NO_BLANKS = (
-    "It lacked samples or records, so any calls that it makes for each were not seen. Give"
-    " --isolated, and blank ones stand in for them."
+    "It lacked samples or records, so any calls that it makes for each were not seen. Run it"
+    " with --isolated, and blank ones stand in for them."
 )
 _NO_RATE = (
     "It lacked samples or records whose number perfd cannot tell, so any calls that it makes for"
@@ -73,8 +71,9 @@ class _Gap:
         attr = (event := self.meter.event).attr
         if attr.context_switch and event.target is None:
             return True
-        if self.is_refused and has_side_band(attr) and event.target and event.target.is_foreign:
-            return True  # Only the program's own forks are seen.
+        is_foreign = event.target and event.target.is_foreign
+        if self.is_refused and is_foreign and (attr.inherit or has_side_band(attr)):
+            return True  # Only the program's own children are seen.
         is_known = attr.type != Type.BREAKPOINT and (self.is_by_number or self.meter.rate)
         return attr.samples and not is_known
 

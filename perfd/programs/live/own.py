@@ -47,7 +47,8 @@ class OwnEvents(Observer):
         self._meters = Meters(link, clock.lead_ns, files.event_ended)
         self.samplers = Samplers(self._meters, self.signals, threads)
         self.feed = Feed(link, threads, files, clock, self._meters, self.samplers, self.signals)
-        self._lives = lives.Lives(self._meters, self.feed.write)
+        refused = self.samplers.refused if link.isolated else ()
+        self._lives = lives.Lives(refused, self._meters, self.feed.write)
         self._was_excused = False
         self._is_measured = procfs.has_cpu_times()
 
@@ -66,7 +67,7 @@ class OwnEvents(Observer):
     def after(self, trap: Trap, thread: Thread) -> None:
         self.feed.served(trap)
         if trap.name in lives.CALLS:
-            self._lives.look(thread)
+            self._lives.look([thread])
         if thread in self._meters.accounts:
             self._meters.excuse(thread, trap.gifts + (trap.name in _TRACED))
             if self._clock.holds(trap.tid):
@@ -87,7 +88,7 @@ class OwnEvents(Observer):
             times = self._link.use(event, event.opener, "event.info", times=True)
             self._meters.of[event].take_sampling_share(times["running"], times["enabled"])
             self.samplers.follow_share(event)
-        self._lives.look_at_all(self._threads.values())
+        self._lives.look(self._threads.values())
 
     def attend(self, tid: int) -> None:
         """To one of `notices`."""
@@ -136,9 +137,7 @@ class OwnEvents(Observer):
         if refusal and is_needed:
             self._link.notes.add("no_samples", _REFUSED.format(refusal))
             self.feed.gaps.add(event, is_refused=True)
-            if self._link.isolated and has_side_band(attr):
-                self._lives.probes.add(self.samplers.of[event])
-                self._lives.look_at_all(self._threads.values())
+            self._lives.look([event.target or event.opener])
         elif event.target and is_sampled:
             # A blank among real samples is worth its oddness only where a verdict may rest on it.
             if self._link.isolated and not is_hit:
@@ -206,7 +205,6 @@ class OwnEvents(Observer):
                 self._look_at(event.group)
             self._meters.remove(event)
             self.samplers.remove(event)
-            self._lives.probes = {each for each in self._lives.probes if each.events}
             self.feed.gaps.remove(event)
             self.samplers.switch(event.siblings)
 

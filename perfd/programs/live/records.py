@@ -48,10 +48,8 @@ def task_of(thread: Thread) -> int:
 
 def blank(attr: EventAttr, *, is_kernel: bool) -> bytes:
     """A sample with no address, call chain, registers or stack. Each of those is a word of 0."""
-    # perf crashes on a tracepoint's payload that does not begin with its id.
-    payload = attr.config.to_bytes(RAW_BYTES + 4, "little")
-    payload = payload if attr.type == Type.TRACEPOINT else bytes(4)
-    raw = struct.pack("I", len(payload)) + payload if attr.sample_type & Sample.RAW else b""
+    size = RAW_BYTES + 4 if attr.type == Type.TRACEPOINT else 4
+    raw = struct.pack(f"I{size}x", size) if attr.sample_type & Sample.RAW else b""
     words = (attr.sample_type & _PASSED_ON & ~Sample.RAW).bit_count()
     before = (attr.sample_type & (Sample.PERIOD | Sample.CALLCHAIN)).bit_count()
     body = bytes(_START.size - HEADER.size + 8 * before) + raw + bytes(8 * (words - before))

@@ -16,6 +16,7 @@ class Samplers:
         self._meters, self._signals, self._threads = meters, signals, threads
         self.probes = Probes()
         self.of: dict[OpenEvent, Probe] = {}
+        self.refused: set[Probe] = set()
         #: Those that events on single CPUs share, by what makes events alike.
         self._shared: dict[tuple[Thread | None, bytes, int, Probe | None], list[Probe]] = {}
 
@@ -45,6 +46,8 @@ class Samplers:
         # Any of the program's threads may come to a CPU.
         ours = (each for each in self._threads.values() if not each.is_foreign)
         self.probes.start(probe, leader, [event.target] if event.target else ours)
+        if probe.refusal:
+            self.refused.add(probe)
         return probe
 
     def remove(self, event: OpenEvent) -> None:
@@ -52,6 +55,7 @@ class Samplers:
             del probe.events[event.cpu]
             if not probe.events:
                 probe.closing.close()
+                self.refused.discard(probe)
                 kept = ((key, [p for p in like if p.events]) for key, like in self._shared.items())
                 self._shared = {key: like for key, like in kept if like}
 

@@ -17,12 +17,11 @@ from perfd_client.typed import Blocking
 TRACEFS = "/sys/kernel/tracing"
 # A tracepoint's samples are blank at most, so its format has only the fields that all have.
 _COMMON_FIELDS = (
-    ("unsigned int common_type", 0, 4, 0),  # Linux's has 2 bytes, but our ids are past those.
+    ("unsigned short common_type", 0, 2, 0),
     ("unsigned char common_flags", 2, 1, 0),
     ("unsigned char common_preempt_count", 3, 1, 0),
     ("int common_pid", 4, 4, 1),
 )
-_PAGE_FIELDS = (("u64 timestamp", 0, 8, 0), ("local_t commit", 8, 8, 1), ("char data", 16, 4080, 0))
 
 
 class MachineFiles:
@@ -106,15 +105,11 @@ def _bus(within: str, names: Collection[str]) -> Folder:
 
 
 def _tracefs(ids: Mapping[str, int]) -> Folder:
-    """perf copies the headers and ftrace's folder into a recording, which is broken without."""
-    fields, page = (
-        "".join(
-            f"\tfield:{field};\toffset:{offset};\tsize:{size};\tsigned:{signed};\n"
-            for field, offset, size, signed in rows
-        )
-        for rows in (_COMMON_FIELDS, _PAGE_FIELDS)
+    fields = "".join(
+        f"\tfield:{field};\toffset:{offset};\tsize:{size};\tsigned:{signed};\n"
+        for field, offset, size, signed in _COMMON_FIELDS
     )
-    events = {"header_page": page, "header_event": "", "ftrace/enable": "0"}
+    events = {}
     for full_name, id_ in ids.items():
         system, name = full_name.split(":")
         events[f"{system}/{name}/id"] = str(id_)
