@@ -14,6 +14,9 @@ Software = IntEnum(
 )
 #: These count nothing.
 SILENT = (Software.DUMMY, Software.BPF_OUTPUT)
+CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
+#: The switches that ask for records of forks, exits, names and mappings.
+SIDE_BAND = ("mmap", "mmap_data", "mmap2", "comm", "task")
 #: The low 16 bits of each request. The rest differ by architecture.
 Ioctl = IntEnum(
     "Ioctl",
@@ -121,6 +124,10 @@ class EventAttr(ctypes.Structure):
 
     def is_inherited(self, *, by_thread: bool) -> bool:
         return bool(self.inherit and (by_thread or not self.inherit_thread))
+
+    @property
+    def has_side_band(self) -> bool:
+        return any(getattr(self, name) for name in SIDE_BAND)
 
     @property
     def has_branch_stack(self) -> bool:

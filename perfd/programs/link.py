@@ -1,7 +1,7 @@
 """A program's threads and events as calls on a machine, through any blocking client."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -53,6 +53,8 @@ class Link:
         self.isolated: frozenset[int] = frozenset()
         #: The isolated CPUs that were not named as the workload's, where its threads disturb.
         self.guarded: frozenset[int] = frozenset()
+        #: Told of each thread that comes to an isolated CPU.
+        self.on_isolated: Callable[[Thread, int], None] = lambda _thread, _cpu: None
         self.notes = Notes()
         self._held_ns = 0
         self._worker: str | None = None
@@ -190,6 +192,11 @@ class Link:
         thread.cpu = self._emptiest(thread, self.targets)
         self.run(thread)
 
+    def settle(self, thread: Thread) -> None:
+        """Another now counts it. On a target CPU it is the workload, even if it came to visit."""
+        if thread.cpu in self.targets and self._preempted[thread.cpu]:
+            self.switch(thread)
+
     def place_process(self, child: Thread) -> None:
         """Most parents wait, as a shell does. One that calls meanwhile finds another CPU."""
         self.notes.add("assumed", "A counted process hands its CPU to the child that it forks.")
@@ -312,6 +319,8 @@ class Link:
             preempted.clear()
         queue[name], self._cpu_of[name] = False, cpu
         self._threads_on[cpu][name] = thread
+        if cpu in self.isolated:
+            self.on_isolated(thread, cpu)
 
     def _leave(self, name: str) -> None:
         """Unlike `task.visit`, `task.run` does not bring back what it displaced."""

@@ -18,12 +18,13 @@ from typing import Any, Literal, TypeVar
 from perfd.model.hardware.cpulist import CPUS_MAX
 from perfd.model.hardware.generic import TRACEPOINT_IDS
 from perfd.programs import abi, opening, rings
-from perfd.programs.abi import EventAttr, Ioctl, Sample, Software, Type
+from perfd.programs.abi import EventAttr, Ioctl, Sample, Type
 from perfd.programs.attrs import copy_attr, refuse
 from perfd.programs.link import ENDLESS_PERIOD, EXCLUSIONS, Link
 from perfd.programs.observer import Observer
 from perfd.programs.process import OpenEvent, Thread, UserSpace
 from perfd.programs.sysfs.tree import DriverFile
+from perfd.programs.unrated import Unrated
 from perfd_client.shapes import PmuInfo
 from perfd_client.wire import PerfdError
 
@@ -44,17 +45,8 @@ _NO_CORE_PMU = (
     "Its hardware events were refused, since this machine has no core PMU. To count their cost,"
     " give --machine one that has."
 )
-_TRACE_UNKNOWN = (
-    "A trace interrupts as its buffer fills, and how fast it fills is assumed. Keep it off isolated"
-    " CPUs, or take snapshots."
-)
 _OF_A_CORE = (Type.HARDWARE, Type.HW_CACHE, Type.RAW)
 _OPEN_FLAGS = 2 * abi.PERF_FLAG_FD_CLOEXEC - 1
-_CLOCKS = (Software.CPU_CLOCK, Software.TASK_CLOCK)
-_WAKEUPS_UNKNOWN = (
-    "It samples a software event or tracepoint on isolated CPUs. Their workload decides how often"
-    " that occurs, and so how often the ring's wakeup interrupts them. Sample a clock, or count."
-)
 _FOREIGN_TRACEPOINT = (
     "It opened a tracepoint by an id that this machine's tracefs does not give, and was refused."
     " To count that event, use perfd replay."
@@ -100,6 +92,7 @@ class SystemCalls:
         self._link, self._note, self._is_host = link, link.notes.add, is_host
         self._home, self._paranoid = home, paranoid
         self.observer = Observer()
+        self._unrated = Unrated(link)
         self._ids = count()
         #: The threads that have each, or None for a CPU's.
         self._breakpoints: dict[OpenEvent, set[Thread | None]] = {}
@@ -227,8 +220,10 @@ class SystemCalls:
         """`cgroup` is a path such as `/a/b`, or any other name that tells cgroups apart."""
         thread.has_used_perf = True
         self._link.run(thread)
-        if target not in (None, thread) and not self._link.is_running(target):
-            self._link.place(target)
+        if target is not None and target is not thread:
+            if not self._link.is_running(target):
+                self._link.place(target)
+            self._link.settle(target)
             self._link.run(thread)
         number = next(self._ids)
         name = f"{self._link.prefix}event {number}"
@@ -243,6 +238,7 @@ class SystemCalls:
             target.bequeaths_to_processes |= bool(attr.inherit and not attr.inherit_thread)
             if attr.enable_on_exec or attr.remove_on_exec:
                 target.awaiting_exec[event] = None
+        self._unrated.consider(event)
         return event
 
     @_supports("read")
@@ -313,7 +309,7 @@ class SystemCalls:
     def _modify(self, thread: Thread, event: OpenEvent, wanted: EventAttr) -> None:
         attr = event.attr
         # Linux gives each clock's events a type of its own.
-        is_clock = attr.type == Type.SOFTWARE and attr.config in _CLOCKS
+        is_clock = attr.type == Type.SOFTWARE and attr.config in abi.CLOCKS
         refuse("EINVAL", {"an event keeps its type": is_clock or wanted.type != attr.type})
         refuse("EOPNOTSUPP", {"only a breakpoint can be changed": attr.type != Type.BREAKPOINT})
         self.control(thread, event, Ioctl.DISABLE)
@@ -355,21 +351,13 @@ class SystemCalls:
         """Tell the machine where a sampling event now writes, so that it counts the wakeups."""
         attr = event.attr
         self.observer.redirected(event)
+        self._unrated.consider(event)
         if not attr.samples:
             return
         self._link.catch_up()
         self._link.use(event, thread, "event.mmap", **rings.wakeup_terms(event))
         if attr.sample_type & Sample.CALLCHAIN:
             self._note("assumed", f"A sample's call chain has {rings.CHAIN_FRAMES} frames.")
-        follows_work = attr.type == Type.TRACEPOINT or (
-            attr.type == Type.SOFTWARE and attr.config not in _CLOCKS
-        )
-        sees_others = event.target is None or event.target.is_foreign
-        may_be_there = event.cpu in (None, *self._link.isolated) and self._link.isolated
-        if may_be_there and sees_others and event.ring is not None and event.ring.trace_watermark:
-            self._note("assumed_rate", _TRACE_UNKNOWN)
-        if follows_work and sees_others and may_be_there and event.ring is not None:
-            self._note("assumed_rate", _WAKEUPS_UNKNOWN)
 
     def munmap(self, event: OpenEvent) -> None:
         """One of the event's mappings has gone."""
@@ -389,6 +377,7 @@ class SystemCalls:
             self._link.switch(event.target)
         event.leave_group()
         self._breakpoints.pop(event, None)
+        self._unrated.forget(event)
         while rings.is_mapped(event):
             rings.unmap_ring(event)
         del event.opener.opened[event]

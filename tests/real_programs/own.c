@@ -433,6 +433,50 @@ static void rarely_woken(void) {
         for (uint64_t head = polled(fd) ? page->data_head : 0; page->data_tail < head; page->data_tail += 16)
             close(open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE}));
 }
+/* It calls CPU 9 after 2,000 wakeups, which a real machine gives 12 times a second. */
+static void often_woken(void) {
+    int fd = open_on(-1, 3, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE,
+        .sample_period = MS / 25, .wakeup_events = 1});
+    ring page = map(fd, PROT_READ | PROT_WRITE);
+    for (long i = 1, end = now(CLOCK_MONOTONIC) + 1000 * MS; now(CLOCK_MONOTONIC) < end; i++) {
+        poll(&(struct pollfd){fd, POLLIN}, 1, 100);
+        page->data_tail = page->data_head;
+        if (i % 2000 == 0) close(open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE}));
+    }
+}
+
+/* It watches a child that goes to CPU 9, before the open or after it. */
+static int is_child_first;
+static void watch_a_child(struct perf_event_attr attr) {
+    int there[2], opened[2];
+    assert(!pipe(there) && !pipe(opened));
+    int child = fork();
+    if (!child) {
+        if (!is_child_first) assert(read(opened[0], &child, 1) == 1);
+        pin(9);
+        assert(write(there[1], "", 1) == 1);
+        pause();
+    }
+    char byte;
+    if (is_child_first) assert(read(there[0], &byte, 1) == 1), naps();
+    int fd = open_on(child, -1, attr);
+    assert(map(fd, PROT_READ | PROT_WRITE) != MAP_FAILED && write(opened[1], "", 1) == 1);
+    usleep(1000000);
+    close(fd), kill(child, SIGTERM), wait(0);
+}
+#define EACH_FAULT USER, .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS, \
+    .sample_period = 1, .wakeup_events = 1
+static void child_s_faults(void) { watch_a_child((struct perf_event_attr){EACH_FAULT}); }
+static void child_s_hits(void) { watch_a_child((struct perf_event_attr){WATCH}); }
+static void child_s_switches(void) { watch_a_child((struct perf_event_attr){DUMMY, .context_switch = 1}); }
+static void child_s_forks(void) { watch_a_child((struct perf_event_attr){DUMMY, .task = 1}); }
+static void child_s_cycles(void) { watch_a_child((struct perf_event_attr){USER}); }
+static void heir_s_faults(void) {
+    map(open_on(0, 9, (struct perf_event_attr){EACH_FAULT, .inherit = 1}), PROT_READ | PROT_WRITE);
+    if (!fork()) pin(9), usleep(1000000), _exit(0);
+    wait(0);
+}
+
 static void per_refreshed_sample(void) {
     refreshed = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS});
     ioctl(refreshed, PERF_EVENT_IOC_REFRESH, 1);
@@ -705,6 +749,9 @@ static void rights(void) {
 
 int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
+    is_child_first = count > 2;
+    RUN(child_s_faults) RUN(child_s_hits) RUN(child_s_switches) RUN(child_s_forks)
+    RUN(child_s_cycles) RUN(heir_s_faults) RUN(often_woken)
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
     RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)

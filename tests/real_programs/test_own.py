@@ -302,6 +302,37 @@ def test_calls_for_what_would_not_come_in_the_run_do_not_pass(user, own, kept_cl
     assert "unseen_calls" in answer["gate"]["codes"]
 
 
+@pytest.mark.parametrize("denied", [(), NO_EVENTS])
+def test_more_wakeups_than_come_here_stop_a_pass(user, own, kept_clock, denied):
+    answer = judged(user, 20, own, "often_woken", flags=NO_NOHZ, denied=denied)
+
+    assert answer["gate"]["codes"] == ["unseen_calls"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        ("child_s_faults", "assumed_rate"),
+        ("child_s_faults first", "assumed_rate"),
+        ("heir_s_faults", "assumed_rate"),
+        ("child_s_switches", "assumed_rate"),
+        ("child_s_forks", "assumed_rate"),
+        ("child_s_hits", "unserved"),
+    ],
+)
+def test_what_follows_its_own_work_on_an_isolated_cpu_stops_a_pass(user, own, arguments, code):
+    answer = judged(user, 10_000, own, *arguments.split(), flags=(*NO_NOHZ, "--target", "9"))
+
+    assert code in answer["gate"]["codes"]
+
+
+@pytest.mark.parametrize("order", [(), ("first",)])
+def test_a_counted_child_is_its_target_s_workload_whenever_it_came(user, own, kept_clock, order):
+    flags = ("--target", "9", "--nohz-full", "8-31", "--accept", "never_read")
+
+    assert judged(user, 20, own, "child_s_cycles", *order, flags=flags)["gate"]["verdict"] == "pass"
+
+
 def test_samples_whose_number_is_unknown_stop_a_pass(user, own, kept_clock):
     assert judged(user, 20, own, "per_hit", denied=NO_EVENTS)["gate"]["codes"] == ["unseen_calls"]
 

@@ -20,7 +20,7 @@ from perfd.programs.live.files import EventFiles
 from perfd.programs.live.gaps import Gaps, Lack
 from perfd.programs.live.meters import Meters
 from perfd.programs.live.polls import POLLS
-from perfd.programs.live.probes import Probe, has_side_band
+from perfd.programs.live.probes import Probe
 from perfd.programs.live.samplers import Samplers
 from perfd.programs.live.seccomp import Trap
 from perfd.programs.live.signals import Signals
@@ -48,7 +48,7 @@ class Feed:
     ) -> None:
         self._link, self._threads, self._clock = link, threads, clock
         self._meters, self._samplers, self._signals = meters, samplers, signals
-        self._probes, self._wakeups = samplers.probes, Wakeups(files, clock)
+        self._probes, self._wakeups = samplers.probes, Wakeups(link, files, clock)
         self.gaps = Gaps(link, meters)
         self._trials = blanks.Trials()
         self._buffers: dict[Ring, Buffer] = {}
@@ -167,6 +167,7 @@ class Feed:
             return None
         if not buffer.write(record, event, origin):
             return None
+        self._wakeups.count(1)
         if kind != records.SAMPLE:
             self._signalled.append(event)
         return event.ring
@@ -194,7 +195,8 @@ class Feed:
             if event.ring and (buffer := self._buffer(event)):
                 if self._link.isolated:
                     self._write_blanks(lack, buffer)
-                if lack.wakes:
+                if lack.wakeups:
+                    self._wakeups.count(lack.wakeups)
                     woken.add(event.ring)
         if woken:
             self._wakeups.wake(woken)
@@ -209,7 +211,7 @@ class Feed:
 
     def _try_out(self) -> None:
         for event in self._meters.of:
-            is_due = event.target is None and has_side_band(event.attr)
+            is_due = event.target is None and event.attr.has_side_band
             if is_due and self._meters.counts(event) and (buffer := self._buffer(event)):
                 for record in blanks.life(event):
                     origin = self._now(event, None)
@@ -240,6 +242,7 @@ class Feed:
         if (ring := event.ring) and (buffer := self._buffer(event)):
             origin = self._now(event, thread)
             if buffer.write(records.switch(event, origin, is_out=is_out), event, origin):
+                self._wakeups.count(1)
                 self._wakeups.wake({ring})
                 self._signals.ring(event)
 

@@ -12,7 +12,6 @@ from perfd.model.hardware.clock import MILLISECOND, TIME_MAX_NS
 from perfd.programs.abi import Type
 from perfd.programs.link import Link
 from perfd.programs.live.meters import Meter, Meters
-from perfd.programs.live.probes import has_side_band
 from perfd.programs.process import OpenEvent
 from perfd.programs.rings import samples_per_wakeup
 
@@ -39,7 +38,7 @@ class Lack(NamedTuple):
     samples: int
     #: If so they are the kernel's, and its probe keeps to its limit without them.
     is_probed: bool
-    wakes: bool
+    wakeups: int
 
 
 @dataclass
@@ -72,7 +71,7 @@ class _Gap:
         if attr.context_switch and event.target is None:
             return True
         is_foreign = event.target and event.target.is_foreign
-        if self.is_refused and is_foreign and (attr.inherit or has_side_band(attr)):
+        if self.is_refused and is_foreign and (attr.inherit or attr.has_side_band):
             return True  # Only the program's own children are seen.
         is_known = attr.type != Type.BREAKPOINT and (self.is_by_number or self.meter.rate)
         return attr.samples and not is_known
@@ -133,7 +132,7 @@ class Gaps:
                 wakeups, gap.samples = divmod(gap.samples + samples, most)
                 if event.target is None and not meter.limit:
                     gap.due_ns = now_ns + min((most - gap.samples - 1) * period, _BATCH_NS)
-                yield Lack(event, samples, gap.is_probed, wakeups > 0)
+                yield Lack(event, samples, gap.is_probed, wakeups)
 
     def _note(self, gap: _Gap, samples: int) -> None:
         if gap.has_no_rate:

@@ -9,7 +9,7 @@ from itertools import product
 
 from perfd.programs.live import procfs, records
 from perfd.programs.live.meters import Meters
-from perfd.programs.live.probes import Probe, has_side_band
+from perfd.programs.live.probes import Probe
 from perfd.programs.process import Thread
 
 #: By these calls, a program has loaded its libraries, or is about to lose some.
@@ -75,6 +75,6 @@ class Lives:
             for probe in self._refused
             if (event := probe.event_for(thread))
             and (event.target is None or thread in self._meters.of[event].on)
-            and has_side_band(probe.attr)
+            and probe.attr.has_side_band
             and self._meters.counts(event, thread)
         ]

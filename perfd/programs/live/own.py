@@ -17,7 +17,7 @@ from perfd.programs.live.feed import Feed
 from perfd.programs.live.files import EventFiles
 from perfd.programs.live.meters import Meters
 from perfd.programs.live.notices import Notices
-from perfd.programs.live.probes import happens_on_the_host, has_side_band
+from perfd.programs.live.probes import happens_on_the_host
 from perfd.programs.live.samplers import Samplers
 from perfd.programs.live.seccomp import Trap
 from perfd.programs.live.signals import Signals
@@ -130,7 +130,7 @@ class OwnEvents(Observer):
         attr, rate = event.attr, self._meters.of[event].rate
         is_sampled = attr.samples and (rate or happens_on_the_host(attr)) and not attr.exclude_user
         is_hit = event.target and happens_on_the_host(attr)
-        is_needed = is_sampled or has_side_band(attr) or attr.type == Type.BREAKPOINT
+        is_needed = is_sampled or attr.has_side_band or attr.type == Type.BREAKPOINT
         is_possible = event.target or not (event.cgroup or attr.type == Type.BREAKPOINT)
         is_wanted = is_needed or (is_hit and attr.exclude_kernel)
         refusal = self.samplers.add(event) if is_wanted and is_possible else None
@@ -231,7 +231,7 @@ class OwnEvents(Observer):
 
 
 def _writes(attr: EventAttr) -> bool:
-    return bool(attr.samples or has_side_band(attr) or attr.context_switch)
+    return bool(attr.samples or attr.has_side_band or attr.context_switch)
 
 
 def _samples_on_a_counter(event: OpenEvent) -> bool:

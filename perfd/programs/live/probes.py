@@ -36,9 +36,8 @@ _STACKS_RING_PAGES, _CPUS_RING_PAGES, _THREADS_RING_PAGES = 128, 32, 16
 _AMPLE_RING_PAGES = 512
 _REQUESTS = {command: request for request, command in abi.IOCTLS.items()}
 _FAULTS = (Software.PAGE_FAULTS, Software.PAGE_FAULTS_MIN, Software.PAGE_FAULTS_MAJ)
-_SIDE_BAND = ("mmap", "mmap_data", "mmap2", "comm", "task")
 _COPIED = (
-    *_SIDE_BAND,
+    *abi.SIDE_BAND,
     *("comm_exec", "build_id", "inherit", "inherit_thread", "remove_on_exec", "exclude_user"),
     *("sigtrap", "sig_data", "exclude_callchain_user", "sample_max_stack", "sample_stack_user"),
     *("sample_regs_user", "sample_regs_intr"),
@@ -48,10 +47,6 @@ _OF_A_BREAKPOINT = ("bp_type", "config1", "config2")
 
 def happens_on_the_host(attr: EventAttr) -> bool:
     return attr.type == Type.BREAKPOINT or (attr.type == Type.SOFTWARE and attr.config in _FAULTS)
-
-
-def has_side_band(attr: EventAttr) -> bool:
-    return any(getattr(attr, name) for name in _SIDE_BAND)
 
 
 def timer_period_ns(period: int, rate: int, *, is_frequency: bool) -> int:
@@ -215,7 +210,7 @@ class Probes:
     def _start(self, probe: Probe, leader: Probe | None, tids: list[int]) -> None:
         attr, cpus = probe.attr, [-1]
         group = leader.fds[0] if leader and leader.fds and not attr.inherit else -1
-        writes = attr.sample_period or has_side_band(attr)
+        writes = attr.sample_period or attr.has_side_band
         if writes and attr.inherit:
             cpus = list(parse_cpu_list(Path("/sys/devices/system/cpu/online").read_text().strip()))
         with ExitStack() as closing:
