@@ -476,6 +476,13 @@ static void heir_s_faults(void) {
     if (!fork()) pin(9), usleep(1000000), _exit(0);
     wait(0);
 }
+#define MISSES USER, .config = PERF_COUNT_HW_CACHE_MISSES, .sample_period = 10000000
+static void heir_s_misses(void) {
+    OPEN(MISSES, .inherit = 1);
+    if (!fork()) pin(9), usleep(1000000), _exit(0);
+    wait(0);
+}
+static void misses_for_a_while(void) { OPEN(MISSES), naps(), pin(9), usleep(500000), pin(0), usleep(1500000); }
 
 static void per_refreshed_sample(void) {
     refreshed = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS});
@@ -751,7 +758,7 @@ int main(int count, char **arguments) {
 #define RUN(name) if (!strcmp(arguments[1], #name)) return name(), 0;
     is_child_first = count > 2;
     RUN(child_s_faults) RUN(child_s_hits) RUN(child_s_switches) RUN(child_s_forks)
-    RUN(child_s_cycles) RUN(heir_s_faults) RUN(often_woken)
+    RUN(child_s_cycles) RUN(heir_s_faults) RUN(often_woken) RUN(heir_s_misses) RUN(misses_for_a_while)
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
     RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)

@@ -315,13 +315,15 @@ def test_more_wakeups_than_come_here_stop_a_pass(user, own, kept_clock, denied):
         ("child_s_faults", "assumed_rate"),
         ("child_s_faults first", "assumed_rate"),
         ("heir_s_faults", "assumed_rate"),
+        ("heir_s_misses", "assumed_rate"),
+        ("misses_for_a_while", "assumed_rate"),
         ("child_s_switches", "assumed_rate"),
         ("child_s_forks", "assumed_rate"),
         ("child_s_hits", "unserved"),
     ],
 )
 def test_what_follows_its_own_work_on_an_isolated_cpu_stops_a_pass(user, own, arguments, code):
-    answer = judged(user, 10_000, own, *arguments.split(), flags=(*NO_NOHZ, "--target", "9"))
+    answer = judged(user, 50, own, *arguments.split(), flags=(*NO_NOHZ, "--target", "9"))
 
     assert code in answer["gate"]["codes"]
 

@@ -1,7 +1,7 @@
 """What a program has open in its steady state and does with it, and what it never got to do."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -33,9 +33,11 @@ class Habits:
     #: When the steady state begins and ends, if there is one.
     steady: tuple[int, int] | None
     has_counted: bool = False
-    #: Those in use as it ends, and where each task last ran by then.
+    #: Those in use as it ends.
     events: list[Opened] = field(default_factory=list)
-    places: dict[str, int] = field(default_factory=dict)
+    #: Where each task runs in it, and where those do that were forked with events.
+    places: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    heirs_places: set[int] = field(default_factory=set)
     #: Those that are open as it ends, and have yet to be enabled.
     dormant: list[Opened] = field(default_factory=list)
     #: One of each kind that sampled by period in it, and was closed before it ended.
@@ -48,19 +50,25 @@ class Habits:
         """The steady state, or with none, the instant at which the run ends."""
         return self.steady or (end_ns, end_ns + 1)
 
-    def cpu_of(self, event: Opened, setting: Setting) -> int | None:
-        task = event.arguments.get("task")
-        if task is None:
-            return event.arguments.get("cpu")
-        cpu = place_of(task, self.places.get(task), setting)
-        return cpu if event.arguments.get("cpu") in (None, cpu) else None
+    def cpus_of(self, events: Iterable[Opened], setting: Setting) -> set[int]:
+        """Where any of them may count."""
+        cpus: set[int | None] = set()
+        for event in events:
+            task, cpu = event.arguments.get("task"), event.arguments.get("cpu")
+            if task is None:
+                cpus.add(cpu)
+                continue
+            places = {place_of(task, each, setting) for each in self.places.get(task) or [None]}
+            if event.arguments.get("inherit"):
+                places |= self.heirs_places
+            cpus |= places if cpu is None else places & {cpu}
+        return {cpu for cpu in cpus if cpu is not None}
 
     def unseen(self, setting: Setting, *, was_stopped: bool) -> Iterator[Note]:
         """What its reading would cost, if it did not read."""
         counting = [each for each in self.events if each.is_for_reading]
-        unread = {self.cpu_of(each, setting) for each in counting if not each.is_read}
-        if self.has_counted:
-            unread |= {self.cpu_of(each, setting) for each in self.dormant if not each.is_read}
+        waiting = (*counting, *self.dormant * self.has_counted)
+        unread = self.cpus_of((each for each in waiting if not each.is_read), setting)
         if cpus := [cpu for cpu in setting.isolated if cpu in unread]:
             said = f"It has counters on isolated {name_cpus(cpus)} that it never read."
             yield Note("never_read", f"{said} {READ_LATER}")
@@ -79,6 +87,7 @@ def habits_of(run: Run, setting: Setting) -> Habits:
     start_ns, stop_ns = habits.window(run.end_ns)
     counts: Counter[str] = Counter()
     rhythms: dict[str, Rhythm] = {}
+    heirs: set[str] = set()
     is_steady = True
 
     def happens(what: str, ns: int) -> None:
@@ -113,10 +122,15 @@ def habits_of(run: Run, setting: Setting) -> Habits:
                 happens("enables", ns)
             elif method.startswith("cpu.read"):
                 happens("registers", ns)
+            elif method == "task.create" and arguments.get("parent"):
+                heirs.add(arguments["name"])
             elif is_steady and method in ("task.run", "task.visit"):
-                habits.places[arguments["name"]] = arguments["cpu"]
+                if ns <= start_ns:
+                    habits.places[arguments["name"]].clear()
+                habits.places[arguments["name"]].add(arguments["cpu"])
     if is_steady:
         habits.events, habits.dormant = events.in_use(), events.dormant()
+    habits.heirs_places = {cpu for name in heirs for cpu in habits.places[name]}
     habits.has_counted = events.has_counted
     rates = {key: each.rate(counts[key], start_ns, stop_ns) for key, each in rhythms.items()}
     values = rates.get("reads", 0) * counts["values"] / (counts["reads"] or 1)

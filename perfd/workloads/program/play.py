@@ -198,9 +198,9 @@ def result_of(
     most: defaultdict[int, float] = defaultdict(float)
     for event in (*habits.events, *habits.past_samplers.values()):
         if event.arguments.get("period") and pmu_of(event.arguments, setting)[1] != "software":
-            cpu = habits.cpu_of(event, setting)
-            if cpu is not None and (count := samples_max(spelling(event.arguments, setting))):
-                most[cpu] += count
+            for cpu in habits.cpus_of([event], setting):
+                if count := samples_max(spelling(event.arguments, setting)):
+                    most[cpu] += count
     if collected.values_per_second is not None and any(each.samples for each in habits.events):
         samples = sum(rate for (_, cause), rate in rates.items() if cause == "overflow")
         collected = collected._replace(values_per_second=collected.values_per_second + samples)
@@ -238,7 +238,7 @@ def _for_each_sample(
     """Where a program calls, or has a counter, it might call more for the real records."""
     reached = {cpu for (cpu, cause), rate in rates.items() if rate and cause not in CAUSES_OF_TIME}
     counters = (each for each in (*habits.events, *habits.dormant) if each.is_for_reading)
-    places = {habits.cpu_of(each, setting) for each in counters}
+    places = habits.cpus_of(counters, setting)
     if cpus := [cpu for cpu in setting.isolated if cpu in reached or cpu in places]:
         yield Note(
             "unseen_calls",

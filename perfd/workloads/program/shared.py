@@ -98,7 +98,7 @@ class SharedRecorder(Recorder):
                     history.add(cpu, cause, count, called_ns)
         rates = rates_of(phases[1], history)
         notes = [*unsettled(phases[1], rates, history, self._setting)]
-        slow = {habits.cpu_of(each, self._setting) for each in habits.events if each.samples}
+        slow = habits.cpus_of((each for each in habits.events if each.samples), self._setting)
         if any(cpu in slow and (cpu, "overflow") not in rates for cpu in self._setting.isolated):
             notes.append(_NO_SAMPLE)
         notes += [_RESET] * self._was_reset + [_MANUAL] * self.moves_clock
