@@ -73,5 +73,6 @@ def _doubts(event: OpenEvent) -> Iterator[tuple[str, str]]:
     if ring and ring.pages:
         # Forks and mappings are rare enough to leave out, unless a few of them wake the ring.
         wakes_soon = (ring.watermark or ring.pages * PAGE_SIZE // 2) <= PAGE_SIZE
-        if attr.context_switch or (attr.has_side_band and wakes_soon):
+        follows_forks = attr.has_side_band or attr.namespaces or attr.cgroup
+        if attr.context_switch or (follows_forks and wakes_soon):
             yield "assumed_rate", _RECORDS

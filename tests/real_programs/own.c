@@ -484,6 +484,23 @@ static void heir_s_misses(void) {
 }
 static void misses_for_a_while(void) { OPEN(MISSES), naps(), pin(9), usleep(500000), pin(0), usleep(1500000); }
 
+static void per_endless_sample(void) {
+    int fd = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS, .disabled = 1});
+    ioctl(fd, PERF_EVENT_IOC_REFRESH, -1);
+    per_record(fd, PERF_RECORD_SAMPLE, naps);
+}
+static void per_signalled_fork(void) {
+    signal(SIGIO, count_signal);
+    int fd = open_on(-1, 3, (struct perf_event_attr){DUMMY, .task = 1});
+    map(fd, PROT_READ | PROT_WRITE);
+    fcntl(fd, F_SETFL, O_ASYNC), fcntl(fd, F_SETOWN, getpid());
+    for (int i = 0; i < 150; i++, naps())
+        for (; signals; signals--) close(open_on(-1, 9, (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE}));
+}
+static void per_namespace(void) {
+    per_record(open_on(-1, 3, (struct perf_event_attr){DUMMY, .namespaces = 1}), PERF_RECORD_NAMESPACES, naps);
+}
+static void child_s_namespaces(void) { watch_a_child((struct perf_event_attr){DUMMY, .namespaces = 1}); }
 static void per_refreshed_sample(void) {
     refreshed = open_on(-1, 3, (struct perf_event_attr){EVERY_5_MS});
     ioctl(refreshed, PERF_EVENT_IOC_REFRESH, 1);
@@ -759,6 +776,7 @@ int main(int count, char **arguments) {
     is_child_first = count > 2;
     RUN(child_s_faults) RUN(child_s_hits) RUN(child_s_switches) RUN(child_s_forks)
     RUN(child_s_cycles) RUN(heir_s_faults) RUN(often_woken) RUN(heir_s_misses) RUN(misses_for_a_while)
+    RUN(per_endless_sample) RUN(per_signalled_fork) RUN(per_namespace) RUN(child_s_namespaces)
     RUN(split) RUN(busy) RUN(counts) RUN(fields) RUN(breakpoints) RUN(rings) RUN(overflows)
     RUN(traced) RUN(rights) RUN(sampled) RUN(all_at_once) RUN(switches) RUN(watermark)
     RUN(closed) RUN(late_members) RUN(woken) RUN(burst) RUN(elsewhere) RUN(sampled_counts)

@@ -278,6 +278,7 @@ def test_calls_that_a_ring_s_wakeups_prompt_are_seen_on_any_host(
         ("per_kernel_sample", (), 300),
         ("per_cpu_sample", (), 300),
         ("per_refreshed_sample", (), 150),
+        ("per_endless_sample", (), 300),
         ("per_fork", NO_EVENTS, 150),
         ("per_thread_s_fork", NO_EVENTS, 150),
         ("per_exit", NO_EVENTS, 150),
@@ -295,7 +296,9 @@ def test_calls_for_each_record_are_seen_on_any_host(
 
 
 @pytest.mark.parametrize("denied", [(), NO_EVENTS])
-@pytest.mark.parametrize("name", ["per_other_s_fork", "rarely_woken"])
+@pytest.mark.parametrize(
+    "name", ["per_other_s_fork", "per_signalled_fork", "per_namespace", "rarely_woken"]
+)
 def test_calls_for_what_would_not_come_in_the_run_do_not_pass(user, own, kept_clock, name, denied):
     answer = judged(user, 10_000, own, name, flags=NO_NOHZ, denied=denied)
 
@@ -319,6 +322,7 @@ def test_more_wakeups_than_come_here_stop_a_pass(user, own, kept_clock, denied):
         ("misses_for_a_while", "assumed_rate"),
         ("child_s_switches", "assumed_rate"),
         ("child_s_forks", "assumed_rate"),
+        ("child_s_namespaces", "assumed_rate"),
         ("child_s_hits", "unserved"),
     ],
 )

@@ -216,7 +216,12 @@ class Feed:
                 for record in blanks.life(event):
                     origin = self._now(event, None)
                     buffer.put(records.side_band(record, event, origin), 1, event, origin)
-        self._wakeups.wake({ring for ring, each in self._buffers.items() if each.has_unread()})
+        woken = {ring for ring, each in self._buffers.items() if each.has_unread()}
+        self._wakeups.wake(woken)
+        # A sampler's signal would be taken for an overflow, and one that asks for it cannot pass.
+        for event in self._meters.of:
+            if event.ring in woken and not event.attr.samples:
+                self._signals.ring(event)
 
     def _count_down(self, event: OpenEvent, samples: int) -> None:
         if self._meters.count_down(event, samples):

@@ -121,16 +121,17 @@ class Gaps:
             meter, (progress, period) = gap.meter, gap.progress()
             samples = period and max(progress - gap.covered, 0) // period
             # What is past its limit is taken back from its meter, and so is not covered.
-            samples = min(samples, meter.limit or samples)
+            limit = max(meter.limit, 0)
+            samples = min(samples, limit or samples)
             gap.covered += samples * period
             if event.ring and event.ring.pages and meter.enabled_ns and not gap.is_noted:
                 self._note(gap, samples)
             if gap.is_noted and not period and event.target is None:
                 gap.due_ns = TIME_MAX_NS
-            if samples and (event.ring or meter.limit):
+            if samples and (event.ring or limit):
                 most = samples_per_wakeup(event)
                 wakeups, gap.samples = divmod(gap.samples + samples, most)
-                if event.target is None and not meter.limit:
+                if event.target is None and not limit:
                     gap.due_ns = now_ns + min((most - gap.samples - 1) * period, _BATCH_NS)
                 yield Lack(event, samples, gap.is_probed, wakeups)
 

@@ -35,6 +35,10 @@ _NO_TRACE = (
     "Its trace stayed empty, so any calls that it makes as that fills were not seen. Record it on"
     " a machine that traces, and use perfd replay."
 )
+_NO_CONTAINERS = (
+    "No records of namespaces or cgroups came, so any calls that it makes for each were not seen."
+    " Record it where it gets them, and use perfd replay."
+)
 _ROUGH = "What its rings hold, and when they wake it, is only roughly as on the real machine."
 
 
@@ -156,6 +160,8 @@ class OwnEvents(Observer):
         # A verdict rests on these notes, so they must not depend on the host.
         if event.ring and event.ring.pages and _writes(event.attr):
             self._link.notes.add("rough_records", _ROUGH)
+        if event.ring and event.ring.pages and (event.attr.namespaces or event.attr.cgroup):
+            self._link.notes.add("unseen_calls", _NO_CONTAINERS)
         if event.ring and event.ring.trace_watermark:
             self._link.notes.add("unseen_calls", _NO_TRACE)
 
