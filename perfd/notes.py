@@ -4,12 +4,13 @@ Code acts on a note's code and effect, and never on its sentence. Any effect but
 a pass, unless the user accepts that code.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 Effect = Literal["harmless", "may_cost_more", "collects_less"]
+READ_LATER = "Let it run through three readings, and scrape it meanwhile if it waits for that."
 
 
 class Code(NamedTuple):
@@ -101,3 +102,9 @@ class Note(Struct, frozen=True):
 
 def texts(notes: Iterable[Note]) -> list[str]:
     return list(dict.fromkeys(note.text for note in notes))
+
+
+def stopping(notes: Sequence[Note], accept: Collection[str]) -> tuple[list[Note], list[Note]]:
+    """The notes that stop a pass, and those that would if they were not accepted."""
+    notes = [note for note in dict.fromkeys(notes) if note.stops_a_pass]
+    return [n for n in notes if n.code not in accept], [n for n in notes if n.code in accept]

@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from perfd.cli.common import (
+    accept_option,
     activity_options,
     already_option,
     costs_option,
@@ -21,36 +22,16 @@ from perfd.cli.common import (
     report_option,
     stacked,
     trace_option,
+    verbose_option,
 )
 from perfd.cost.gate import Budget
 from perfd.cost.setting import Options, Setting, load_setting, options_in
-from perfd.errors import no_such
 from perfd.formats.outputs import write_whole
-from perfd.notes import CODES
 from perfd.report.answer import headline
 from perfd.report.document import Document
 from perfd.report.terminal import show, show_answer
 from perfd.studies.answer import Answer
 
-
-def _codes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
-    known = [code for code, kind in CODES.items() if kind.effect != "harmless"]
-    codes = frozenset(code.strip().replace("-", "_") for text in given for code in text.split(","))
-    if unknown := codes.difference(known):
-        raise click.BadParameter(no_such("code", min(unknown), known))
-    return codes
-
-
-accept_option = click.option(
-    "--accept",
-    metavar="CODE",
-    multiple=True,
-    callback=_codes,
-    help="Waive one kind of 'cannot tell', by the code that the answer gives. May be repeated.",
-)
-verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Print every table, cure and assumption."
-)
 target_option = click.option(
     "--target",
     metavar="CPUS",

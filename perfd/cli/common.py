@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from perfd.cli.streams import outliving_streams
-from perfd.errors import BadInput, Refusal
+from perfd.errors import BadInput, Refusal, no_such
 from perfd.formats.outputs import claim
 from perfd_client import Client, PerfdError
 from perfd_client.address import parse_address
@@ -200,3 +200,25 @@ def explain_and_exit(error: BaseException) -> None:
     with outliving_streams():
         say(f"perfd: {error}", stderr=True)
     sys.exit(BAD_INPUT if isinstance(error, BadInput | Refusal | OSError) else CHECK_FAILED)
+
+
+def _codes(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> frozenset[str]:
+    from perfd.notes import CODES  # Most commands start without msgspec.
+
+    known = [code for code, kind in CODES.items() if kind.effect != "harmless"]
+    codes = frozenset(code.strip().replace("-", "_") for text in given for code in text.split(","))
+    if unknown := codes.difference(known):
+        raise click.BadParameter(no_such("code", min(unknown), known))
+    return codes
+
+
+accept_option = click.option(
+    "--accept",
+    metavar="CODE",
+    multiple=True,
+    callback=_codes,
+    help="Waive one kind of 'cannot tell', by the code that the answer gives. May be repeated.",
+)
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Print every table, cure and assumption."
+)

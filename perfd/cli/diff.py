@@ -3,8 +3,14 @@ from typing import Any
 
 import click
 
-from perfd.cli.answer import accept_option, verbose_option
-from perfd.cli.common import exit_unless, json_option, print_json, stacked
+from perfd.cli.common import (
+    accept_option,
+    exit_unless,
+    json_option,
+    print_json,
+    stacked,
+    verbose_option,
+)
 from perfd.cli.help import Command
 from perfd.cost.diff import diff as find_difference
 from perfd.cost.saved import load_side

@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from perfd.cost.gate import stopping
 from perfd.cost.result import Collected, Result, by_cause, is_own
 from perfd.errors import BadInput, quoted
 from perfd.model.hardware.clock import SECOND
 from perfd.model.hardware.cpulist import CPUS_MAX, format_cpu_list, parse_cpu_list
-from perfd.notes import CODES, Note, texts
+from perfd.notes import CODES, Note, stopping, texts
 
 Finding = Literal["worse", "unknown", "better", "same"]
 Basis = Literal["steady", "rate", "total"]

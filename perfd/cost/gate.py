@@ -13,9 +13,9 @@ from perfd.cost.causes import cause_name
 from perfd.cost.result import Result
 from perfd.cost.setting import Setting
 from perfd.errors import BadInput
-from perfd.model.hardware.cpulist import format_cpu_list, name_cpus
+from perfd.model.hardware.cpulist import name_cpus
 from perfd.model.hardware.ledger import CAUSES_OF_TIME
-from perfd.notes import Note
+from perfd.notes import Note, stopping
 
 Verdict = Literal["pass", "over", "cannot_tell"]
 #: Runs the same workload in another setting.
@@ -136,12 +136,6 @@ def rule(result: Result, setting: Setting, budget: Budget) -> Ruling:
     return Ruling(verdict, setting, result, breaches, doubts, accepted)
 
 
-def stopping(notes: Sequence[Note], accept: Collection[str]) -> tuple[list[Note], list[Note]]:
-    """The notes that stop a pass, and those that would if they were not accepted."""
-    notes = [note for note in dict.fromkeys(notes) if note.stops_a_pass]
-    return [n for n in notes if n.code not in accept], [n for n in notes if n.code in accept]
-
-
 def _is_over(figure: float, limit: float | None) -> bool:
     return limit is not None and figure > limit
 
@@ -220,5 +214,5 @@ def _over_burst(result: Result, cpus: Sequence[int], budget: Budget) -> list[str
 
 
 def _are_disturbed(result: Result, cpus: Sequence[int]) -> str:
-    who = f"CPU {cpus[0]} is" if len(cpus) == 1 else f"CPUs {format_cpu_list(cpus)} are each"
+    who = f"{name_cpus(cpus)} {'is' if len(cpus) == 1 else 'are each'}"
     return f"{result.name}: isolated {who} disturbed"

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct, field
 
-from perfd.cost.caveats import core_only
 from perfd.cost.diff import FAILED_STEPS, PROGRAM, READINGS, Kind, Side
 from perfd.cost.result import Collected, Rates, Result, as_rates, is_own
 from perfd.errors import BadInput
@@ -114,6 +113,8 @@ class _Answer(_Measured, kw_only=True):
             return
         # 0.1.0 named no machine, and had only core-only ones, which 0.2.0 called plain.
         if self.machine.summary is None or "a plain machine" in self.machine.summary:
+            from perfd.cost.caveats import core_only  # It loads the whole model.
+
             yield core_only()
         yield from (Note("caution", each) for each in self.caveats if "plain machine" not in each)
         yield from (Note("statement", each) for each in self.assumptions)

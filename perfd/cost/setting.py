@@ -12,7 +12,7 @@ from perfd.cost.caveats import about_machine, core_only, machine_in_words
 from perfd.cost.groups import Group, others_groups
 from perfd.errors import BadInput
 from perfd.formats.machine import LoadedMachine, load_machine, with_counters, with_kernel
-from perfd.model.hardware.cpulist import format_cpu_list, parse_cpu_list
+from perfd.model.hardware.cpulist import format_cpu_list, name_cpus, parse_cpu_list
 from perfd.model.machine.description import Description, Running
 from perfd.model.machine.overview import kernel_of, online_cpus
 from perfd.model.machine.presets import with_preset
@@ -284,9 +284,7 @@ def assign_activity(
 
 def _in_words(states: dict[int, State]) -> str:
     parts = [
-        f"CPU {members[0]} is {words}"
-        if len(members) == 1
-        else f"CPUs {format_cpu_list(members)} are {words}"
+        f"{name_cpus(members)} {'is' if len(members) == 1 else 'are'} {words}"
         for state, words in _WORDS.items()
         if (members := [number for number in states if states[number] == state])
     ]

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from perfd.notes import READ_LATER
 from perfd.programs import abi
 from perfd.programs.link import Link
 from perfd.programs.live import procfs
@@ -20,10 +21,7 @@ from perfd.programs.syscalls import SystemCalls
 from perfd.programs.sysfs.drivers import cpuid
 from perfd.programs.sysfs.tree import DriverFile, error
 
-_UNUSED = (
-    "It opened a file that calls an isolated CPU, and never used it. Let it run through three"
-    " readings, and scrape it meanwhile if it waits for that."
-)
+_UNUSED = f"It opened a file that calls an isolated CPU, and never used it. {READ_LATER}"
 
 
 class Devices:
@@ -34,8 +32,7 @@ class Devices:
         self._unused: set[str] = set()
 
     def open(self, path: str, file: DriverFile) -> None:
-        is_a_cpus = file.row.scope == "cpu" and not file.row.is_setting
-        if path not in self.opened and is_a_cpus and file.cpu in self._link.isolated:
+        if path not in self.opened and file.row.scope == "cpu" and file.cpu in self._link.isolated:
             self._unused.add(path)
             self._link.notes.add("never_read", _UNUSED)
         self.opened[path] = file

@@ -13,14 +13,13 @@ from perfd.cost.result import Collected
 from perfd.cost.setting import Setting
 from perfd.model.hardware.clock import MILLISECOND
 from perfd.model.hardware.cpulist import name_cpus
-from perfd.notes import Note
+from perfd.notes import READ_LATER, Note
 from perfd.programs.link import TARGETS_PREFIX
 from perfd.workloads.program.events import Opened, OpenEvents
 from perfd.workloads.program.phases import steady_state
 from perfd.workloads.program.tape import READS, Run, one_by_one
 from perfd_client import Client, PerfdError
 
-READ_LATER = "Let it run through three readings, and scrape it meanwhile if it waits for that."
 #: An event that has waited this long for its first turn will not get one.
 _STARVED_NS = 100 * MILLISECOND
 _SAMPLER_KEYS = ("type", "config", "config1", "event", "period", "exclude_user", "cpu", "task")

@@ -12,10 +12,10 @@ from perfd.model.hardware.clock import SECOND, TIME_MAX_NS, format_duration
 from perfd.model.hardware.cpulist import name_cpus
 from perfd.model.hardware.files import FILES
 from perfd.model.hardware.ledger import CAUSES_OF_TIME, Disturbance, OnSpan, Span
-from perfd.notes import Note
+from perfd.notes import READ_LATER, Note
 from perfd.programs.pace import pace_between
 from perfd.workloads.agent.outcome import LONG_RUN_NS, no_counter, rare_rates
-from perfd.workloads.program.habits import READ_LATER, Habits, Turns, place_of, pmu_of, spelling
+from perfd.workloads.program.habits import Habits, Turns, place_of, pmu_of, spelling
 from perfd.workloads.program.tape import READS, Run, one_by_one
 from perfd.workloads.tracing import hand_on
 from perfd_client import PerfdError
@@ -198,8 +198,9 @@ def result_of(
     most: defaultdict[int, float] = defaultdict(float)
     for event in (*habits.events, *habits.past_samplers.values()):
         if event.arguments.get("period") and pmu_of(event.arguments, setting)[1] != "software":
-            for cpu in habits.cpus_of([event], setting):
-                if count := samples_max(spelling(event.arguments, setting)):
+            cpus = habits.cpus_of([event], setting)
+            if cpus and (count := samples_max(spelling(event.arguments, setting))):
+                for cpu in cpus:
                     most[cpu] += count
     if collected.values_per_second is not None and any(each.samples for each in habits.events):
         samples = sum(rate for (_, cause), rate in rates.items() if cause == "overflow")
